@@ -1,0 +1,40 @@
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python --constraint requirements.lock
+
+.PHONY: demo test lint bench lock
+
+demo: .venv/.demo
+	$(BIN)/wireloop run examples/doorkey.json --nodes examples/doorkey_nodes.py --input seed=0
+
+test: .venv/.dev
+	$(BIN)/pytest --numprocesses 2 --quiet
+
+lint: .venv/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: .venv/.peers
+	$(BIN)/python -m benchmarks
+
+lock: $(BIN)/uv
+	$(BIN)/uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate pyproject.toml \
+		--all-extras --group test --group lint --group peers --output-file requirements.lock
+
+$(BIN)/uv:
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet uv
+
+.venv/.demo: pyproject.toml requirements.lock | $(BIN)/uv
+	$(INSTALL) --editable '.[gym]'
+	touch $@
+
+.venv/.dev: pyproject.toml requirements.lock | $(BIN)/uv
+	$(INSTALL) --editable . --requirements pyproject.toml --all-extras --group test --group lint
+	touch $@
+
+.venv/.peers: .venv/.dev
+	$(INSTALL) --group peers
+	touch $@
