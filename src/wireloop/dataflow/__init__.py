@@ -1,0 +1,1 @@
+"""Port dataflow: typed nodes joined by wires, fired from a ready queue."""

@@ -1,0 +1,37 @@
+"""A node's settings, which a node can read but not change."""
+
+from __future__ import annotations
+
+from typing import Any, NoReturn
+
+
+def copy_data(value: Any) -> Any:
+    """Copy the dicts and lists of `value` at every depth; share all other objects."""
+    if type(value) is dict:
+        return {key: copy_data(item) for key, item in value.items()}
+    if type(value) is list:
+        return [copy_data(item) for item in value]
+    return value
+
+
+class Config(dict[str, Any]):
+    """A dict that refuses writes. Copying or pickling it gives a plain dict."""
+
+    __slots__ = ()
+
+    @property
+    def is_nested(self) -> bool:
+        """Whether it holds a dict or a list, through which one run could reach the next."""
+        return any(type(value) in (dict, list) for value in self.values())
+
+    def isolated(self) -> Config:
+        """An equal config that shares no dict or list with this one."""
+        return Config({key: copy_data(value) for key, value in self.items()})
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return dict, (dict(self),)
+
+    def _refuse(self, *args: Any, **kwargs: Any) -> NoReturn:
+        raise TypeError("A node's config is read-only. Keep what changes in `ctx`, as in `ctx.count = 1`.")
+
+    __setitem__ = __delitem__ = __ior__ = clear = pop = popitem = setdefault = update = _refuse
