@@ -1,0 +1,214 @@
+"""Conversations as state: the `add_messages` reducer and `MessagesState`."""
+
+from _thread import allocate_lock
+from typing import TYPE_CHECKING, Annotated, Any, Literal, TypedDict
+
+from wireloop.graph.message_forms import (
+    Message,
+    is_message,
+    new_message_id,
+    role_of,
+    to_message,
+    to_openai_format,
+)
+
+if TYPE_CHECKING:
+    from langchain_core.messages import AnyMessage as AnyMessage
+
+__all__ = ["REMOVE_ALL_MESSAGES", "Message", "MessageReducer", "MessagesState", "add_messages"]
+
+REMOVE_ALL_MESSAGES = "__remove_all__"
+
+Format = Literal["langchain-openai"] | None
+
+
+class MessageReducer:
+    """The type of `add_messages`. A scheduler that finds one uses `stamp` and `merger` in place of calls."""
+
+    __name__ = "add_messages"
+
+    def __init__(self, format: Format = None) -> None:
+        self.format = format
+
+    def __call__(self, left: Any = None, right: Any = None, *, format: Format = None) -> Any:
+        """Merge `right` into `left`, in a new list: a known id replaces its message and a new one appends.
+
+        Either side is one item or a list of messages, chunks, strings, `(role, content)` pairs or dicts.
+        A `RemoveMessage`, or `{"role": "remove", "id": ...}`, deletes. Given only a `format`, this returns
+        a reducer that also rewrites content to that format.
+        """
+        format = format or self.format
+        if format not in _REDUCERS:
+            raise ValueError(f"Unrecognized {format=}. Use 'langchain-openai', or None to leave content as it is.")
+        if left is None and right is None:
+            return _REDUCERS[format]
+        return _REDUCERS[format].merger()(left, right)[0]
+
+    def stamp(self, write: Any) -> Any:
+        """Give the messages of a write their ids, so that streams, the journal and a replay all agree.
+
+        Message objects are stamped in place; the caller's lists and dicts are left as they are.
+        """
+        return [_stamp(item) for item in write] if isinstance(write, list) else _stamp(write)
+
+    def merger(self) -> "MessageMerger":
+        """A merger for one state key during one run."""
+        return MessageMerger(openai_format=self.format is not None)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _reducer_for, (self.format,)
+
+    def __repr__(self) -> str:
+        return f"add_messages(format={self.format!r})" if self.format else "add_messages"
+
+
+def _reducer_for(format: Format) -> MessageReducer:
+    return _REDUCERS[format]
+
+
+def _stamp(item: Any) -> Any:
+    if not is_message(item):
+        if isinstance(item, dict):
+            return {**item, "id": new_message_id()} if item.get("id") is None and role_of(item) else item
+        try:
+            item = to_message(item)
+        except (ValueError, NotImplementedError):
+            return item  # The merge raises this again, where the error can name the key.
+    if item.id is None:
+        item.id = new_message_id()
+    return item
+
+
+class MessageMerger:
+    """Merges writes into one conversation, and keeps its index of ids from call to call.
+
+    A call costs the size of the write, a shallow copy, and one comparison of two lists by identity. That
+    comparison is what makes the index safe when a node has changed the list in place, or a router's preview
+    has been merged and thrown away.
+    """
+
+    def __init__(self, *, openai_format: bool) -> None:
+        self._openai_format = openai_format
+        self._lock = allocate_lock()  # The routers of parallel tasks preview their writes at the same time.
+        self._reset()
+
+    def _reset(self) -> None:
+        self._messages: list[Any] = []
+        self._positions: dict[str, int] = {}
+        self._objects: set[int] = set()
+
+    def __call__(self, left: Any, right: Any) -> tuple[list[Any], int]:
+        """Return the merged list, and how many of its first items are `left`'s own, untouched."""
+        if left is None or right is None:
+            side = "left" if left is None else "right"
+            raise ValueError(f"add_messages needs non-null 'left' and 'right', but '{side}' is None; use [].")
+        left = left if isinstance(left, list) else [left]
+        written = self._convert(right if isinstance(right, list) else [right])
+        with self._lock:
+            if not self._remembers(left) or self._misleads(written):
+                self._reset()
+            kept = self._catch_up(left)
+            kept = min(kept, self._apply(written))
+            return self._messages.copy(), kept
+
+    def _convert(self, items: list[Any]) -> list[Any]:
+        messages = [to_message(item) for item in items]
+        for message in messages:
+            if message.id is None:
+                message.id = new_message_id()
+        if not self._openai_format:
+            return messages
+        return [part for m in messages for part in ([m] if m.type == "remove" else to_openai_format(m))]
+
+    def _remembers(self, left: list[Any]) -> bool:
+        """Forget what lies past the end of `left`, and say whether the rest is how `left` begins."""
+        messages = self._messages
+        while len(messages) > len(left):
+            dropped = messages.pop()
+            self._positions.pop(dropped.id, None)
+            self._objects.discard(id(dropped))
+        if len(self._positions) != len(messages):
+            return False
+        return messages == (left if len(left) == len(messages) else left[: len(messages)])
+
+    def _misleads(self, written: list[Any]) -> bool:
+        """Whether the index is wrong about a written message, because an id was changed in place."""
+        for message in written:
+            position = self._positions.get(message.id)
+            if position is None:
+                if message.type == "remove" or id(message) in self._objects:
+                    return True
+            elif self._messages[position].id != message.id:
+                return True
+        return False
+
+    def _catch_up(self, left: list[Any]) -> int:
+        """Take in the rest of `left`, and return how many of its first items needed no conversion."""
+        start = len(self._messages)
+        if start == len(left):
+            return start
+        self._extend(self._convert(left[start:]))
+        pairs = zip(left[start:], self._messages[start:], strict=False)
+        return next((n for n, (given, held) in enumerate(pairs, start) if given is not held), len(left))
+
+    def _extend(self, messages: list[Any]) -> None:
+        for position, message in enumerate(messages, len(self._messages)):
+            self._positions[message.id] = position
+        self._objects.update(map(id, messages))
+        self._messages += messages
+
+    def _apply(self, written: list[Any]) -> int:
+        """Apply a write, and return the first position that it touched."""
+        messages = self._messages
+        first_touched = len(messages)
+        removed: set[str] = set()
+        for number, message in enumerate(written):
+            position = self._positions.get(message.id)
+            if message.type == "remove":
+                if message.id == REMOVE_ALL_MESSAGES:
+                    self._reset()
+                    self._apply(written[number + 1 :])
+                    return 0
+                if position is None:
+                    raise ValueError(
+                        f"Attempting to delete a message with an ID that doesn't exist ({message.id!r})."
+                    )
+                removed.add(message.id)
+            elif position is None:
+                self._extend([message])
+            else:
+                removed.discard(message.id)
+                self._objects.discard(id(messages[position]))
+                self._objects.add(id(message))
+                messages[position] = message
+                first_touched = min(first_touched, position)
+        if removed:
+            first_touched = min(first_touched, next(n for n, m in enumerate(messages) if m.id in removed))
+            self._reset()
+            self._extend([message for message in messages if message.id not in removed])
+        return first_touched
+
+
+_REDUCERS: dict[Format, MessageReducer] = {
+    None: MessageReducer(),
+    "langchain-openai": MessageReducer("langchain-openai"),
+}
+
+add_messages = _REDUCERS[None]
+
+
+class MessagesState(TypedDict):
+    """A state that holds one conversation. Subclass it to add keys."""
+
+    messages: Annotated[list[Any], add_messages]
+
+
+def __getattr__(name: str) -> Any:
+    if name == "AnyMessage":
+        from wireloop.graph.interop import require_langchain
+
+        require_langchain("AnyMessage")
+        from langchain_core.messages import AnyMessage
+
+        return AnyMessage
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -1,0 +1,134 @@
+"""The forms that a chat message may take, and their conversion to message objects.
+
+A message object is LangChain's if the program has imported langchain-core, and a `Message` otherwise.
+"""
+
+import sys
+from functools import cache
+from typing import Any
+
+_TYPE_OF_ROLE = {
+    "user": "human",
+    "human": "human",
+    "assistant": "ai",
+    "ai": "ai",
+    "system": "system",
+    "developer": "system",
+    "tool": "tool",
+    "function": "function",
+    "remove": "remove",
+}
+
+
+class Message(dict[str, Any]):
+    """A chat message of a program without langchain-core: a dict whose keys are attributes too."""
+
+    __slots__ = ()
+
+    @property
+    def type(self) -> str:
+        """LangChain's name for the role: "human", "ai", "system" or "tool"."""
+        return _TYPE_OF_ROLE[self["role"]]
+
+    def __getattr__(self, key: str) -> Any:
+        if key in self:
+            return self[key]
+        if key in ("id", "name"):
+            return None
+        if key == "tool_calls" and self.type == "ai":
+            return []
+        raise AttributeError(f"This message has no {key!r}; its keys are {', '.join(self)}.")
+
+    def __setattr__(self, key: str, value: Any) -> None:
+        self[key] = value
+
+    def pretty_print(self) -> None:
+        """Print the role as a heading, and then the content."""
+        print(f" {self.type.title()} Message ".center(80, "="), self["content"], sep="\n\n")
+
+
+def uses_langchain() -> bool:
+    return "langchain_core" in sys.modules
+
+
+def is_message(value: object) -> bool:
+    """Whether `value` is a message object or a chunk of one, as opposed to a string, pair or dict."""
+    return _is_message_class(type(value))
+
+
+@cache
+def _is_message_class(cls: type) -> bool:
+    if issubclass(cls, Message):
+        return True
+    if not uses_langchain():
+        return False
+    from langchain_core.messages import BaseMessage
+
+    return issubclass(cls, BaseMessage)
+
+
+@cache
+def _is_whole_langchain_class(cls: type) -> bool:
+    from langchain_core.messages import BaseMessage, BaseMessageChunk
+
+    return issubclass(cls, BaseMessage) and not issubclass(cls, BaseMessageChunk)
+
+
+def to_message(item: Any) -> Any:
+    """Give `item` as a whole message object; one that already is comes back itself."""
+    if not uses_langchain():
+        return item if isinstance(item, Message) else _to_plain_message(item)
+    if _is_whole_langchain_class(type(item)):
+        return item
+    from langchain_core.messages import convert_to_messages, message_chunk_to_message
+
+    if isinstance(item, dict) and "content" not in item and _has_no_need_of_content(item):
+        item = {**item, "content": ""}
+    return message_chunk_to_message(convert_to_messages([item])[0])
+
+
+def _has_no_need_of_content(fields: dict[str, Any]) -> bool:
+    return "tool_calls" in fields or role_of(fields) == "remove"
+
+
+def role_of(fields: dict[str, Any]) -> str | None:
+    """The role of a dict that describes a message, and None for any other dict."""
+    role = fields.get("role", fields.get("type"))
+    return role if isinstance(role, str) and role in _TYPE_OF_ROLE else None
+
+
+def _to_plain_message(item: Any) -> Message:
+    if isinstance(item, str):
+        return Message(role="user", content=item, id=None)
+    if isinstance(item, tuple | list) and len(item) == 2:
+        item = {"role": item[0], "content": item[1]}
+    if not isinstance(item, dict):
+        raise ValueError(
+            f"Expected a message, but found {type(item).__name__} {item!r:.80}. "
+            "Give a string, a (role, content) pair, or a dict with 'role' and 'content'."
+        )
+    role = role_of(item)
+    if role is None:
+        raise ValueError(f"The message {item!r:.80} needs a 'role', one of {', '.join(_TYPE_OF_ROLE)}.")
+    if "content" not in item and not _has_no_need_of_content(item):
+        raise ValueError(f"The message {item!r:.80} has no 'content'.")
+    message = Message(role=role, content=item.get("content") or "", id=None)
+    message.update((key, value) for key, value in item.items() if key not in ("role", "type", "content"))
+    return message
+
+
+def to_openai_format(message: Any) -> list[Any]:
+    """Rewrite a message's content as OpenAI's blocks. Tool results in it become messages of their own."""
+    from langchain_core.messages import convert_to_messages, convert_to_openai_messages
+
+    parts = convert_to_messages(convert_to_openai_messages([message]))
+    for number, part in enumerate(parts):
+        # Derived, not random, so that a replay of the write gives the same ids.
+        part.id = f"{message.id}-{number}" if number else message.id
+    return [message] if parts == [message] else parts
+
+
+def new_message_id() -> str:
+    import uuid
+
+    return str(uuid.uuid4())
