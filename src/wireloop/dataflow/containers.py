@@ -1,0 +1,266 @@
+"""State containers: named values that granted nodes share without wires.
+
+A container holds states, and a state holds partitions: the plain one under the key None, and one for each
+key that has been written. Whoever keeps copies of them (checkpoints, the journal) calls `Containers.watch`
+and so pays only for the partitions that were touched.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterable, Iterator, Mapping
+from copy import deepcopy
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from wireloop.dataflow.flat import ContainerSpec, StateSpec
+
+KEYED = "__keyed__"
+"""Where a container's plain-data form has its keyed partitions."""
+
+_ATOMS = frozenset({type(None), bool, int, float, str, bytes})
+
+
+def clone(value: Any, memo: dict[int, Any] | None = None) -> Any:
+    """`copy.deepcopy`, several times faster on plain data. Dict keys are shared."""
+    kind = type(value)
+    if kind in _ATOMS or (kind is tuple and _ATOMS.issuperset(map(type, value))):
+        return value
+    if memo is None:
+        memo = {}
+    if (kind is not dict and kind is not list) or id(value) in memo:
+        return deepcopy(value, memo)
+    copy = memo[id(value)] = value.copy()
+    for key, item in value.items() if kind is dict else enumerate(value):
+        if type(item) not in _ATOMS:
+            copy[key] = clone(item, memo)
+    return copy
+
+
+class Partition:
+    """One value of a state. This base class is the reducer `lastWrite`."""
+
+    __slots__ = ("key", "state", "value")
+    empty: Any = None
+
+    def __init__(self, state: State, key: Hashable) -> None:
+        self.state = state
+        self.key = key
+        self.reset()
+
+    def reset(self) -> None:
+        initial = self.state.spec.initial_value
+        self.replace(clone(self.empty if initial is None else initial))
+
+    def replace(self, value: Any) -> None:
+        self.value = value
+
+    def read(self) -> Any:
+        self.state.touch(self.key)  # The reader may change it in place.
+        return self.value
+
+    def peek(self) -> Any:
+        """The value, for one who will not change it."""
+        return self.value
+
+    def write(self, data: Any) -> None:
+        self.value = data
+
+    def save(self) -> Any:
+        """What `load` needs to bring back the present value, whatever happens to it from now on."""
+        return clone(self.value)
+
+    def load(self, saved: Any) -> None:
+        self.value = clone(saved)
+
+
+class Counter(Partition):
+    __slots__ = ()
+    empty = 0
+
+    def write(self, data: Any) -> None:
+        self.value = self.value + data
+
+
+class Accumulator(Partition):
+    """A growing list. Its saved forms are windows on one list of copies, so an item is copied once."""
+
+    __slots__ = ("_copied", "_copies", "written")
+    empty = []
+
+    def replace(self, value: Any) -> None:
+        self.value = list(value)
+        self._trim()
+        self.written = len(self.value)
+        """How many items it has had since its list was last replaced."""
+        self._copied = 0
+        self._copies: list[Any] = []
+
+    def read(self) -> Any:
+        return self.value.copy()
+
+    peek = read
+
+    def write(self, data: Any) -> None:
+        self.value.append(data)
+        self.written += 1
+        self._trim()
+
+    def _trim(self) -> None:
+        limit = self.state.spec.max_size
+        if limit is not None:
+            del self.value[:-limit]
+
+    def save(self) -> Any:
+        items = self.value
+        dropped = self.written - len(items)
+        if self._copied <= dropped:
+            self._copies, self._copied = [], dropped
+        elif len(self._copies) > 2 * len(items):
+            self._copies = self._copies[dropped - self._copied :]
+        while self._copied < self.written:
+            self._copies.append(clone(items[self._copied - dropped]))
+            self._copied += 1
+        return self._copies, len(self._copies) - len(items), len(self._copies)
+
+    def load(self, saved: Any) -> None:
+        copies, start, end = saved
+        self.replace(map(clone, copies[start:end]))
+        self._copies, self._copied = copies[start:end], self.written
+
+
+REDUCERS: Mapping[str, type[Partition]] = {
+    "lastWrite": Partition,
+    "accumulator": Accumulator,
+    "counter": Counter,
+}
+
+LIFETIMES: Mapping[str, tuple[str, ...]] = {
+    "step": ("step_start", "step_end"),
+    "run": ("run_start", "run_end"),
+    "episode": ("episode_reset",),
+    "forever": (),
+    "custom": (),
+}
+"""The signals on which a state of each lifetime returns to its initial value."""
+
+Address = tuple["State", Hashable]
+"""Names a partition, whether or not it exists."""
+
+
+class State:
+    __slots__ = ("_watchers", "container_id", "name", "partitions", "spec")
+
+    def __init__(self, container_id: str, name: str, spec: StateSpec, watchers: list[set[Address]]) -> None:
+        self.container_id = container_id
+        self.name = name
+        self.spec = spec
+        self._watchers = watchers
+        self.partitions: dict[Hashable, Partition] = {None: self.blank(None)}
+
+    def blank(self, key: Hashable) -> Partition:
+        return REDUCERS[self.spec.reducer](self, key)
+
+    def open(self, key: Hashable) -> Partition:
+        """The partition under `key`, made if need be, for one who will change it."""
+        partition = self.partitions.get(key)
+        if partition is None:
+            partition = self.partitions[key] = self.blank(key)
+        self.touch(key)
+        return partition
+
+    def drop(self, key: Hashable) -> None:
+        if key is not None and self.partitions.pop(key, None):
+            self.touch(key)
+
+    def reset(self) -> None:
+        for key, partition in self.partitions.items():
+            partition.reset()
+            self.touch(key)
+
+    def touch(self, key: Hashable) -> None:
+        for touched in self._watchers:
+            touched.add((self, key))
+
+
+class Container:
+    """A set of named states. Reading and writing never make a node fire."""
+
+    __slots__ = ("id", "label", "states")
+
+    def __init__(self, spec: ContainerSpec, watchers: list[set[Address]]) -> None:
+        self.id = spec.id
+        self.label = spec.label
+        self.states = {name: State(spec.id, name, state, watchers) for name, state in spec.states.items()}
+
+    def read(self, name: str, key: Hashable = None) -> Any:
+        """The state's value; under a `key` that was never written, its initial value."""
+        state = self._state(name)
+        partition = state.partitions.get(key)
+        return state.blank(key).value if partition is None else partition.read()
+
+    def write(self, name: str, data: Any, key: Hashable = None) -> None:
+        """Pass `data` to the state's reducer."""
+        self._state(name).open(key).write(data)
+
+    def evict(self, key: Hashable) -> None:
+        """Drop every state's partition under `key`."""
+        for state in self.states.values():
+            state.drop(key)
+
+    def to_dict(self) -> dict[str, Any]:
+        """Each state's value and, under `"__keyed__"`, `{state: {key: value}}` if there are partitions."""
+        values, keyed = {}, {}
+        for name, state in self.states.items():
+            partitions = {key: partition.peek() for key, partition in list(state.partitions.items())}
+            values[name] = partitions.pop(None)
+            if partitions:
+                keyed[name] = partitions
+        return {**values, KEYED: keyed} if keyed else values
+
+    __getitem__ = read
+
+    def __contains__(self, name: str) -> bool:
+        return name in self.states
+
+    def __repr__(self) -> str:
+        return f"<Container {self.id!r} of {', '.join(self.states)}>"
+
+    def _state(self, name: str) -> State:
+        try:
+            return self.states[name]
+        except KeyError:
+            known = ", ".join(map(repr, self.states)) or "none"
+            raise KeyError(f"Container {self.id!r} has no state {name!r}; it has {known}.") from None
+
+
+class Containers(dict[str, Container]):
+    """All the containers of one run, by flat id."""
+
+    __slots__ = ("_listeners", "_watchers")
+
+    def __init__(self, specs: Iterable[ContainerSpec]) -> None:
+        self._watchers: list[set[Address]] = []
+        self._listeners: dict[str, list[State]] = {}
+        for spec in specs:
+            self[spec.id] = Container(spec, self._watchers)
+        for state in self.states():
+            for signal in {*LIFETIMES[state.spec.lifetime], *state.spec.reset_on}:
+                self._listeners.setdefault(signal, []).append(state)
+
+    def states(self) -> Iterator[State]:
+        for container in self.values():
+            yield from container.states.values()
+
+    def signal(self, name: str) -> None:
+        """Return every state that listens to `name` to its initial value, in all its partitions."""
+        for state in self._listeners.get(name, ()):
+            state.reset()
+
+    def watch(self) -> set[Address]:
+        """A set that holds every partition now, and gains each one that may have changed from now on."""
+        touched = {(state, key) for state in self.states() for key in state.partitions}
+        self._watchers.append(touched)
+        return touched
+
+    def to_dict(self) -> dict[str, dict[str, Any]]:
+        return {name: container.to_dict() for name, container in self.items()}
