@@ -1,0 +1,1 @@
+"""Long-term memory that all threads share: `store.memory`, `store.sqlite` and `store.postgres`."""

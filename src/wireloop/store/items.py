@@ -1,0 +1,101 @@
+"""What a store holds and returns, and the namespaces that group it."""
+
+from datetime import datetime
+from functools import lru_cache
+from typing import Any, Final
+
+Namespace = tuple[str, ...]
+Value = dict[str, Any]
+
+Entry = tuple[Namespace, str, Any, datetime, datetime, bytes | None]
+"""An item as a back end keeps it: namespace, key, the value's payload, the two times, packed vectors."""
+PAYLOAD: Final = 2
+CREATED_AT: Final = 3
+VECTORS: Final = 5
+
+
+class InvalidNamespaceError(ValueError):
+    """A namespace is not a tuple of non-empty strings without dots."""
+
+
+class Item:
+    """A stored value, with its place and times. It is the caller's copy: changing it changes no store."""
+
+    __slots__ = ("created_at", "key", "namespace", "updated_at", "value")
+
+    def __init__(
+        self, namespace: Namespace, key: str, value: Value, created_at: datetime, updated_at: datetime
+    ) -> None:
+        self.namespace = namespace
+        self.key = key
+        self.value = value
+        self.created_at = created_at
+        self.updated_at = updated_at
+
+    def dict(self) -> Value:
+        """The item as plain data, with its times as ISO text."""
+        return {
+            "namespace": list(self.namespace),
+            "key": self.key,
+            "value": self.value,
+            "created_at": self.created_at.isoformat(),
+            "updated_at": self.updated_at.isoformat(),
+        }
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Item) and Item.dict(self) == Item.dict(other)
+
+    def __hash__(self) -> int:
+        return hash((self.namespace, self.key))
+
+    def __repr__(self) -> str:
+        return "Item(" + ", ".join(f"{name}={field!r}" for name, field in self.dict().items()) + ")"
+
+
+class SearchItem(Item):
+    """An item that a search found. `score` is its cosine similarity to the query, if there was one."""
+
+    __slots__ = ("score",)
+
+    def __init__(
+        self,
+        namespace: Namespace,
+        key: str,
+        value: Value,
+        created_at: datetime,
+        updated_at: datetime,
+        score: float | None = None,
+    ) -> None:
+        # Not `super().__init__`, which would double the cost of a search in memory.
+        self.namespace = namespace
+        self.key = key
+        self.value = value
+        self.created_at = created_at
+        self.updated_at = updated_at
+        self.score = score
+
+    def dict(self) -> Value:
+        return {**super().dict(), "score": self.score}
+
+
+def check_namespace(namespace: Any) -> Namespace:
+    """Give a namespace, or a prefix of one, as a tuple; refuse anything that is neither."""
+    try:
+        return _check_labels(namespace)
+    except TypeError:  # It cannot be hashed, so it cannot be looked up in the cache.
+        return _check_labels.__wrapped__(namespace)
+
+
+@lru_cache(maxsize=4096)
+def _check_labels(namespace: Any) -> Namespace:
+    if not isinstance(namespace, tuple | list):
+        raise InvalidNamespaceError(
+            f"A namespace is a tuple of strings, not {namespace!r}. One label needs a comma: ('memories',)."
+        )
+    for label in namespace:
+        if not isinstance(label, str) or not label or "." in label:
+            raise InvalidNamespaceError(
+                f"The namespace {namespace!r} has the label {label!r}. "
+                "Labels must be strings, and cannot be empty or contain periods."
+            )
+    return tuple(namespace)

@@ -1,0 +1,88 @@
+"""A store that lasts as long as the process."""
+
+from _thread import allocate_lock
+from collections.abc import Callable, Iterable
+from datetime import UTC, datetime
+from itertools import islice
+from typing import Any, TypeVar
+
+from wireloop.store.base import BaseStore, IndexConfig
+from wireloop.store.items import CREATED_AT, Entry, Namespace, Value
+
+T = TypeVar("T")
+
+_CONTAINERS = frozenset((dict, list, tuple, set))
+
+
+class InMemoryStore(BaseStore):
+    """Holds any object. Dicts, lists and sets are copied in and out; a search lists the oldest first."""
+
+    def __init__(self, *, index: IndexConfig | None = None, ttl: None = None) -> None:
+        super().__init__(index=index, ttl=ttl)
+        self._lock = allocate_lock()
+        self._entries: dict[Namespace, dict[str, Entry]] = {}
+        # For each prefix, the namespaces under it, so that a search never looks at other users' items.
+        self._under: dict[Namespace, dict[Namespace, None]] = {}
+
+    def _payload_of(self, value: Value) -> Any:
+        """The copy, and the cheapest function that copies it again."""
+        copy = dict.copy if _CONTAINERS.isdisjoint(map(type, value.values())) else _copy_containers
+        return copy(value), copy
+
+    def _value_of(self, payload: tuple[Value, Callable[[Value], Value]]) -> Value:
+        return payload[1](payload[0])
+
+    def _peek(self, payload: tuple[Value, Any]) -> Value:
+        return payload[0]
+
+    def _keep(self, namespace: Namespace, key: str, payload: Any, vectors: bytes | None) -> None:
+        with self._lock:
+            entries = self._entries.get(namespace) or self._open(namespace)
+            if payload is None:
+                entries.pop(key, None)
+                if not entries:
+                    self._close(namespace)
+                return
+            now = datetime.now(UTC)
+            old = entries.get(key)
+            entries[key] = (namespace, key, payload, old[CREATED_AT] if old else now, now, vectors)
+
+    def _open(self, namespace: Namespace) -> dict[str, Entry]:
+        for depth in range(len(namespace) + 1):
+            self._under.setdefault(namespace[:depth], {})[namespace] = None
+        return self._entries.setdefault(namespace, {})
+
+    def _close(self, namespace: Namespace) -> None:
+        del self._entries[namespace]
+        for depth in range(len(namespace) + 1):
+            prefix = namespace[:depth]
+            del self._under[prefix][namespace]
+            if not self._under[prefix]:
+                del self._under[prefix]
+
+    def _find(self, namespace: Namespace, key: str) -> Entry | None:
+        entries = self._entries.get(namespace)
+        return entries.get(key) if entries else None
+
+    def _scan(self, prefix: Namespace, count: int | None, with_vectors: bool) -> Iterable[Entry]:
+        found: list[Entry] = []
+        with self._lock:
+            for namespace in self._under.get(prefix, ()):
+                found += islice(self._entries[namespace].values(), count)
+                if count is not None and len(found) >= count:
+                    break
+        return found
+
+    def _namespaces(self, prefix: Namespace) -> list[Namespace]:
+        with self._lock:
+            return list(self._under.get(prefix, ()))
+
+    async def _call(self, function: Callable[..., T], *arguments: Any) -> T:
+        return function(*arguments)
+
+
+def _copy_containers(value: Any) -> Any:
+    kind = type(value)
+    if kind is dict:
+        return {key: _copy_containers(item) for key, item in value.items()}
+    return kind(map(_copy_containers, value)) if kind in _CONTAINERS else value
