@@ -39,7 +39,9 @@ class MessageReducer:
         """
         format = format or self.format
         if format not in _REDUCERS:
-            raise ValueError(f"Unrecognized {format=}. Use 'langchain-openai', or None to leave content as it is.")
+            raise ValueError(
+                f"Unrecognized {format=}. Use 'langchain-openai', or None to leave content as it is."
+            )
         if left is None and right is None:
             return _REDUCERS[format]
         return _REDUCERS[format].merger()(left, right)[0]

@@ -1,0 +1,34 @@
+"""JSON Schemas of a graph's input, output and context, as pydantic writes them."""
+
+from __future__ import annotations
+
+from typing import Any, get_type_hints, is_typeddict
+
+from wireloop.graph.schema import ROOT, read_schema
+
+try:
+    import pydantic
+    import typing_extensions
+except ImportError as error:
+    raise ImportError("JSON Schemas are made by pydantic. Install it with `pip install pydantic`.") from error
+
+
+def json_schema(annotation: Any, title: str) -> dict[str, Any]:
+    """`title` names a schema that has no name of its own."""
+    if is_typeddict(annotation):
+        annotation = _portable(annotation)
+    schema = read_schema(annotation)
+    if ROOT in schema.channels:
+        return {**pydantic.TypeAdapter(schema.channels[ROOT].annotation).json_schema(), "title": title}
+    if schema.builds or typing_extensions.is_typeddict(annotation):
+        return pydantic.TypeAdapter(annotation).json_schema()
+    fields: dict[str, Any] = {key: (channel.annotation, ...) for key, channel in schema.channels.items()}
+    return pydantic.create_model(title, **fields).model_json_schema()
+
+
+def _portable(schema: Any) -> Any:
+    """The same TypedDict from typing_extensions, the only kind that pydantic takes on Python 3.11."""
+    hints = get_type_hints(schema, include_extras=True)
+    made = typing_extensions.TypedDict(schema.__name__, hints)  # type: ignore[misc]
+    made.__required_keys__, made.__doc__ = schema.__required_keys__, schema.__doc__
+    return made
