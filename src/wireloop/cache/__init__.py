@@ -1,0 +1,1 @@
+"""Where cached node results are kept."""

@@ -1,0 +1,1 @@
+"""What both schedulers stand on: invoking one task, overlapping tasks, and the events that result."""

@@ -1,0 +1,88 @@
+"""Runs one hook's command and reads its reply."""
+
+import json
+import os
+import shlex
+import signal
+import subprocess
+import tempfile
+from contextlib import suppress
+from queue import Empty, SimpleQueue
+from typing import Any
+
+from wireloop.errors import BadInputError
+from wireloop.kernel import workers
+from wireloop.kernel.files import parse_json
+
+MAX_REPLY_BYTES = 16 * 2**20
+
+
+class HookFailure(Exception):
+    """Says what went wrong, as the rest of a sentence about the hook."""
+
+
+def ask_command(command: str, payload: dict[str, Any], seconds: float) -> dict[str, Any] | None:
+    """Return the changes that the command asks for, or None if it blocks."""
+    return read_reply(_output_of(command, payload, seconds))
+
+
+def read_reply(output: bytes) -> dict[str, Any] | None:
+    if not output.strip():
+        return {}
+    try:
+        reply = parse_json(output, "its output")
+    except BadInputError as error:
+        raise HookFailure(f"failed: {error}") from None
+    if not isinstance(reply, dict):
+        raise HookFailure("printed JSON that is not an object.")
+    match reply.get("action"), reply.get("modified_data", {}):
+        case None | "continue", _:
+            return {}
+        case "block", _:
+            return None
+        case "modify", dict(changes):
+            return changes
+        case "modify", _:
+            raise HookFailure("gave a 'modified_data' that is not an object.")
+    raise HookFailure(f"gave the action {reply['action']!r:.40}; expected 'continue', 'block' or 'modify'.")
+
+
+def _output_of(command: str, payload: dict[str, Any], seconds: float) -> bytes:
+    try:
+        if not (words := shlex.split(command)):
+            raise ValueError("it is empty")
+        # A file as standard input cannot fill up or break, whether or not the command reads it.
+        with tempfile.TemporaryFile() as stdin:
+            stdin.write(json.dumps(payload).encode() + b"\n")
+            stdin.seek(0)
+            process = subprocess.Popen(words, stdin=stdin, stdout=subprocess.PIPE, start_new_session=True)
+    except (OSError, ValueError) as error:
+        raise HookFailure(f"could not start: {error}.") from None
+    done: SimpleQueue[workers.Outcome] = SimpleQueue()
+    try:
+        workers.borrow().submit(lambda: _read_and_reap(process), done.put)
+        output: bytes = done.get(timeout=seconds).unwrap()
+    except BaseException as error:
+        _kill_with_children(process)
+        if isinstance(error, Empty):
+            raise HookFailure(f"was killed after its timeout of {seconds * 1000:g} ms.") from None
+        raise
+    return output
+
+
+def _read_and_reap(process: subprocess.Popen[bytes]) -> bytes:
+    assert process.stdout is not None
+    with process.stdout:
+        output = process.stdout.read(MAX_REPLY_BYTES + 1)
+    if len(output) > MAX_REPLY_BYTES:
+        raise HookFailure(f"printed more than the limit of {MAX_REPLY_BYTES // 2**20} MiB.")
+    process.wait()
+    return output
+
+
+def _kill_with_children(process: subprocess.Popen[bytes]) -> None:
+    if hasattr(os, "killpg"):
+        with suppress(ProcessLookupError, PermissionError):
+            os.killpg(process.pid, signal.SIGKILL)
+    process.kill()
+    process.wait()

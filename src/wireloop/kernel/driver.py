@@ -1,0 +1,97 @@
+"""Runs a scheduler, written once as a coroutine, for sync and async callers.
+
+The coroutine is always in one of two places. *On the loop* it is part of an asyncio Task and may
+await anything, but must not block. *Off the loop* a thread steps it with `send`; it may block, and
+never suspends. It changes place with `Run.on_loop()` and `Run.off_loop()`, which yield `SWITCH`
+only when a move is needed. So a sync call of sync nodes meets no event loop, sync nodes under an
+async call share one thread hop, and async nodes under an async call meet no thread.
+
+This module is the sync side; `loops` is the asyncio side, and is imported only when needed.
+"""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Coroutine, Generator
+from contextvars import Context
+from types import coroutine
+from typing import TYPE_CHECKING, Any, TypeVar
+
+if TYPE_CHECKING:
+    from asyncio import AbstractEventLoop
+
+    from wireloop.kernel.run import Run
+
+T = TypeVar("T")
+Steps = Coroutine[Any, Any, T] | Generator[Any, Any, T]
+
+SWITCH = object()
+
+
+@coroutine
+def signal(token: object) -> Generator[Any, None, None]:
+    """Suspend, handing `token` to whoever drives this coroutine."""
+    yield token
+
+
+@coroutine
+def relay(
+    steps: Steps[Any], until: object, error: BaseException | None = None, context: Context | None = None
+) -> Generator[Any, None, Any]:
+    """Await `steps`, inside `context` if given, and return its result, or `until` once it signals that."""
+    while True:
+        step: Any = steps.send if error is None else steps.throw
+        try:
+            request = step(error) if context is None else context.run(step, error)
+        except StopIteration as done:
+            return done.value
+        finally:
+            error = None
+        if request is until:
+            return until
+        try:
+            yield request
+        except BaseException as thrown:
+            error = thrown
+
+
+def advance(steps: Steps[Any]) -> Any:
+    """Step `steps` on this thread, and return its result, or `SWITCH` once it needs the loop."""
+    try:
+        return steps.send(None)
+    except StopIteration as done:
+        return done.value
+
+
+def drive(steps: Steps[T], run: Run, *, lane: bool = False) -> T:
+    """Run `steps` to its end for a sync caller. A `lane` is one strand of a run, not the whole."""
+    pressed = False
+    try:
+        result: T = advance(steps)
+        if result is SWITCH:
+            from wireloop.kernel.loops import visit_loop
+
+            result = visit_loop(steps, run)
+        return result
+    except KeyboardInterrupt:
+        pressed = True
+        raise
+    finally:
+        if (pressed or run.lent_loop is not None) and not lane:
+            _tidy(run, pressed)
+
+
+def _tidy(run: Run, pressed: bool) -> None:
+    from wireloop.kernel.workers import retire_idle
+
+    if run.lent_loop is not None:
+        run.lent_loop.give_back(retire=pressed)
+        run.loop = run.lent_loop = None
+    if pressed:
+        retire_idle()
+
+
+def running_loop() -> AbstractEventLoop | None:
+    """The event loop running on this thread, found without importing asyncio."""
+    find = getattr(sys.modules.get("asyncio"), "_get_running_loop", None)
+    return find() if find else None

@@ -1,0 +1,129 @@
+"""The one event type that leaves the kernel, and those who listen to it."""
+
+from __future__ import annotations
+
+from _thread import RLock
+from collections import deque
+from collections.abc import Awaitable, Callable, Collection
+from typing import TYPE_CHECKING, Any
+from weakref import ref
+
+if TYPE_CHECKING:
+    from logging import Logger
+
+    from wireloop.kernel.run import Run
+
+# What a listener gets unless it names its own kinds.
+KINDS = frozenset(
+    {
+        "graph_start",
+        "graph_complete",
+        "graph_error",
+        "node_start",
+        "node_finish",
+        "node_error",
+        "node_retry",
+        "node_interrupt",
+        "step_end",
+        "custom",
+        "token",
+        "model_start",
+        "model_end",
+        "viewer_data",
+        "warning",
+    }
+)
+
+
+class RunEvent:
+    """Something that happened in a run. Values are live, so do not change them; unused fields are None."""
+
+    kind: str
+    step: int
+    namespace: tuple[str, ...] = ()
+    """The tasks that this graph runs inside, outermost first."""
+    run: Run | None = None
+    task: Any = None
+    """The `Task` concerned: the same object in every event of one firing."""
+    graph_name: str | None = None
+    node_count: int | None = None
+    node_id: str | None = None
+    node_type: str | None = None
+    node_label: str | None = None
+    parent_node_id: str | None = None
+    attempt: int | None = None
+    inputs: Any = None
+    outputs: Any = None
+    cached: bool | None = None
+    log: list[dict[str, Any]] | None = None
+    duration_ms: float | None = None
+    error: str | None = None
+    exception: BaseException | None = None
+    scope_id: str | None = None
+    status: str | None = None
+    terminated: bool | None = None
+    metrics: Any = None
+    data: Any = None
+    """What is particular to the kind: a chunk, a warning, the questions asked, a retry's delay."""
+
+    def __init__(self, fields: dict[str, Any]) -> None:
+        self.__dict__ = fields
+
+    def to_dict(self) -> dict[str, Any]:
+        """The fields that are set, without the live run, task and exception."""
+        live = ("run", "task", "exception")
+        return {name: value for name, value in vars(self).items() if value is not None and name not in live}
+
+    def __repr__(self) -> str:
+        return f"RunEvent({', '.join(f'{name}={value!r}' for name, value in self.to_dict().items())})"
+
+
+OnEvent = Callable[[RunEvent], object]
+
+
+def logger() -> Logger:
+    import logging
+
+    return logging.getLogger("wireloop")
+
+
+class Listener:
+    """Hands events to a callback, plain or async, one at a time. Its errors are logged and change nothing."""
+
+    def __init__(self, callback: OnEvent, kinds: Collection[str], run: Run) -> None:
+        self.callback, self.kinds = callback, kinds
+        self._lock = RLock()
+        self.unawaited: deque[tuple[RunEvent, Awaitable[object]]] = deque()
+        self._owner = ref(run)
+
+    def __call__(self, event: RunEvent) -> None:
+        with self._lock:
+            try:
+                reply = self.callback(event)
+            except Exception:
+                self._report(event)
+                return
+            if reply is not None and isinstance(reply, Awaitable) and (run := self._owner()):
+                self.unawaited.append((event, reply))
+                if len(self.unawaited) == 1:
+                    import asyncio
+
+                    asyncio.run_coroutine_threadsafe(self._await_replies(), run.event_loop())
+
+    async def _await_replies(self) -> None:
+        more = True
+        while more:
+            event, reply = self.unawaited[0]
+            try:
+                await reply
+            except Exception:
+                self._report(event)
+            finally:
+                with self._lock:
+                    self.unawaited.popleft()
+                    more = bool(self.unawaited)
+                if not more and (run := self._owner()):
+                    run.wake()
+
+    def _report(self, event: RunEvent) -> None:
+        logger().exception("The on_event callback failed on a %s event; the run goes on.", event.kind)

@@ -1,0 +1,98 @@
+"""Pausing a task with a question, and matching it to its answer when the node runs again."""
+
+from __future__ import annotations
+
+from _thread import get_ident
+from dataclasses import dataclass, field
+from typing import Any
+
+from wireloop.errors import GraphInterrupt
+from wireloop.kernel.driver import running_loop
+from wireloop.kernel.task import Task, current_task, digest
+
+
+@dataclass(frozen=True)
+class Interrupt:
+    """A question that a paused task waits on. Its id stays the same while it is open."""
+
+    value: Any
+    id: str = ""
+    response_schema: dict[str, Any] | None = field(default=None, kw_only=True)
+
+
+def interrupt_id(task: Task, position: int) -> str:
+    return digest(task.namespace, position)
+
+
+def interrupt(value: Any, *, response_schema: Any = None) -> Any:
+    """Pause the task and ask `value`. On resuming, the node starts again and this returns the answer.
+
+    With a pydantic model, TypedDict or dataclass as `response_schema`, the answer is validated, and
+    a bad one leaves the question open. A dict is only passed along as JSON Schema.
+    """
+    task = current_task()
+    if task is None:
+        raise RuntimeError("interrupt() works only inside a node of a running graph.")
+    adapter = None
+    if response_schema is not None and not isinstance(response_schema, dict):
+        from pydantic import TypeAdapter
+
+        adapter = TypeAdapter(response_schema)
+        response_schema = adapter.json_schema()
+    position = _position_of(task, value)
+    question = Interrupt(value, interrupt_id(task, position), response_schema=response_schema)
+    if position == len(task.answers):
+        given = task.run.take_answer(task, question.id)
+        if given is None:
+            raise GraphInterrupt([question])
+        task.answers = [*task.answers, (value, given)]
+    task.taken += (position,)
+    _forbid_caching(task)
+    answer = task.answers[position][1]
+    if adapter is None:
+        return answer
+    try:
+        return adapter.validate_python(answer)
+    except ValueError:
+        task.answers, task.reopened = task.answers[:position], question
+        raise
+
+
+def unanswerable(value: Any) -> Interrupt:
+    task = current_task()
+    return Interrupt(value, "" if task is None else interrupt_id(task, len(task.taken)))
+
+
+def current_strand() -> object:
+    """The asyncio Task, or else the thread, that runs this code."""
+    if running_loop() is None:
+        return get_ident()
+    import asyncio
+
+    return asyncio.current_task()
+
+
+def _position_of(task: Task, payload: Any) -> int:
+    """Which answer is this call's; one past the last if it has none.
+
+    Calls made one after another go by position. Calls that may race go by what they ask, since
+    they can arrive in another order than last time and must never get each other's answers.
+    """
+    unused = [position for position in range(len(task.answers)) if position not in task.taken]
+    if unused and not _runs_alone(task):
+        unused = [position for position in unused if repr(task.answers[position][0]) == repr(payload)]
+    return unused[0] if unused else len(task.answers)
+
+
+def _runs_alone(task: Task) -> bool:
+    """Whether this is the node's own strand, or an asyncio Task that it awaits with nothing beside it."""
+    here, strand = current_strand(), task.strand
+    while strand is not None and strand != here:
+        strand = getattr(strand, "_fut_waiter", None)
+    return strand is not None
+
+
+def _forbid_caching(task: Task | None) -> None:
+    while task is not None:
+        task.used_answer = True
+        task = task.run.parent

@@ -1,0 +1,231 @@
+"""Runs one task: replay, hooks, events, retries, cache and timeout, around the node's own function."""
+
+from __future__ import annotations
+
+from collections.abc import Awaitable, Callable, Sequence
+from time import perf_counter, time
+from typing import TYPE_CHECKING, Any
+
+from wireloop.errors import (
+    GraphBubbleUp,
+    GraphInterrupt,
+    NodeCancelledError,
+    RunCancelled,
+)
+from wireloop.kernel.driver import SWITCH, relay
+from wireloop.kernel.events import logger
+from wireloop.kernel.interrupts import current_strand
+from wireloop.kernel.policies import CachePolicy, RetryPolicy, TimeoutPolicy, retry_policies
+from wireloop.kernel.run import NOT_RECORDED
+from wireloop.kernel.task import Task
+
+if TYPE_CHECKING:
+    from datetime import timedelta
+
+    from wireloop.kernel.caching import NodeCache
+    from wireloop.kernel.hooks import Hook, NodeHooks
+
+
+class Invoker:
+    """One node's static configuration. All that varies comes in with the task and its run.
+
+    `function` and `afunction` take the task. With both, an async run uses the second. A function
+    that is `instant` neither blocks nor runs the user's code, so it runs wherever the scheduler is.
+    `cache_owner` is the user's callable, or a tuple of objects and strings that identifies it.
+    `hooks` are those already known to match this node; see `hooks_for_node`.
+
+    When `invoker.plain and run.plain`, `invoke` would only call the function and conclude, so a
+    scheduler may do just that: `task.enter().run(...)`.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        function: Callable[[Any], Any] | None = None,
+        afunction: Callable[[Any], Awaitable[Any]] | None = None,
+        *,
+        node_type: str | None = None,
+        label: str | None = None,
+        instant: bool = False,
+        retry: RetryPolicy | Sequence[RetryPolicy] | None = None,
+        timeout: float | timedelta | TimeoutPolicy | None = None,
+        cache: CachePolicy | None = None,
+        cache_owner: object = None,
+        hooks: Sequence[Hook] = (),
+    ) -> None:
+        self.name, self.node_type, self.label = name, node_type or name, label or name
+        self.function, self.afunction, self.instant = function, afunction, instant
+        self.retry = retry_policies(retry) if retry else ()
+        self.timeout = TimeoutPolicy.coerce(timeout)
+        if self.timeout and afunction is None:
+            raise ValueError(
+                f"Node '{name}' has a timeout, which is only supported for async nodes: "
+                "a running sync function cannot be stopped. Make it `async def`."
+            )
+        self.hooks = hooks
+        self.cache: NodeCache | None = None
+        if cache is not None:
+            from wireloop.kernel import caching
+
+            owner = (function or afunction) if cache_owner is None else cache_owner
+            self.cache = caching.NodeCache(cache, name, owner)
+        self.plain = function is not None and not (self.retry or self.timeout or cache or hooks)
+
+    def wants_loop(self, is_async: bool) -> bool:
+        """Whether the node is awaited, in a run of that kind."""
+        return self.afunction is not None and (is_async or self.function is None or self.timeout is not None)
+
+    async def invoke(self, task: Task) -> Any:
+        """Return the task's result, recorded before anyone can apply it; or raise what ended it."""
+        run = task.run
+        recorder = run.recorder
+        if recorder is None:
+            return await self.perform(task)
+        if (result := recorder.replay(task)) is not NOT_RECORDED:
+            task.replayed = True
+            return result
+        failure = None
+        try:
+            result = await self.perform(task)
+            return result
+        except Exception as error:
+            failure = error
+            raise
+        finally:
+            if (failure is not None or result is not NOT_RECORDED) and not run.abandoned:
+                if recorder.blocking:
+                    await run.off_loop()
+                recorder.record(task, None if failure else result, failure)
+            failure = None
+
+    async def perform(self, task: Task) -> Any:
+        """`invoke` without the journal: the attempts, with their hooks and events."""
+        run = task.run
+        hooks = self._hooks_for(task) if self.hooks or run.hooks else None
+        if hooks is not None and not await hooks.before(task):
+            task.blocked = True
+            return await task.conclude({})
+        if "node_start" in run.wanted:
+            task.emit("node_start", inputs=task.shown_inputs())
+            await run.deliver_events()
+        task.started_at, began = time(), perf_counter()
+        while True:
+            try:
+                value = await (self._call(task) if self.cache is None else self._call_or_reuse(task))
+                if hooks is not None:
+                    value = await hooks.after(task, value)
+                result = await task.conclude(value)
+                break
+            except Exception as error:
+                if not await self._wait_to_retry(task, error):
+                    task.duration_ms = (perf_counter() - began) * 1000
+                    await self._report_failure(task, error, hooks)
+                    raise
+        task.duration_ms = (perf_counter() - began) * 1000
+        if run.wanted:
+            if (message := task.error_in(value)) is not None:
+                await _report(task, "node_error", error=message)
+            elif "node_finish" in run.wanted:
+                await _report(task, "node_finish", outputs=task.shown_outputs(value), cached=task.cached)
+        return result
+
+    def look_up(self, task: Task) -> None:
+        """Consult the cache, once. Call it for all of a step's tasks first, so that equal ones all miss."""
+        if self.cache is not None and task.run.cache is not None and task.cache_key is None:
+            self.cache.look_up(task.run.cache, task)
+
+    async def _call_or_reuse(self, task: Task) -> Any:
+        self.look_up(task)
+        if task.cached:
+            return task.cached_value
+        value = await self._call(task)
+        if self.cache is not None and task.run.cache is not None and task.error_in(value) is None:
+            self.cache.store(task.run.cache, task, value)
+        return value
+
+    async def _call(self, task: Task) -> Any:
+        run = task.run
+        awaited = self.afunction is not None and (task.timeout is not None or self.wants_loop(run.is_async))
+        if awaited:
+            await run.on_loop()
+        elif run.loop is not None and not self.instant:
+            await run.off_loop()
+        if run.cancelled:
+            raise RunCancelled
+        if task.answers:
+            task.strand = current_strand()
+        context = task.enter()
+        try:
+            if not awaited:
+                value = context.run(self.function, task)  # type: ignore[arg-type]
+                if run.abandoned:
+                    raise RunCancelled
+                return value
+            steps = context.run(self.afunction, task).__await__()  # type: ignore[arg-type]
+            attempt = relay(steps, SWITCH, context=context)
+            if (timeout := task.timeout or self.timeout) is None:
+                return await attempt
+            from wireloop.kernel.timeouts import within
+
+            return await within(timeout, task, attempt)
+        except BaseException as error:
+            if _cancelled_itself(task, error):
+                raise NodeCancelledError(self.name) from error
+            raise
+
+    async def _wait_to_retry(self, task: Task, error: Exception) -> bool:
+        if isinstance(error, GraphBubbleUp) or task.reopened is not None:
+            return False
+        policies = self.retry if task.retry is None else task.retry
+        policy = next((policy for policy in policies if policy.matches(error)), None)
+        if policy is None or task.attempt >= policy.max_attempts:
+            return False
+        delay = policy.delay(task.attempt)
+        if isinstance(asked := getattr(error, "retry_after", None), int | float):
+            delay = max(delay, min(asked, policy.max_interval))
+        logger().info(
+            "Retrying node '%s' in %.2f s: attempt %d raised %r", self.name, delay, task.attempt, error
+        )
+        task.emit("node_retry", error=describe(error), exception=error, data=delay)
+        if not await task.wait_to_retry(delay):
+            return False
+        task.attempt += 1
+        task.taken = ()
+        return True
+
+    def _hooks_for(self, task: Task) -> NodeHooks | None:
+        from wireloop.kernel.hooks import NodeHooks, hooks_for_node
+
+        hooks = (*hooks_for_node(task.run.hooks, self.node_type, self.name), *self.hooks)
+        return NodeHooks(hooks) if hooks else None
+
+    async def _report_failure(self, task: Task, error: Exception, hooks: NodeHooks | None) -> None:
+        if isinstance(error, GraphInterrupt):
+            await _report(task, "node_interrupt", data=error.interrupts)
+            return
+        message = None if isinstance(error, GraphBubbleUp) else describe(error)
+        if hooks is not None:
+            await hooks.after_raising(task, message)
+        if message is None:
+            await _report(task, "node_finish", outputs={})
+        else:
+            await _report(task, "node_error", error=message, exception=error)
+
+
+def describe(error: BaseException) -> str:
+    return str(error) or type(error).__name__
+
+
+async def _report(task: Task, kind: str, **fields: Any) -> None:
+    if kind in task.run.wanted:
+        task.emit(kind, inputs=task.shown_inputs(), duration_ms=task.duration_ms, log=task.log, **fields)
+        await task.run.deliver_events()
+
+
+def _cancelled_itself(task: Task, error: BaseException) -> bool:
+    if isinstance(error, Exception) or task.run.cancelled or task.run.loop is None:
+        return False
+    import asyncio
+
+    strand = asyncio.current_task() if task.run.is_on_loop() else None
+    return isinstance(error, asyncio.CancelledError) and not (strand and strand.cancelling())

@@ -1,0 +1,37 @@
+"""Live values as JSON, for hooks and logs: bulky ones become stubs, and nothing is imported to tell."""
+
+import math
+import sys
+from collections.abc import Mapping
+from typing import Any
+
+MAX_TEXT = 200
+
+
+def summarise(value: Any, levels: int = 3) -> Any:
+    """Scalars unchanged, `levels` levels of dicts and lists, stubs for bytes, arrays and images."""
+    if isinstance(value, float) and not math.isfinite(value):
+        return str(value)  # JSON has no form for it.
+    if value is None or isinstance(value, str | int | float):
+        return value
+    if levels > 0 and isinstance(value, Mapping):
+        return {str(key): summarise(item, levels - 1) for key, item in value.items()}
+    if levels > 0 and isinstance(value, list | tuple):
+        return [summarise(item, levels - 1) for item in value]
+    if isinstance(value, bytes | bytearray):
+        return {"__type": "bytes", "length": len(value)}
+    if is_a(value, "numpy", "ndarray"):
+        return {"__type": "ndarray", "shape": list(value.shape), "dtype": str(value.dtype)}
+    if is_a(value, "numpy", "generic") and value.dtype.kind in "biuf":
+        return summarise(float(value) if value.dtype.kind == "f" else value.item())
+    if is_a(value, "PIL.Image", "Image"):
+        return {"__type": "Image", "size": list(value.size), "mode": value.mode}
+    try:
+        return str(value)[:MAX_TEXT]
+    except Exception:
+        return f"<{type(value).__name__}>"
+
+
+def is_a(value: object, module: str, name: str) -> bool:
+    """`isinstance` with a class of an optional library. If that is not loaded, no such value exists."""
+    return isinstance(value, getattr(sys.modules.get(module), name, ()))

@@ -1,0 +1,169 @@
+"""The asyncio side of the driver: async callers, and a loop for async nodes under a sync caller."""
+
+from __future__ import annotations
+
+import asyncio
+from contextvars import copy_context
+from functools import partial
+from queue import SimpleQueue
+from threading import Lock, Thread
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from wireloop.errors import RunCancelled
+from wireloop.kernel import workers
+from wireloop.kernel.driver import SWITCH, Steps, advance, relay
+from wireloop.kernel.workers import Outcome
+
+if TYPE_CHECKING:
+    from wireloop.kernel.run import Run
+
+T = TypeVar("T")
+
+# How long a cancelled call waits for its thread before it takes the node there to be blocking.
+GRACE_SECONDS = 0.05
+MAX_IDLE_LOOPS = 8
+
+
+def settle(future: asyncio.Future[Any], value: Any = None) -> None:
+    """Give `future` its result from any thread, unless it has one or its loop has closed."""
+    loop = future.get_loop()
+    if asyncio._get_running_loop() is not loop:
+        try:
+            loop.call_soon_threadsafe(settle, future, value)
+        except RuntimeError:
+            pass
+    elif not future.done():
+        future.set_result(value)
+
+
+class _Trip:
+    """A coroutine's stay on a worker thread. Unlike a future, it outlives the waiter's cancellation."""
+
+    outcome: Outcome | None = None
+
+    def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
+        self.back: asyncio.Future[None] = loop.create_future()
+
+    def end(self, outcome: Outcome) -> None:
+        self.outcome = outcome
+        settle(self.back)
+
+    async def ends_within(self, seconds: float | None) -> bool:
+        self.back = asyncio.get_running_loop().create_future()
+        if self.outcome is None:
+            await asyncio.wait([self.back], timeout=seconds)
+        return self.outcome is not None
+
+
+async def drive_async(steps: Steps[T], run: Run, *, pinned: bool = False, lane: bool = False) -> T:
+    """Run `steps` to its end for an async caller.
+
+    With `pinned`, every stay off the loop is on the same thread, and a cancelled call waits for it.
+    A `lane` is one strand of a run: cancelling it leaves the run going.
+    """
+    loop = run.loop = asyncio.get_running_loop()
+    worker = None
+    cancelled: asyncio.CancelledError | None = None
+    try:
+        while (result := await relay(steps, SWITCH, cancelled)) is SWITCH:
+            trip, cancelled = _Trip(loop), None
+            borrowed, worker = worker or workers.borrow(), None
+            borrowed.submit(partial(copy_context().run, advance, steps), trip.end, keep=pinned)
+            try:
+                await trip.back
+            except asyncio.CancelledError as error:
+                cancelled = error
+                await _wind_down(trip, run, borrowed if pinned else None, lane)
+            worker = borrowed if pinned else None
+            assert trip.outcome is not None
+            if cancelled is not None and trip.outcome.value is not SWITCH:
+                raise cancelled
+            if (result := trip.outcome.unwrap()) is not SWITCH:
+                break
+        return result  # type: ignore[no-any-return]
+    except RunCancelled:
+        raise asyncio.CancelledError from None
+    finally:
+        if worker is not None:
+            worker.release()
+
+
+async def _wind_down(trip: _Trip, run: Run, kept: workers.Worker | None, lane: bool) -> None:
+    """After a cancellation, wait for the thread, or leave a blocking node behind and raise."""
+    if not lane:
+        run.cancel()
+    try:
+        while not await trip.ends_within(GRACE_SECONDS):
+            if run.cancelled and kept is None:
+                raise asyncio.CancelledError
+    except asyncio.CancelledError:
+        run.abandoned = True
+        if kept is not None:
+            kept.submit(bool, bool)  # An empty job, after which the worker frees itself.
+        if not lane:
+            await asyncio.to_thread(run.release)
+        raise
+
+
+class LentLoop:
+    """An event loop on a thread of its own. Runs take turns with it, so async clients stay usable."""
+
+    def __init__(self) -> None:
+        started: SimpleQueue[asyncio.Future[None]] = SimpleQueue()
+
+        async def serve() -> None:
+            started.put(retired := asyncio.get_running_loop().create_future())
+            await retired
+
+        self._thread = Thread(target=asyncio.run, args=(serve(),), name="wireloop-loop", daemon=True)
+        self._thread.start()
+        self._retired = started.get()
+        self.loop = self._retired.get_loop()
+
+    def give_back(self, *, retire: bool) -> None:
+        if retire or len(_idle_loops) >= MAX_IDLE_LOOPS:
+            settle(self._retired)
+            self._thread.join()
+        else:
+            _idle_loops.append(self)
+
+
+_idle_loops: list[LentLoop] = []
+_lending = Lock()
+workers.after_fork(_idle_loops.clear)
+
+
+def lend_loop(run: Run) -> asyncio.AbstractEventLoop:
+    with _lending:
+        if run.loop is None:
+            run.lent_loop = _idle_loops.pop() if _idle_loops else LentLoop()
+            run.loop = run.lent_loop.loop
+        return run.loop
+
+
+def visit_loop(steps: Steps[Any], run: Run) -> Any:
+    """Finish `steps`, which wants the loop, for a sync caller: this thread waits while it is away."""
+    back: SimpleQueue[Outcome] = SimpleQueue()
+    pressed: KeyboardInterrupt | None = None
+
+    async def visit() -> None:
+        try:
+            with run.cancelling(asyncio.current_task()):
+                back.put(Outcome(await relay(steps, SWITCH)))
+        except BaseException as error:
+            back.put(Outcome(error=error))
+
+    try:
+        while True:
+            asyncio.run_coroutine_threadsafe(visit(), run.event_loop())
+            try:
+                outcome = back.get()
+            except KeyboardInterrupt as error:
+                pressed = error
+                run.cancel()
+                outcome = back.get()
+            if (result := outcome.unwrap()) is not SWITCH or (result := advance(steps)) is not SWITCH:
+                return result
+    finally:
+        if pressed is not None:
+            raise pressed from None

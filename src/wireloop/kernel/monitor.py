@@ -1,0 +1,71 @@
+"""Watches the fan-outs in flight, and gives more lanes to one whose items are slow.
+
+Its thread exists only while fan-outs do, and for a moment after, in case the next is near.
+"""
+
+from threading import Lock, Thread
+from time import monotonic, sleep
+from typing import Any, Protocol
+
+from wireloop.kernel.workers import after_fork
+
+TICK_SECONDS = 0.001
+LINGER_TICKS = 20
+# Items that come slower than this are worth a thread hop each.
+SLOW_SECONDS = 0.0002
+
+
+class FanOut(Protocol):
+    waiting: Any
+
+    def widen(self) -> None: ...
+
+
+_watched: set[FanOut] = set()
+_awake = Lock()
+unwatch = _watched.discard
+
+
+def watch(fan_out: FanOut) -> None:
+    _watched.add(fan_out)
+    if not _awake.locked() and _awake.acquire(blocking=False):
+        Thread(target=_patrol, name="wireloop-monitor", daemon=True).start()
+
+
+def _patrol() -> None:
+    while True:
+        try:
+            _watch_until_quiet()
+        finally:
+            _awake.release()
+        # A fan-out that began just before the release took this thread to be awake.
+        if not (_watched and _awake.acquire(blocking=False)):
+            return
+
+
+def _watch_until_quiet() -> None:
+    seen: dict[FanOut, tuple[int, float]] = {}
+    quiet_ticks = 0
+    while quiet_ticks < LINGER_TICKS:
+        quiet_ticks = 0 if _watched else quiet_ticks + 1
+        seen = {
+            fan_out: _inspect(fan_out, seen.get(fan_out)) for fan_out in tuple(_watched) if fan_out.waiting
+        }
+        sleep(TICK_SECONDS)
+
+
+def _inspect(fan_out: FanOut, before: tuple[int, float] | None) -> tuple[int, float]:
+    if before is not None:
+        taken = before[0] - len(fan_out.waiting)
+        if taken * SLOW_SECONDS < monotonic() - before[1]:
+            fan_out.widen()
+    return len(fan_out.waiting), monotonic()
+
+
+def _forget() -> None:
+    global _awake
+    _watched.clear()
+    _awake = Lock()
+
+
+after_fork(_forget)

@@ -1,0 +1,219 @@
+"""The one way to overlap tasks.
+
+Items wait in a queue, and *lanes* take them from it: the caller itself, worker threads, or asyncio
+Tasks. Lanes are added only when the ones at work are held up, so trivial siblings cost no thread
+and blocking ones still all run at once.
+"""
+
+from __future__ import annotations
+
+import sys
+from _thread import allocate_lock
+from collections import deque
+from collections.abc import Awaitable, Callable, Sequence
+from contextvars import copy_context
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
+
+from wireloop.errors import RunCancelled
+from wireloop.kernel import monitor, workers
+from wireloop.kernel.driver import drive, running_loop
+
+if TYPE_CHECKING:
+    import asyncio
+
+    from wireloop.kernel.run import Run
+
+Item = TypeVar("Item")
+
+MAX_THREADS = 1024
+"""How many sync tasks of one fan-out run at once when `max_concurrency` does not say."""
+
+
+class Overlap(Generic[Item]):
+    """Runs `work(item)` for many items at once, at most `limit` at a time.
+
+    Use `run_all` for a known set; or `start` items as they become ready, and then `join`. After
+    `work` raises, items that the limit had held back do not start, and under an async caller the
+    async ones are cancelled. Of several errors, that of the earliest item is raised.
+    """
+
+    lanes = 0
+    """The lanes other than the caller's own."""
+    _failures: Sequence[tuple[Item, BaseException]] = ()
+    _items: Sequence[Item] = ()
+    _tasks: set[asyncio.Task[None]] | None = None
+    _caller_works = False
+
+    def __init__(self, run: Run, work: Callable[[Item], Awaitable[object]], limit: int | None = None) -> None:
+        self.run, self.work, self.limit = run, work, limit
+        self.waiting: deque[Item] = deque()
+        self._context = copy_context()
+        self._lock = allocate_lock()
+
+    async def run_all(self, items: Sequence[Item], *, on_loop: bool = False, inline: bool = True) -> None:
+        """Do every item. Say `on_loop` if any awaits the user's code, and not `inline` to keep off this thread."""
+        run = self.run
+        self._items = items
+        if on_loop:
+            await run.on_loop()
+            self.waiting.extend(items)
+            self._add_lanes(1, on_loop=True)
+            # This runs once the first lane has had to wait, if any items are left by then.
+            run.event_loop().call_soon(self._add_lanes, len(items), True)
+            return await self.join()
+        if run.loop is not None:
+            await run.off_loop()
+        self.waiting.extend(items)
+        self._caller_works = inline and running_loop() is None
+        if self.limit != 1:
+            monitor.watch(self)
+        try:
+            if self._caller_works:
+                await self._drain()
+            else:
+                self._add_lanes(1)
+                await run.wait(lambda: not self.waiting)
+        except BaseException:
+            await self._abort()
+            raise
+        finally:
+            monitor.unwatch(self)
+        if self.lanes or self._failures:
+            await self.join()
+
+    def start(self, item: Item, *, on_loop: bool = False) -> None:
+        """Begin `item` now, or when the limit allows. Safe from any thread, and from `work`."""
+        self.waiting.append(item)
+        self._add_lanes(1, on_loop)
+
+    async def join(self) -> None:
+        """Wait until no item is left or running, then raise the first failure."""
+        try:
+            if self._tasks is not None and self.run.is_async:
+                await self.run.wait(lambda: not self.lanes or self._failures)
+                if self.lanes:
+                    await self._let_siblings_begin()
+                    self.cancel()
+            await self.run.wait(lambda: not self.lanes)
+        except BaseException:
+            await self._abort()
+            raise
+        if failures := self._failures:
+            self._failures = ()
+            order = {id(item): position for position, item in enumerate(self._items)}
+            raise min(failures, key=lambda pair: (_is_cancellation(pair[1]), order.get(id(pair[0]), 0)))[1]
+
+    def cancel(self) -> None:
+        """Drop the items that wait, and cancel the async ones that run. `join` afterwards."""
+        self.waiting.clear()
+        if self._tasks is not None:
+            self.run.event_loop().call_soon_threadsafe(self._cancel_tasks)
+
+    def widen(self) -> None:
+        """Called by the monitor while the lanes are held up: double them."""
+        self._add_lanes(max(self.lanes, 16))
+
+    async def _drain(self) -> None:
+        waiting, work = self.waiting, self.work
+        while waiting:
+            try:
+                item = waiting.popleft()
+            except IndexError:  # Another lane took the last.
+                return
+            try:
+                await work(item)
+            except BaseException as error:
+                self._fail(item, error)
+                if not isinstance(error, Exception):
+                    raise
+
+    def _fail(self, item: Item, error: BaseException) -> None:
+        with self._lock:
+            first = not self._failures
+            if first:
+                self._failures = []
+            self._failures.append((item, error))  # type: ignore[attr-defined]
+        if first:
+            # Those within the limit count as started with the failed one, whatever the timing.
+            held_back = len(self._items) - (self.limit or MAX_THREADS)
+            try:
+                for _ in range(held_back):
+                    self.waiting.pop()
+            except IndexError:
+                pass
+            self.run.wake()
+        if not isinstance(error, Exception):
+            self.waiting.clear()
+
+    def _add_lanes(self, count: int, on_loop: bool = False) -> None:
+        limit = self.limit or (sys.maxsize if on_loop else MAX_THREADS)
+        for _ in range(min(count, len(self.waiting))):
+            with self._lock:
+                if self.lanes + self._caller_works >= limit:
+                    return
+                self.lanes += 1
+                if on_loop and self._tasks is None:
+                    self._tasks = set()
+            if not on_loop:
+                self._add_thread()
+            elif self.run.is_on_loop():
+                self._add_task()
+            else:
+                self.run.event_loop().call_soon_threadsafe(self._add_task)
+
+    def _add_thread(self) -> None:
+        context = self._context.copy()
+        try:
+            worker = workers.borrow()
+        except RuntimeError:  # The system has no thread to spare: the lanes at work must do.
+            with self._lock:
+                self.lanes -= 1
+            if not (self.lanes or self._caller_works):
+                raise
+            return
+        worker.submit(lambda: context.run(drive, self._drain(), self.run, lane=True), self._lane_ended)
+
+    def _add_task(self) -> None:
+        assert self._tasks is not None
+        task = self.run.event_loop().create_task(self._drain_on_loop(), context=self._context.copy())
+        self._tasks.add(task)
+        task.add_done_callback(self._tasks.discard)
+        task.add_done_callback(lambda _: self._lane_ended(None, on_loop=True))
+
+    async def _drain_on_loop(self) -> None:
+        from wireloop.kernel.loops import drive_async
+
+        try:
+            await drive_async(self._drain(), self.run, lane=True)
+        except (KeyboardInterrupt, SystemExit):  # Noted as a failure; from here it would stop the loop.
+            pass
+
+    def _lane_ended(self, _: Any, on_loop: bool = False) -> None:
+        with self._lock:
+            # An item may have come as this lane was leaving, and found no room for another.
+            if not (needed := bool(self.waiting)):
+                self.lanes -= 1
+        if needed:
+            self._add_task() if on_loop else self._add_thread()
+        elif not self.lanes:
+            self.run.wake()
+
+    def _cancel_tasks(self) -> None:
+        for task in tuple(self._tasks or ()):
+            task.cancel()
+
+    async def _let_siblings_begin(self) -> None:
+        import asyncio
+
+        await self.run.on_loop()
+        await asyncio.sleep(0)
+
+    async def _abort(self) -> None:
+        """The caller is going: start nothing more, and wait for what runs."""
+        self.run.cancel()
+        self.cancel()
+        await self.run.wait(lambda: not self.lanes, cancellable=False)
+
+
+def _is_cancellation(error: BaseException) -> bool:
+    return isinstance(error, RunCancelled) or type(error).__name__ == "CancelledError"

@@ -1,0 +1,138 @@
+"""Turns a scheduler's coroutine into a lazy iterator of chunks, sync or async.
+
+The coroutine runs in *legs*, each ending where it awaits `Outbox.hand_over`, and the next leg
+starts only when the reader wants more. A leg runs in the reader's own thread or Task, at no cost,
+unless it was announced as `live`; then it runs beside the reader, who gets chunks as they come.
+"""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import AsyncGenerator, Coroutine, Generator
+from contextvars import copy_context
+from functools import partial
+from typing import Any
+
+from wireloop.errors import RunCancelled
+from wireloop.kernel import workers
+from wireloop.kernel.driver import drive, relay, signal
+from wireloop.kernel.run import Run
+from wireloop.kernel.waiting import LoopWaiter, ThreadWaiter, Waiter
+from wireloop.kernel.workers import Outcome
+
+_LEG_ENDED = object()
+
+
+class Outbox:
+    """The chunks that a run has made and its reader has not taken."""
+
+    def __init__(self) -> None:
+        self._chunks: deque[Any] = deque()
+        self._readers: list[Waiter] = []
+        self._live = False
+        self._running = False
+        self._end: Outcome | None = None
+
+    def put(self, chunk: Any) -> None:
+        """Safe from any thread."""
+        self._chunks.append(chunk)
+        self._wake_reader()
+
+    async def hand_over(self, run: Run, *, live: bool) -> None:
+        """Wait until the reader has taken every chunk and asks for more.
+
+        Say `live` if chunks can be made while a node is still running, before the next hand-over.
+        """
+        if (self._chunks or live or self._live) and not run.cancelled:
+            self._live = live
+            await signal(_LEG_ENDED)
+        if run.cancelled:
+            raise RunCancelled
+
+    def iterate(self, steps: Coroutine[Any, Any, Any], run: Run) -> Generator[Any, None, None]:
+        """Yield the chunks, then raise the run's error if any. Closing cancels the run and waits for it."""
+        chunks = self._chunks
+
+        def leg() -> Any:
+            return drive(relay(steps, _LEG_ENDED), run)
+
+        try:
+            while self._running or chunks or self._end is None:
+                if chunks:
+                    yield chunks.popleft()
+                elif self._running:
+                    if self._must_wait(reader := ThreadWaiter()):
+                        reader.block()
+                elif self._end is None and not chunks:
+                    if self._live:
+                        self._running = True
+                        workers.borrow().submit(partial(copy_context().run, leg), self._leg_ended)
+                    else:
+                        self._leg_ended(Outcome.of(leg))
+            self._end.unwrap()
+        finally:
+            if self._end is None:
+                run.cancel()
+                while self._running:
+                    chunks.clear()
+                    if self._must_wait(reader := ThreadWaiter()):
+                        reader.block()
+            if self._end is None:
+                Outcome.of(leg)
+            self._end = None
+
+    async def aiterate(self, steps: Coroutine[Any, Any, Any], run: Run) -> AsyncGenerator[Any, None]:
+        """As `iterate`, for an async reader. Closing also cancels the async nodes that are running."""
+        import asyncio
+
+        from wireloop.kernel.loops import drive_async
+
+        chunks, loop = self._chunks, asyncio.get_running_loop()
+        beside: asyncio.Task[None] | None = None
+
+        async def leg() -> None:
+            try:
+                self._leg_ended(Outcome(await drive_async(relay(steps, _LEG_ENDED), run)))
+            except BaseException as error:
+                self._leg_ended(Outcome(error=error))
+                if not isinstance(error, Exception):
+                    raise
+
+        try:
+            while self._running or chunks or self._end is None:
+                if chunks:
+                    yield chunks.popleft()
+                elif self._running:
+                    if self._must_wait(reader := LoopWaiter(loop)):
+                        await reader.wait()
+                elif self._live:
+                    self._running = True
+                    beside = loop.create_task(leg())
+                else:
+                    await leg()
+            self._end.unwrap()
+        finally:
+            if self._end is None:
+                run.cancel()
+                if beside is not None and beside.cancel():
+                    await asyncio.wait([beside])
+            if self._end is None:
+                await asyncio.wait([loop.create_task(leg())])
+            self._end = None
+
+    def _wake_reader(self) -> None:
+        while self._readers:
+            try:
+                self._readers.pop().wake()
+            except IndexError:  # Another thread has just woken it.
+                return
+
+    def _must_wait(self, reader: Waiter) -> bool:
+        self._readers.append(reader)  # Before the check, so that no wake-up is lost.
+        return self._running and not self._chunks
+
+    def _leg_ended(self, outcome: Outcome) -> None:
+        if outcome.value is not _LEG_ENDED:
+            self._end = outcome
+        self._running = False
+        self._wake_reader()

@@ -1,0 +1,183 @@
+"""One firing of one node, and how code under that node finds it."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from contextvars import Context, ContextVar, copy_context
+from time import monotonic
+from typing import TYPE_CHECKING, Any
+
+from wireloop.kernel.events import RunEvent
+
+if TYPE_CHECKING:
+    from wireloop.kernel.invoker import Invoker
+    from wireloop.kernel.policies import RetryPolicy, TimeoutPolicy
+    from wireloop.kernel.run import Run
+
+_current: ContextVar[Task | None] = ContextVar("wireloop_task", default=None)
+_set_current = _current.set
+current_task = _current.get
+"""The task whose node is running this code, or None."""
+
+
+def digest(*parts: object) -> str:
+    """32 hex digits that depend on `parts` alone."""
+    from hashlib import blake2b
+
+    return blake2b(ascii(parts).encode(), digest_size=16).hexdigest()
+
+
+def task_id(checkpoint_id: object, namespace: tuple[str, ...], path: object) -> str:
+    text = digest(checkpoint_id, namespace, path)
+    return f"{text[:8]}-{text[8:12]}-{text[12:16]}-{text[16:20]}-{text[20:]}"
+
+
+class Task:
+    """Schedulers subclass this, and override the methods under "A scheduler's part".
+
+    As on `Run`, defaults live on the class, and ids are computed when somebody asks.
+    """
+
+    parent_node_id: str | None = None
+    retry: Sequence[RetryPolicy] | None = None
+    timeout: TimeoutPolicy | None = None
+    """Like `retry`, replaces the node's own for this task."""
+    attempt = 1
+    started_at: float | None = None
+    """When the first attempt began, in Unix time; None for a plain call."""
+    duration_ms = 0.0
+    replayed = False
+    blocked = False
+    cached = False
+    cache_key: str | None = None
+    cached_value: Any = None
+    log: list[dict[str, Any]] | None = None
+    answers: Sequence[tuple[Any, Any]] = ()
+    """Each question that has been answered, as (payload, answer)."""
+    taken: tuple[int, ...] = ()
+    """The positions in `answers` that this attempt has used."""
+    used_answer = False
+    """This task, or a graph nested in it, has used an answer, so its result must not be cached."""
+    reopened: Any = None
+    """The `Interrupt` whose answer failed validation. It stays open although the task failed."""
+    strand: object = None
+    children = 0
+    active_at = 0.0
+    expired = False
+    _id: str | None = None
+
+    def __init__(self, run: Run, invoker: Invoker, input: Any, step: int) -> None:
+        self.run = run
+        self.invoker = invoker
+        self.input = input
+        self.step = step
+
+    def enter(self) -> Context:
+        """A copy of the caller's context variables in which this is the current task.
+
+        A plain node's whole invocation is `task.enter().run(function, input)`. Keep the context out
+        of the task: the cycle would hold the run's values until the next garbage collection.
+        """
+        context = copy_context()
+        context.run(_set_current, self)
+        return context
+
+    @property
+    def name(self) -> str:
+        return self.invoker.name
+
+    @property
+    def id(self) -> str:
+        if self._id is None:
+            self._id = self.make_id()
+        return self._id
+
+    @property
+    def idempotency_key(self) -> str:
+        """The same on every retry and resume of this task, and different for every other task."""
+        return digest(self.run.thread_id, self.id)
+
+    @property
+    def namespace(self) -> tuple[str, ...]:
+        return (*self.run.namespace, f"{self.name}:{self.id}")
+
+    def child_namespace(self) -> tuple[str, ...]:
+        """Where the next graph run by this task keeps its checkpoints."""
+        earlier = self.children
+        self.children += 1
+        return (*self.namespace, str(earlier)) if earlier else self.namespace
+
+    def heartbeat(self) -> None:
+        """Restart the idle clock of this task and of those that it runs inside."""
+        self.active_at = monotonic()
+        if self.run.parent is not None:
+            self.run.parent.heartbeat()
+
+    def note_activity(self) -> None:
+        """As `heartbeat`, for the tasks whose timeout counts output as a sign of life."""
+        policy = self.timeout or self.invoker.timeout
+        if policy is not None and policy.refresh_on == "auto":
+            self.active_at = monotonic()
+        if self.run.parent is not None:
+            self.run.parent.note_activity()
+
+    def write(self, kind: str, data: Any) -> None:
+        """Emit output from inside the node. That of an attempt which has timed out is dropped."""
+        if not (self.expired or self.run.abandoned):
+            self.note_activity()
+            self.emit(kind, data=data)
+
+    def emit(self, kind: str, **fields: Any) -> None:
+        run, invoker = self.run, self.invoker
+        if kind in run.wanted:
+            about = {
+                "kind": kind,
+                "step": self.step,
+                "namespace": run.namespace,
+                "run": run,
+                "task": self,
+                "node_id": invoker.name,
+                "node_type": invoker.node_type,
+                "node_label": invoker.label,
+                "parent_node_id": self.parent_node_id,
+                "attempt": self.attempt,
+                **fields,
+            }
+            self.publish(RunEvent(about))
+
+    def blame(self, error: BaseException) -> None:
+        """Say in the traceback where `error` came from."""
+        error.add_note(f"Raised by node '{self.name}' in step {self.step}.")
+
+    # A scheduler's part
+
+    def make_id(self) -> str:
+        """An id that a resumed run computes again; see `task_id`."""
+        return task_id(self.step, self.run.namespace, self.name)
+
+    def publish(self, event: RunEvent) -> None:
+        self.run.publish(event)
+
+    def shown_inputs(self) -> Any:
+        """The input as hooks and events see it."""
+        return self.input
+
+    def modify_inputs(self, changes: Mapping[str, Any]) -> None:
+        self.input = {**self.input, **changes}
+
+    def shown_outputs(self, value: Any) -> Any:
+        """What the node returned, as hooks and events see it."""
+        return {} if value is None else value
+
+    def error_in(self, value: Any) -> str | None:
+        """The failure that the node reported by returning `value`, if it did."""
+        return None
+
+    async def wait_to_retry(self, seconds: float) -> bool:
+        """Wait out the backoff, and say whether the next attempt is still wanted."""
+        await self.run.sleep(seconds)
+        return True
+
+    async def conclude(self, value: Any) -> Any:
+        """The rest of an attempt: turn what the node returned into the result that is recorded."""
+        return value

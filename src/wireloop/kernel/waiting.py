@@ -1,0 +1,48 @@
+"""One wait that works on the loop and off it, ended from any thread."""
+
+from __future__ import annotations
+
+from _thread import TIMEOUT_MAX, allocate_lock
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from asyncio import AbstractEventLoop
+
+
+class ThreadWaiter:
+    def __init__(self) -> None:
+        self._asleep = allocate_lock()
+        self._asleep.acquire()
+
+    def wake(self) -> None:
+        try:
+            self._asleep.release()
+        except RuntimeError:  # Woken already.
+            pass
+
+    def block(self, seconds: float | None = None) -> None:
+        self._asleep.acquire(timeout=-1 if seconds is None else min(seconds, TIMEOUT_MAX))
+
+    async def wait(self, seconds: float | None = None) -> None:
+        self.block(seconds)
+
+
+class LoopWaiter:
+    def __init__(self, loop: AbstractEventLoop) -> None:
+        from wireloop.kernel.loops import settle
+
+        self._woken, self._settle = loop.create_future(), settle
+
+    def wake(self) -> None:
+        self._settle(self._woken)
+
+    async def wait(self, seconds: float | None = None) -> None:
+        alarm = None if seconds is None else self._woken.get_loop().call_later(seconds, self.wake)
+        try:
+            await self._woken
+        finally:
+            if alarm is not None:
+                alarm.cancel()
+
+
+Waiter = ThreadWaiter | LoopWaiter

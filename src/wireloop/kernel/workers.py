@@ -1,0 +1,97 @@
+"""The threads that wireloop runs on, kept briefly for reuse.
+
+The pool is unbounded, so that nested fan-outs cannot starve each other; callers bound their own
+use. `concurrent.futures` offers neither that, nor a worker that can be kept for a whole run.
+"""
+
+import os
+from collections.abc import Callable
+from queue import Empty, SimpleQueue
+from threading import Thread
+from typing import Any, NamedTuple
+
+IDLE_SECONDS = 1.0
+
+
+class Outcome(NamedTuple):
+    value: Any = None
+    error: BaseException | None = None
+
+    @classmethod
+    def of(cls, job: Callable[[], Any]) -> "Outcome":
+        try:
+            return cls(job())
+        except BaseException as error:
+            return cls(error=error)
+
+    def unwrap(self) -> Any:
+        if self.error is not None:
+            raise self.error
+        return self.value
+
+
+_Job = tuple[Callable[[], Any], Callable[[Outcome], object], bool]
+_idle: list["Worker"] = []
+
+
+class Worker:
+    def __init__(self) -> None:
+        self._jobs: SimpleQueue[_Job | None] = SimpleQueue()
+        self._thread = Thread(target=self._serve, name="wireloop-worker", daemon=True)
+        self._thread.start()
+
+    def submit(
+        self, job: Callable[[], Any], done: Callable[[Outcome], object], *, keep: bool = False
+    ) -> None:
+        """Run `job`, then `done`. Unless kept, the worker goes back to the pool in between."""
+        self._jobs.put((job, done, keep))
+
+    def release(self) -> None:
+        """Give back a worker that was kept and has no job."""
+        _idle.append(self)
+
+    def _serve(self) -> None:
+        while self._serve_one():
+            pass
+
+    def _serve_one(self) -> bool:
+        try:
+            message = self._jobs.get(timeout=IDLE_SECONDS)
+        except Empty:
+            try:
+                _idle.remove(self)
+            except ValueError:  # Somebody holds this worker.
+                return True
+            return False
+        if message is None:
+            return False
+        job, done, keep = message
+        outcome = Outcome.of(job)
+        if not keep:
+            self.release()
+        done(outcome)
+        return True
+
+
+def borrow() -> Worker:
+    try:
+        return _idle.pop()
+    except IndexError:
+        return Worker()
+
+
+def retire_idle() -> None:
+    """End the idle workers now, so that Ctrl-C leaves no thread behind."""
+    while _idle:
+        worker = borrow()
+        worker._jobs.put(None)
+        worker._thread.join()
+
+
+def after_fork(reset: Callable[[], object]) -> None:
+    """Have `reset` forget the threads that a forked child does not inherit."""
+    if hasattr(os, "register_at_fork"):
+        os.register_at_fork(after_in_child=reset)
+
+
+after_fork(_idle.clear)
