@@ -12,7 +12,7 @@ This module is the sync side; `loops` is the asyncio side, and is imported only 
 from __future__ import annotations
 
 import sys
-from collections.abc import Coroutine, Generator
+from collections.abc import Awaitable, Coroutine, Generator
 from contextvars import Context
 from types import coroutine
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -79,6 +79,17 @@ def drive(steps: Steps[T], run: Run, *, lane: bool = False) -> T:
     finally:
         if (pressed or run.lent_loop is not None) and not lane:
             _tidy(run, pressed)
+
+
+def run_sync(awaitable: Awaitable[T]) -> T:
+    """Await on a lent loop, from sync code. Unlike `asyncio.run`, this leaves async clients usable."""
+    from wireloop.kernel.run import Run
+
+    async def visit() -> T:
+        await run.on_loop()
+        return await awaitable
+
+    return drive(visit(), run := Run())
 
 
 def _tidy(run: Run, pressed: bool) -> None:

@@ -51,7 +51,7 @@ class Overlap(Generic[Item]):
         self._lock = allocate_lock()
 
     async def run_all(self, items: Sequence[Item], *, on_loop: bool = False, inline: bool = True) -> None:
-        """Do every item. Say `on_loop` if any awaits the user's code, and not `inline` to keep off this thread."""
+        """Do every item. Say `on_loop` if any awaits the user's code; only if `inline` may this thread work."""
         run = self.run
         self._items = items
         if on_loop:

@@ -124,14 +124,11 @@ class Run:
                 listener(event)
 
     def events_delivered(self) -> bool:
-        for listener in self.listeners:
-            if listener.unawaited:
-                return False
-        return True
+        return not any(listener.unawaited for listener in self.listeners)
 
     async def deliver_events(self) -> None:
         """Wait until async callbacks have dealt with the events so far."""
-        if not self.events_delivered():
+        if self.loop is not None and not self.events_delivered():
             await self.wait(self.events_delivered, cancellable=False)
 
     @property

@@ -22,6 +22,9 @@ async def within(policy: TimeoutPolicy, task: Task, attempt: Awaitable[Any]) -> 
         idle_end = task.active_at + (idle_limit or float("inf"))
         return (run_end, "run") if run_end <= idle_end else (idle_end, "idle")
 
+    deadline, kind = next_deadline()
+    alarm: asyncio.TimerHandle
+
     def check() -> None:
         # A heartbeat only notes the time, from any thread; the alarm finds out here.
         nonlocal alarm, kind
@@ -32,7 +35,6 @@ async def within(policy: TimeoutPolicy, task: Task, attempt: Awaitable[Any]) -> 
             task.expired = True
             scope.reschedule(loop.time())
 
-    deadline, kind = next_deadline()
     alarm = loop.call_later(deadline - began, check)
     try:
         async with asyncio.timeout(None) as scope:

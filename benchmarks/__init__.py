@@ -1,0 +1,1 @@
+"""Engine costs beside those of the peers. Run `python -m benchmarks --help`."""

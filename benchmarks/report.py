@@ -1,0 +1,60 @@
+"""Rows as Markdown tables, and their place in the manual."""
+
+import os
+import platform
+import re
+from pathlib import Path
+from statistics import geometric_mean
+
+from benchmarks.harness import OURS, Row, Target
+
+DOCS = Path(__file__).parent.parent / "docs"
+HEADER = "| Workload | wireloop | Beside it (its figure ÷ ours) | Must | Goal |\n|---|--:|---|---|---|"
+TIMES = ("µs", "ms", "s")
+
+
+def figure(value: float) -> str:
+    return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
+
+
+def verdict(row: Row, target: Target | None) -> str:
+    return "" if target is None else f"{target.text}: {'met' if row.meets(target) else '**missed**'}"
+
+
+def line(row: Row) -> str:
+    ours = row.figures[OURS]
+    others = [
+        f"{name} {figure(value)}" + (f" ({figure(value / ours)}x)" if ours else "")
+        for name, value in row.figures.items()
+        if name != OURS
+    ]
+    workload = f"{row.workload} ({row.note})" if row.note else row.workload
+    cells = (
+        workload,
+        f"{figure(ours)} {row.unit}",
+        ", ".join(others),
+        verdict(row, row.must),
+        verdict(row, row.goal),
+    )
+    return f"| {' | '.join(cells)} |"
+
+
+def tables(by_title: dict[str, list[Row]]) -> str:
+    machine = f"{platform.python_implementation()} {platform.python_version()}"
+    summary = f"Measured with {machine} on {os.cpu_count()} {platform.machine()} cores."
+    timed = [row for rows in by_title.values() for row in rows if row.unit in TIMES]
+    if ratios := [
+        row.figures["LangGraph"] / row.figures[OURS] for row in timed if "LangGraph" in row.figures
+    ]:
+        summary += (
+            f" Over the {len(ratios)} timed rows that LangGraph can run, the geometric mean of its time"
+            f" over ours is {figure(geometric_mean(ratios))}."
+        )
+    sections = ["\n".join([f"### {title}\n", HEADER, *map(line, rows)]) for title, rows in by_title.items()]
+    return "\n\n".join([summary, *sections])
+
+
+def publish(by_title: dict[str, list[Row]]) -> None:
+    page = DOCS / "performance.md"
+    between_marks = re.compile(r"(?<=<!-- figures -->\n).*(?=\n<!-- end of figures -->)", re.DOTALL)
+    page.write_text(between_marks.sub(lambda _: tables(by_title), page.read_text("utf-8")), "utf-8")

@@ -1,0 +1,151 @@
+import json
+import os
+import shlex
+import time
+
+import numpy
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from PIL import Image
+
+from tests.kernel.support import PATIENCE, both_drivers, fire, play
+from wireloop.errors import BadInputError
+from wireloop.kernel.commands import HookFailure, read_reply
+from wireloop.kernel.files import parse_json
+from wireloop.kernel.hooks import POST, PRE, Hook, load_hooks
+from wireloop.kernel.invoker import Invoker
+from wireloop.kernel.run import Run
+
+
+def replying(event, action, **changes):
+    reply = json.dumps({"action": action, "modified_data": changes})
+    return Hook(event, f"echo {shlex.quote(reply)}", timeout_ms=PATIENCE * 1000)
+
+
+def hooked(hooks, given, mode="sync"):
+    run = Run()
+    run.use_hooks(hooks)
+    return play(mode, fire(run, Invoker("n", lambda task: task.input), given), run), run
+
+
+@both_drivers
+def test_pre_hooks_merge_into_the_inputs_and_post_hooks_replace_the_result(mode):
+    pre = [replying(PRE, "modify", a=1, b=1), replying(PRE, "modify", b=2)]
+    assert hooked(pre, {"c": 3}, mode)[0] == {"a": 1, "b": 2, "c": 3}
+    assert hooked([replying(POST, "modify", z=0)], {"c": 3}, mode)[0] == {"z": 0}
+
+
+def test_a_block_skips_the_node_or_keeps_its_result():
+    assert hooked([replying(PRE, "block")], {"c": 3})[0] == {}
+    assert hooked([replying(POST, "modify", z=0), replying(POST, "block")], {"c": 3})[0] == {"c": 3}
+
+
+def test_bulky_values_reach_a_hook_as_stubs(tmp_path):
+    inputs = {
+        "array": numpy.zeros((2, 3), "uint8"),
+        "image": Image.new("RGB", (4, 5)),
+        "raw": b"abc",
+        "deep": [{1: (2,), "n": numpy.int64(7)}],
+    }
+    hooked([Hook(PRE, f"tee {tmp_path / 'seen'}", timeout_ms=PATIENCE * 1000)], inputs)
+    assert json.loads((tmp_path / "seen").read_text())["inputs"] == {
+        "array": {"__type": "ndarray", "shape": [2, 3], "dtype": "uint8"},
+        "image": {"__type": "Image", "size": [4, 5], "mode": "RGB"},
+        "raw": {"__type": "bytes", "length": 3},
+        "deep": [{"1": "(2,)", "n": 7}],
+    }
+
+
+@pytest.mark.parametrize(
+    ("command", "cause"),
+    [
+        ("", "empty"),
+        ("echo 'open", "closing quotation"),
+        ("no-such-command", "No such file"),
+        ("echo hello", "not valid JSON"),
+        ("echo [1]", "not an object"),
+        ("""echo '{"action": "stop"}'""", "'stop'"),
+        ("""echo '{"action": "modify", "modified_data": 1}'""", "modified_data"),
+        ("yes", "limit of 16 MiB"),
+    ],
+)
+def test_a_broken_hook_warns_and_the_node_runs(command, cause, caplog):
+    result, run = hooked([Hook(PRE, command, timeout_ms=PATIENCE * 1000)], {"a": 1})
+    assert result == {"a": 1}
+    assert [(warning.code, warning.node_id) for warning in run.warnings] == [("hook_failed", "n")]
+    assert cause in caplog.text
+
+
+def test_a_timeout_kills_the_hooks_children_too(tmp_path):
+    os.mkfifo(pipe := tmp_path / "pipe")
+    with open(os.open(pipe, os.O_RDONLY | os.O_NONBLOCK), "rb", buffering=0) as reader:
+        command = f"sh -c '(echo up; sleep 60) > {pipe} & wait'"
+        _, run = hooked([Hook(PRE, command, timeout_ms=1000)], {})
+        assert "timeout" in run.warnings[0].message
+        assert reader.read(3) == b"up\n"
+        deadline = time.monotonic() + PATIENCE
+        while reader.read(1) is None:  # None for as long as the child holds its end open.
+            assert time.monotonic() < deadline
+            time.sleep(0.01)
+
+
+@pytest.mark.parametrize(
+    ("fields", "matched"),
+    [
+        ({}, True),
+        ({"match_node_type": "env__*"}, True),
+        ({"match_node_type": "env_*"}, False),
+        ({"match_node_type": "other", "match_node_id": "n"}, True),
+        ({"match_node_id": "other"}, False),
+        ({"enabled": False}, False),
+    ],
+)
+def test_matching(fields, matched):
+    assert Hook(PRE, "true", **fields).matches("env__step", "n") is matched
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_a_hook_file_reads_the_same_as_windows_saves_it(tmp_path, encoding):
+    (path := tmp_path / "hooks.json").write_text(
+        '[\r\n{"event": "GraphStart", "command": "echo é"}]', encoding
+    )
+    assert load_hooks(path) == (Hook("GraphStart", "echo é"),)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("[{", "line 1, column 3"),
+        ("{}", "expected a list"),
+        ('[{"event": "PreNode", "command": "x"}]', "entry 1: .*Did you mean 'PreNodeExecute'"),
+        ('[{"event": "GraphStart"}]', "no 'command'"),
+        ('[{"event": "GraphStart", "command": "x", "enabled": "false"}]', "true or false"),
+        ('[{"event": "GraphStart", "command": "x", "Enabled": false}]', "Did you mean 'enabled'"),
+        ('[{"event": "GraphStart", "command": "x", "command": "y"}]', "'command' appears twice"),
+        pytest.param("[" * 201 + "]" * 201, "deeper than the limit", id="deep"),
+        pytest.param("[" * 100_000, "deeper than the limit", id="very deep"),
+    ],
+)
+def test_a_bad_hook_file_is_refused_with_its_name_and_the_cause(tmp_path, text, message):
+    (path := tmp_path / "hooks.json").write_text(text)
+    with pytest.raises(BadInputError, match=rf"hooks\.json: .*{message}"):
+        load_hooks(path)
+
+
+WORDS = st.sampled_from(["action", "modified_data", "modify", "block", "continue"])
+JSON = st.recursive(
+    st.none() | st.integers() | WORDS,
+    lambda inner: st.lists(inner) | st.dictionaries(WORDS, inner),
+    max_leaves=8,
+)
+
+
+@settings(derandomize=True, deadline=None, max_examples=200)
+@given(st.binary() | JSON.map(lambda value: json.dumps(value).encode()))
+def test_any_reply_is_understood_or_is_a_hook_failure(output):
+    try:
+        changes = read_reply(output)
+    except HookFailure:
+        return
+    assert not changes or changes == parse_json(output, "")["modified_data"]
