@@ -2,26 +2,29 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Container, Iterator
 from functools import partial, reduce
 from types import FunctionType, MethodType, UnionType
-from typing import Any, Literal, Union, get_args, get_origin, get_type_hints
+from typing import TYPE_CHECKING, Any, Literal, Union, get_args, get_origin, get_type_hints
 
 from wireloop.graph.schema import has_fields
 from wireloop.types import Command
 
+if TYPE_CHECKING:
+    from wireloop.kernel.nesting import GraphNode
+
 # As in `inspect`, which takes longer to import than all of this package.
 _CO_GENERATOR, _CO_COROUTINE, _CO_ASYNC_GENERATOR = 0x20, 0x80, 0x200
 
-_INJECTED = {
+NODE_PARAMETERS = frozenset({"config", "runtime", "writer", "store", "previous"})
+HANDLER_PARAMETERS = NODE_PARAMETERS | {"error"}
+
+_OUR_TYPES = {
     "config": ("RunnableConfig",),
-    "runtime": ("",),
     "writer": ("StreamWriter", "Callable"),
     "store": ("BaseStore",),
-    "previous": ("",),
     "error": ("NodeError",),
 }
-"""The parameters that the engine fills, and what their annotations mention."""
 
 
 class Callee:
@@ -32,38 +35,49 @@ class Callee:
 
     __slots__ = ("_hints", "_input_name", "coroutine", "function", "name", "runnable", "target", "wants")
 
-    def __init__(self, target: Any, role: str, *, handles_errors: bool = False) -> None:
+    def __init__(self, target: Any, role: str, injected: Container[str] = NODE_PARAMETERS) -> None:
         self.target = target
         self.function: Callable[..., Any] | None
         self.coroutine: Callable[..., Any] | None
         self.wants: tuple[str, ...]
-        self.runnable = type(target) is not FunctionType and is_runnable(target)
+        self.runnable = is_runnable(target)
         self.name = name_of(target)
+        self._input_name: str | None = None
+        self._hints: dict[str, Any] = {}
         if self.runnable:
-            self.function, self.coroutine, self.wants = target.invoke, target.ainvoke, ("config",)
-            # A RunnableLambda keeps the function whose annotations say what it reads and where it goes.
-            wrapped = getattr(target, "func", None) or getattr(target, "afunc", None)
-            described = wrapped if type(target).__name__ == "RunnableLambda" else None
-            self._input_name = _parameters(described)[0] if described else None
-            self._hints = _type_hints(described)
-            return
-        if not callable(target):
+            self._read_runnable(target)
+        elif hasattr(type(target), "as_node"):
+            self._read_dataflow_graph(target.as_node())
+        elif callable(target):
+            self._read_callable(target, injected)
+        else:
             raise TypeError(
                 f"{role} must be a function, a Runnable or a compiled graph, not {target!r:.80}."
                 + (" Call .compile() on it first." if hasattr(target, "compile") else "")
             )
+
+    def _read_runnable(self, target: Any) -> None:
+        self.function, self.coroutine, self.wants = target.invoke, target.ainvoke, ("config",)
+        if type(target).__name__ == "RunnableLambda":
+            wrapped = getattr(target, "func", None) or target.afunc
+            self._input_name, self._hints = _parameters(wrapped)[0], _type_hints(wrapped)
+
+    def _read_dataflow_graph(self, graph: GraphNode) -> None:
+        self.name, self.wants = graph.name, ()
+        self.function = graph.function and partial(_call_with_keys, graph.function, graph.inputs)
+        self.coroutine = partial(_call_with_keys, graph.afunction, graph.inputs)
+
+    def _read_callable(self, target: Any, injected: Container[str]) -> None:
         flags = _code_flags(target)
         call = target
         if flags & (_CO_GENERATOR | _CO_ASYNC_GENERATOR):
             call = partial(_drain if flags & _CO_GENERATOR else _adrain, target)
         is_async = flags & (_CO_COROUTINE | _CO_ASYNC_GENERATOR)
         self.function, self.coroutine = (None, call) if is_async else (call, None)
-        self._input_name, optional = _parameters(target)
+        self._input_name, others = _parameters(target)
         self._hints = _type_hints(target)
         self.wants = tuple(
-            name
-            for name, annotation in optional.items()
-            if name in _INJECTED and (name != "error" or handles_errors) and _is_ours(name, annotation)
+            name for name, annotation in others.items() if name in injected and _is_ours(name, annotation)
         )
 
     def check_can_time_out(self, name: str) -> None:
@@ -96,7 +110,8 @@ class Callee:
 
 
 def is_runnable(target: Any) -> bool:
-    return hasattr(type(target), "invoke") and hasattr(type(target), "ainvoke")
+    cls = type(target)
+    return cls is not FunctionType and hasattr(cls, "invoke") and hasattr(cls, "ainvoke")
 
 
 def runnable_parts(runnable: Any) -> list[Any]:
@@ -122,11 +137,17 @@ def name_of(target: Any) -> str:
     """The name that a node or router gets when none is given."""
     if type(target) is FunctionType:
         return target.__name__
-    if is_runnable(target):
+    if is_runnable(target) or hasattr(type(target), "as_node"):
         name = target.get_name() if hasattr(target, "get_name") else getattr(target, "name", None)
     else:
         name = getattr(target, "__name__", None)
     return name if isinstance(name, str) else type(target).__name__
+
+
+def _call_with_keys(function: Callable[..., Any], keys: tuple[str, ...], state: Any) -> Any:
+    if isinstance(state, dict):
+        return function({key: state[key] for key in keys if key in state})
+    return function({key: getattr(state, key) for key in keys if hasattr(state, key)})
 
 
 def _drain(generator: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
@@ -192,7 +213,7 @@ def _parameters(target: Any) -> tuple[str | None, dict[str, Any]]:
 
 def _is_ours(name: str, annotation: Any) -> bool:
     """Whether to fill a parameter: `store: VectorIndex = index` is the function's own affair."""
-    return annotation is None or any(word in str(annotation) for word in _INJECTED[name])
+    return annotation is None or any(word in str(annotation) for word in _OUR_TYPES.get(name, [""]))
 
 
 def _type_hints(target: Any) -> dict[str, Any]:

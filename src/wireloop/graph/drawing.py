@@ -88,9 +88,10 @@ class Drawing:
             Edge(
                 f"{name}:{last.id}" if source == name else source,
                 f"{name}:{first.id}" if target == name else target,
-                *style,
+                data,
+                conditional,
             )
-            for source, target, *style in self.edges
+            for source, target, data, conditional in self.edges
         ]
         self.edges += [
             e._replace(source=f"{name}:{e.source}", target=f"{name}:{e.target}") for e in child.edges

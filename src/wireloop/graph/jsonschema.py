@@ -23,7 +23,7 @@ def json_schema(annotation: Any, title: str) -> dict[str, Any]:
     if schema.builds or typing_extensions.is_typeddict(annotation):
         return pydantic.TypeAdapter(annotation).json_schema()
     fields: dict[str, Any] = {key: (channel.annotation, ...) for key, channel in schema.channels.items()}
-    return pydantic.create_model(title, **fields).model_json_schema()
+    return pydantic.TypeAdapter(pydantic.create_model(title, **fields)).json_schema()
 
 
 def _portable(schema: Any) -> Any:

@@ -6,14 +6,14 @@ from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Concatenate, Generic, NamedTuple, Never, Protocol, Self, TypeAlias
 
 from wireloop.constants import END, START
-from wireloop.graph.callee import Callee, name_of
+from wireloop.graph.callee import HANDLER_PARAMETERS, Callee, name_of
 from wireloop.graph.layout import merge_channels
 from wireloop.graph.schema import Channel, Schema, read_schema
 from wireloop.graph.spec import describe
 from wireloop.graph.validation import check_graph, missing_node, warn_of_surprises
-from wireloop.types import CachePolicy, RetryPolicy, TimeoutPolicy
+from wireloop.kernel.policies import CachePolicy, RetryPolicy, TimeoutPolicy, retry_policies
 from wireloop.typing import ContextT, InputT, OutputT, StateT, Subscriptable
-from wireloop.unsupported import refuse_foreign, refuse_keywords
+from wireloop.unsupported import refuse_keywords
 
 __all__ = ["END", "START", "CompiledStateGraph", "StateGraph"]
 
@@ -244,7 +244,7 @@ class StateGraph(Subscriptable, Generic[StateT, ContextT, InputT, OutputT]):
         self,
         checkpointer: Checkpointer = None,
         *,
-        cache: BaseCache | None = None,
+        cache: BaseCache[Any] | None = None,
         store: BaseStore | None = None,
         interrupt_before: All | Sequence[str] | None = None,
         interrupt_after: All | Sequence[str] | None = None,
@@ -314,20 +314,8 @@ def _policies(
     timeout: float | timedelta | TimeoutPolicy | None,
     handler: Action | None,
 ) -> Policies:
-    retries = None
-    if retry is not None:
-        retries = tuple(retry) if type(retry) in (list, tuple) else (retry,)
-        for policy in retries:
-            _expect(policy, RetryPolicy, f"The retry_policy of {owner}")
-    if cache is not None:
-        _expect(cache, CachePolicy, f"The cache_policy of {owner}")
-    callee = (
-        None if handler is None else Callee(handler, f"The error handler of {owner}", handles_errors=True)
-    )
+    if cache is not None and not isinstance(cache, CachePolicy):
+        raise TypeError(f"The cache_policy of {owner} must be wireloop's CachePolicy, not {cache!r:.80}.")
+    retries = None if retry is None else retry_policies(retry)
+    callee = None if handler is None else Callee(handler, f"The error handler of {owner}", HANDLER_PARAMETERS)
     return Policies(retries, cache, TimeoutPolicy.coerce(timeout), callee)
-
-
-def _expect(value: object, cls: type, role: str) -> None:
-    if not isinstance(value, cls):
-        refuse_foreign(value, role)
-        raise TypeError(f"{role} must be a wireloop.types.{cls.__name__}, not {value!r:.80}.")
