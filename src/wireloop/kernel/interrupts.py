@@ -53,9 +53,15 @@ def interrupt(value: Any, *, response_schema: Any = None) -> Any:
         return answer
     try:
         return adapter.validate_python(answer)
-    except ValueError:
+    except ValueError as error:
         task.answers, task.reopened = task.answers[:position], question
+        vars(error)["rejects_answer"] = True
         raise
+
+
+def rejects_answer(error: BaseException) -> bool:
+    """Whether `error` says that an answer failed validation: the caller's to see, not to retry or handle."""
+    return hasattr(error, "rejects_answer")
 
 
 def unanswerable(value: Any) -> Interrupt:

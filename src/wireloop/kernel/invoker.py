@@ -14,7 +14,7 @@ from wireloop.errors import (
 )
 from wireloop.kernel.driver import SWITCH, relay
 from wireloop.kernel.events import logger
-from wireloop.kernel.interrupts import current_strand
+from wireloop.kernel.interrupts import current_strand, rejects_answer
 from wireloop.kernel.policies import CachePolicy, RetryPolicy, TimeoutPolicy, retry_policies
 from wireloop.kernel.run import NOT_RECORDED
 from wireloop.kernel.task import Task
@@ -174,7 +174,7 @@ class Invoker:
             raise
 
     async def _wait_to_retry(self, task: Task, error: Exception) -> bool:
-        if isinstance(error, GraphBubbleUp) or task.reopened is not None:
+        if isinstance(error, GraphBubbleUp) or rejects_answer(error):
             return False
         policies = self.retry if task.retry is None else task.retry
         policy = next((policy for policy in policies if policy.matches(error)), None)

@@ -23,6 +23,10 @@ from wireloop.kernel.workers import Outcome
 _LEG_ENDED = object()
 
 
+def _is_unfinished(steps: Any) -> bool:
+    return steps.cr_frame is not None
+
+
 class Outbox:
     """The chunks that a run has made and its reader has not taken."""
 
@@ -71,13 +75,13 @@ class Outbox:
                         self._leg_ended(Outcome.of(leg))
             self._end.unwrap()
         finally:
-            if self._end is None:
+            if self._running or _is_unfinished(steps):
                 run.cancel()
                 while self._running:
                     chunks.clear()
                     if self._must_wait(reader := ThreadWaiter()):
                         reader.block()
-            if self._end is None:
+            if _is_unfinished(steps):
                 Outcome.of(leg)
             self._end = None
 
@@ -112,11 +116,11 @@ class Outbox:
                     await leg()
             self._end.unwrap()
         finally:
-            if self._end is None:
+            if self._running or _is_unfinished(steps):
                 run.cancel()
                 if beside is not None and beside.cancel():
                     await asyncio.wait([beside])
-            if self._end is None:
+            if _is_unfinished(steps) and not run.abandoned:
                 await asyncio.wait([loop.create_task(leg())])
             self._end = None
 

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from _thread import allocate_lock
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from contextvars import Context, ContextVar, copy_context
+from itertools import count
 from time import monotonic
 from typing import TYPE_CHECKING, Any
 
@@ -18,6 +21,8 @@ _current: ContextVar[Task | None] = ContextVar("wireloop_task", default=None)
 _set_current = _current.set
 current_task = _current.get
 """The task whose node is running this code, or None."""
+_branch: ContextVar[tuple[Task, int, Iterator[int]] | None] = ContextVar("wireloop_branch", default=None)
+_numbering = allocate_lock()
 
 
 def digest(*parts: object) -> str:
@@ -103,9 +108,30 @@ class Task:
 
     def child_namespace(self) -> tuple[str, ...]:
         """Where the next graph run by this task keeps its checkpoints."""
-        earlier = self.children
-        self.children += 1
-        return (*self.namespace, str(earlier)) if earlier else self.namespace
+        branch = _branch.get()
+        if branch is not None and branch[0] is self:
+            number, earlier = branch[1], next(branch[2])
+        else:
+            number, earlier = self.reserve_children(1), 0
+        if earlier:
+            return (*self.namespace, f"{number}.{earlier}")
+        return (*self.namespace, str(number)) if number else self.namespace
+
+    def reserve_children(self, how_many: int) -> int:
+        """Set aside that many numbers for nested graphs, and return the first."""
+        with _numbering:
+            first = self.children
+            self.children += how_many
+        return first
+
+    @contextmanager
+    def branch(self, number: int) -> Iterator[None]:
+        """Inside, graphs take the reserved `number`, so that racing branches cannot swap checkpoints."""
+        token = _branch.set((self, number, count()))
+        try:
+            yield
+        finally:
+            _branch.reset(token)
 
     def heartbeat(self) -> None:
         """Restart the idle clock of this task and of those that it runs inside."""
