@@ -1,0 +1,57 @@
+"""A graph as a LangChain `Runnable`. Imported only when a program composes one with LangChain."""
+
+from collections.abc import AsyncIterator, Iterator
+from contextlib import aclosing
+from functools import cached_property
+from typing import Any, get_type_hints
+
+from langchain_core.runnables import Runnable, RunnableConfig
+from langchain_core.utils.pydantic import create_model_v2
+from pydantic import BaseModel
+
+
+
+class GraphRunnable(Runnable[Any, Any]):
+    """Hands every call to `graph`, a compiled graph or a `ToolNode`."""
+
+    _unset: tuple[str, ...] = ()
+
+    def __init__(self, graph: Any) -> None:
+        self.graph = graph
+        self.name = graph.name
+
+    def invoke(self, input: Any, config: RunnableConfig | None = None, **options: Any) -> Any:
+        return self.graph.invoke(input, config, **options)
+
+    async def ainvoke(self, input: Any, config: RunnableConfig | None = None, **options: Any) -> Any:
+        return await self.graph.ainvoke(input, config, **options)
+
+    def stream(self, input: Any, config: RunnableConfig | None = None, **options: Any) -> Iterator[Any]:
+        yield from self.graph.stream(input, config, **options)
+
+    async def astream(self, input: Any, config: Any = None, **options: Any) -> AsyncIterator[Any]:
+        config = {key: value for key, value in (config or {}).items() if key not in self._unset}
+        async with aclosing(self.graph.astream(input, config, **options)) as chunks:
+            async for chunk in chunks:
+                yield chunk
+
+    def events(self, input: Any, config: Any, **options: Any) -> AsyncIterator[Any]:
+        """`astream_events`, without the recursion limit of 25 that LangChain would slip into the config."""
+        if "recursion_limit" not in (config or {}):
+            self._unset = ("recursion_limit",)
+        return self.astream_events(input, config, **options)  # type: ignore[no-any-return]
+
+    def get_input_schema(self, config: RunnableConfig | None = None) -> Any:
+        return self._input_model
+
+    @cached_property
+    def _input_model(self) -> Any:
+        view = self.graph.spec.input if hasattr(self.graph, "spec") else None
+        if view is None or view.root:
+            return super().get_input_schema()
+        if isinstance(view.schema, type) and issubclass(view.schema, BaseModel):
+            return view.schema
+        hints = get_type_hints(view.schema)
+        required = self.graph.get_input_jsonschema().get("required", ())
+        fields = {key: (hints[key], ... if key in required else None) for key in view.keys}
+        return create_model_v2(f"{self.name}Input", field_definitions=fields)
