@@ -17,8 +17,9 @@ All of them survive pickling, so they can come back from a worker process.
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Literal
+
+from wireloop.values import Value
 
 if TYPE_CHECKING:
     from wireloop.dataflow import RunResult
@@ -44,14 +45,15 @@ class JournalError(WireloopError):
     """The journal could not store or read something."""
 
 
-@dataclass(frozen=True)
-class Issue:
+class Issue(Value):
     """One problem or warning, with the node or edge that it concerns."""
 
-    code: str
-    message: str
-    node_id: str | None = None
-    edge_id: str | None = None
+    _fields = ("code", "message", "node_id", "edge_id")
+
+    def __init__(
+        self, code: str, message: str, node_id: str | None = None, edge_id: str | None = None
+    ) -> None:
+        self.code, self.message, self.node_id, self.edge_id = code, message, node_id, edge_id
 
     def __getitem__(self, field: str) -> Any:
         return vars(self)[field]
@@ -119,12 +121,13 @@ class NodeCancelledError(WireloopError):
         super().__init__(f"Node '{node}' raised asyncio.CancelledError, but the run was not cancelled.")
 
 
-@dataclass(frozen=True)
-class NodeError:
+class NodeError(Value):
     """What an error handler is told: which node failed, and with what."""
 
-    node: str
-    error: BaseException
+    _fields = ("node", "error")
+
+    def __init__(self, node: str, error: BaseException) -> None:
+        self.node, self.error = node, error
 
 
 class GraphBubbleUp(_KeepsItsFacts):

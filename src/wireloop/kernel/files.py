@@ -42,6 +42,18 @@ def parse_json(data: str | bytes, source: str) -> Any:
     return value
 
 
+def json_or_text(text: str) -> Any:
+    """What a person typed as one value: JSON where it is JSON, and text otherwise, as `NaN` is."""
+
+    def not_json(word: str) -> None:
+        raise ValueError(word)
+
+    try:
+        return json.loads(text, parse_constant=not_json)
+    except (ValueError, RecursionError):
+        return text
+
+
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     members = dict(pairs)
     if len(members) < len(pairs):

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, fields
 from typing import TYPE_CHECKING, Any
 
 from wireloop.errors import BadInputError
 from wireloop.kernel.jsonable import summarise
 from wireloop.kernel.suggest import did_you_mean
+from wireloop.values import Value
 
 if TYPE_CHECKING:
     from wireloop.kernel.run import Run
@@ -34,18 +34,22 @@ _FIELD_TYPES: dict[str, tuple[tuple[type, ...], str]] = {
 }
 
 
-@dataclass(frozen=True)
-class Hook:
+class Hook(Value):
     """A command that gets an event as JSON on its standard input, and may reply on its output."""
 
-    event: str
-    command: str
-    match_node_type: str = "*"
-    match_node_id: str | None = None
-    timeout_ms: float = 1000
-    enabled: bool = True
+    _fields = tuple(_FIELD_TYPES)
 
-    def __post_init__(self) -> None:
+    def __init__(
+        self,
+        event: str,
+        command: str,
+        match_node_type: str = "*",
+        match_node_id: str | None = None,
+        timeout_ms: float = 1000,
+        enabled: bool = True,
+    ) -> None:
+        self.event, self.command, self.timeout_ms, self.enabled = event, command, timeout_ms, enabled
+        self.match_node_type, self.match_node_id = match_node_type, match_node_id
         for name, (types, expected) in _FIELD_TYPES.items():
             if type(found := getattr(self, name)) not in types:
                 raise BadInputError(f"a hook's '{name}' must be {expected}, not {found!r:.60}.")
@@ -64,7 +68,7 @@ class Hook:
             return given
         if not isinstance(given, Mapping):
             raise BadInputError(f"a hook must be an object with 'event' and 'command', not {given!r:.60}.")
-        absent = [field.name for field in fields(cls) if field.name not in given]
+        absent = [name for name in _FIELD_TYPES if name not in given]
         for key in given.keys() - _FIELD_TYPES.keys():
             if advice := did_you_mean(key, absent, cutoff=0.8):
                 raise BadInputError(f"a hook has the unknown key {key!r}.{advice}")

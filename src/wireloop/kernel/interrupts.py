@@ -3,21 +3,24 @@
 from __future__ import annotations
 
 from _thread import get_ident
-from dataclasses import dataclass, field
 from typing import Any
 
 from wireloop.errors import GraphInterrupt
 from wireloop.kernel.driver import running_loop
 from wireloop.kernel.task import Task, current_task, digest
+from wireloop.values import Value
 
 
-@dataclass(frozen=True)
-class Interrupt:
+class Interrupt(Value):
     """A question that a paused task waits on. Its id stays the same while it is open."""
 
-    value: Any
-    id: str = ""
-    response_schema: dict[str, Any] | None = field(default=None, kw_only=True)
+    _fields = ("value", "id", "response_schema")
+
+    def __init__(self, value: Any, id: str = "", *, response_schema: dict[str, Any] | None = None) -> None:
+        self.value, self.id, self.response_schema = value, id, response_schema
+
+    def _shows(self, field: str) -> bool:
+        return field != "response_schema" or self.response_schema is not None
 
 
 def interrupt_id(task: Task, position: int) -> str:

@@ -155,6 +155,8 @@ class Invoker:
         if task.answers:
             task.strand = current_strand()
         context = task.enter()
+        if task.on_enter is not None:
+            context.run(task.on_enter)
         try:
             if not awaited:
                 value = context.run(self.function, task)  # type: ignore[arg-type]

@@ -2,10 +2,13 @@
 
 import math
 import sys
+from collections import deque
 from collections.abc import Mapping
+from enum import Enum
 from typing import Any
 
 MAX_TEXT = 200
+MAX_LISTED_ARRAY = 1000
 
 
 def summarise(value: Any, levels: int = 3) -> Any:
@@ -30,6 +33,26 @@ def summarise(value: Any, levels: int = 3) -> Any:
         return str(value)[:MAX_TEXT]
     except Exception:
         return f"<{type(value).__name__}>"
+
+
+def to_json(value: Any, levels: int = 100) -> Any:
+    """A result for a reader to keep: like `summarise`, but deep, and with the content of objects and sets."""
+    if levels > 0 and not isinstance(value, type):
+        if is_a(value, "pydantic", "BaseModel"):
+            value = dict(value)
+        elif fields := getattr(type(value), "__dataclass_fields__", None):
+            value = {name: getattr(value, name, None) for name in fields}
+        elif is_a(value, "numpy", "ndarray") and value.size <= MAX_LISTED_ARRAY:
+            value = value.tolist()
+        elif isinstance(value, set | frozenset):
+            value = sorted(value, key=repr)
+        elif isinstance(value, Enum):
+            value = value.value
+        if isinstance(value, Mapping):
+            return {str(key): to_json(item, levels - 1) for key, item in value.items()}
+        if isinstance(value, list | tuple | deque):
+            return [to_json(item, levels - 1) for item in value]
+    return summarise(value, 0)
 
 
 def is_a(value: object, module: str, name: str) -> bool:

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from wireloop.kernel.jsonable import is_a
+from wireloop.values import Value
 
 if TYPE_CHECKING:
     from datetime import timedelta
@@ -72,13 +72,19 @@ def retry_policies(given: RetryPolicy | Sequence[RetryPolicy] | None) -> tuple[R
     return tuple(policies)
 
 
-@dataclass(frozen=True, kw_only=True)
-class TimeoutPolicy:
+class TimeoutPolicy(Value):
     """Limits on one attempt of an async node: its whole time, and its time without a sign of life."""
 
-    run_timeout: float | timedelta | None = None
-    idle_timeout: float | timedelta | None = None
-    refresh_on: Literal["auto", "heartbeat"] = "auto"
+    _fields = ("run_timeout", "idle_timeout", "refresh_on")
+
+    def __init__(
+        self,
+        *,
+        run_timeout: float | timedelta | None = None,
+        idle_timeout: float | timedelta | None = None,
+        refresh_on: Literal["auto", "heartbeat"] = "auto",
+    ) -> None:
+        self.run_timeout, self.idle_timeout, self.refresh_on = run_timeout, idle_timeout, refresh_on
 
     @classmethod
     def coerce(cls, given: float | timedelta | TimeoutPolicy | None) -> TimeoutPolicy | None:
@@ -113,9 +119,12 @@ def default_cache_key(*args: Any, **kwargs: Any) -> bytes:
     return fingerprint(args, kwargs)
 
 
-@dataclass(frozen=True, kw_only=True)
-class CachePolicy:
+class CachePolicy(Value):
     """Reuse a node's result for equal `key_func(input)`, for `ttl` seconds or for ever."""
 
-    key_func: Callable[..., str | bytes] = default_cache_key
-    ttl: float | None = None
+    _fields = ("key_func", "ttl")
+
+    def __init__(
+        self, *, key_func: Callable[..., str | bytes] = default_cache_key, ttl: float | None = None
+    ) -> None:
+        self.key_func, self.ttl = key_func, ttl

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from _thread import allocate_lock
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import Context, ContextVar, copy_context
 from itertools import count
@@ -65,6 +65,8 @@ class Task:
     """This task, or a graph nested in it, has used an answer, so its result must not be cached."""
     reopened: Any = None
     """The `Interrupt` whose answer failed validation. It stays open although the task failed."""
+    on_enter: Callable[[], object] | None = None
+    """A listener may set this at `node_start`, to set context variables for each attempt."""
     strand: object = None
     children = 0
     active_at = 0.0

@@ -1,0 +1,61 @@
+"""Results go to standard output; progress and errors go to standard error."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Iterable, Sequence
+from functools import cache
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from wireloop.errors import GraphValidationError, Issue
+from wireloop.kernel.jsonable import to_json
+
+if TYPE_CHECKING:
+    from rich.console import Console
+
+# A terminal would obey these, and a lone surrogate cannot be encoded.
+_UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
+
+
+@cache
+def console() -> Console:
+    """Standard error, for progress. Text that is given to it stays text."""
+    from rich.console import Console
+
+    return Console(stderr=True, markup=False, highlight=False, emoji=False)
+
+
+def printable(text: object) -> str:
+    return _UNPRINTABLE.sub(lambda found: ascii(found[0])[1:-1], str(text))
+
+
+def say(text: object = "", *, err: bool = False) -> None:
+    click.echo(printable(text), err=err)
+
+
+def print_json(value: Any) -> None:
+    click.echo(json.dumps(to_json(value), indent=2))
+
+
+def brief(value: Any, width: int = 200) -> str:
+    text = json.dumps(to_json(value), ensure_ascii=False)
+    return text if len(text) <= width else f"{text[: width - 1]}…"
+
+
+def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    table = [[printable(cell).replace("\n", " ") for cell in row] for row in (header, *rows)]
+    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
+    for row in table:
+        click.echo("  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip())
+
+
+def report_error(error: Exception, *, as_json: bool) -> None:
+    message = "\n".join([str(error), *getattr(error, "__notes__", ())])
+    say(f"Error: {message}", err=True)
+    if as_json:
+        issues: list[Issue] = error.issues if isinstance(error, GraphValidationError) else []
+        status = "invalid" if isinstance(error, ValueError) else "error"
+        print_json({"status": status, "outputs": {}, "error": message, "issues": issues})
