@@ -69,6 +69,18 @@ def test_sync_runs_reuse_a_loop_so_that_async_clients_stay_usable():
     assert run_sync(loop()) is run_sync(loop())
 
 
+def test_a_lent_loop_ends_with_the_thread_that_used_it():
+    async def host():
+        return threading.current_thread()
+
+    hosts = []
+    caller = threading.Thread(target=lambda: hosts.append(run_sync(host())))
+    caller.start()
+    caller.join()
+    hosts[0].join(PATIENCE)
+    assert not hosts[0].is_alive()
+
+
 @both_drivers
 def test_each_node_gets_its_own_copy_of_the_callers_context(mode):
     variable = contextvars.ContextVar("variable")

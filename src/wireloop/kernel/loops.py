@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import asyncio
+import weakref
 from contextvars import copy_context
 from functools import partial
 from queue import SimpleQueue
-from threading import Lock, Thread
+from threading import Lock, Thread, local
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from wireloop.errors import RunCancelled
@@ -21,7 +22,6 @@ T = TypeVar("T")
 
 # How long a cancelled call waits for its thread before it takes the node there to be blocking.
 GRACE_SECONDS = 0.05
-MAX_IDLE_LOOPS = 8
 
 
 def settle(future: asyncio.Future[Any], value: Any = None) -> None:
@@ -106,9 +106,12 @@ async def _wind_down(trip: _Trip, run: Run, kept: workers.Worker | None, lane: b
 
 
 class LentLoop:
-    """An event loop on a thread of its own. Runs take turns with it, so async clients stay usable."""
+    """An event loop on a thread of its own, for the sync runs of one calling thread.
 
-    def __init__(self) -> None:
+    It lasts as long as that thread, so an async client made in one run is still usable in the next.
+    """
+
+    def __init__(self, home: list[LentLoop]) -> None:
         started: SimpleQueue[asyncio.Future[None]] = SimpleQueue()
 
         async def serve() -> None:
@@ -117,26 +120,34 @@ class LentLoop:
 
         self._thread = Thread(target=asyncio.run, args=(serve(),), name="wireloop-loop", daemon=True)
         self._thread.start()
-        self._retired = started.get()
-        self.loop = self._retired.get_loop()
+        retired = started.get()
+        self.loop = retired.get_loop()
+        self._home = weakref.ref(home)
+        self._retire = weakref.finalize(self, settle, retired)
+        self._retire.atexit = False
 
     def give_back(self, *, retire: bool) -> None:
-        if retire or len(_idle_loops) >= MAX_IDLE_LOOPS:
-            settle(self._retired)
+        if retire:
+            self._retire()
             self._thread.join()
-        else:
-            _idle_loops.append(self)
+        elif (home := self._home()) is not None:
+            home.append(self)
 
 
-_idle_loops: list[LentLoop] = []
+class _IdleLoops(list[LentLoop]):
+    """A plain list cannot be referred to weakly."""
+
+
+_of_this_thread = local()
 _lending = Lock()
-workers.after_fork(_idle_loops.clear)
+workers.after_fork(lambda: vars(_of_this_thread).clear())
 
 
 def lend_loop(run: Run) -> asyncio.AbstractEventLoop:
     with _lending:
         if run.loop is None:
-            run.lent_loop = _idle_loops.pop() if _idle_loops else LentLoop()
+            idle = vars(_of_this_thread).setdefault("idle", _IdleLoops())
+            run.lent_loop = idle.pop() if idle else LentLoop(idle)
             run.loop = run.lent_loop.loop
         return run.loop
 
