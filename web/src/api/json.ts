@@ -1,0 +1,34 @@
+declare global {
+  interface JSON {
+    rawJSON(text: string): unknown;
+    isRawJSON(value: unknown): boolean;
+  }
+}
+
+/** Parse so that `1.0` and `9007199254740993`, which JavaScript would alter, are written back as they came. */
+export function parseExactly(text: string): unknown {
+  return JSON.parse(text, (key, value, context?: { source?: string }) => {
+    const source = context?.source;
+    const isCoordinate = key === "x" || key === "y";
+    const wouldChange = typeof value === "number" && source !== undefined && source !== String(value);
+    const isUsedAsNumber = isCoordinate && Math.abs(value) <= Number.MAX_SAFE_INTEGER;
+    return wouldChange && !isUsedAsNumber ? JSON.rawJSON(source) : value;
+  });
+}
+
+/** Read what a person typed: JSON where it is JSON, and text otherwise. */
+export function parseLoosely(text: string): unknown {
+  try {
+    return parseExactly(text);
+  } catch {
+    return text;
+  }
+}
+
+export function isRecord(value: unknown): value is Record<string, unknown> {
+  return typeof value === "object" && value !== null && !Array.isArray(value) && !JSON.isRawJSON?.(value);
+}
+
+export function asText(value: unknown): string {
+  return typeof value === "string" ? value : (JSON.stringify(value) ?? "");
+}

@@ -1,0 +1,97 @@
+import { Handle, type NodeProps, Position } from "@xyflow/react";
+import { ArrowRightLeft, Box, Eye, Layers, type LucideIcon, Repeat, Sparkles } from "lucide-react";
+import { type CSSProperties, Fragment, memo } from "react";
+import type { Activity } from "../api/types";
+import { type Role, titleOf } from "../graph/nodes";
+import { GRANT, type NodeCard, PLAIN, type Socket } from "../graph/scene";
+import { colourOf, isList } from "../graph/wireTypes";
+import { activityOf, useRun } from "../state/run";
+import { Viewer } from "../values/Viewer";
+import type { CardNode } from "./elements";
+
+const ICONS: Partial<Record<Role, LucideIcon>> = {
+  block: Box,
+  pivot: Repeat,
+  boundary: ArrowRightLeft,
+  viewer: Eye,
+  model: Sparkles,
+  composite: Layers,
+};
+
+export const NodeView = memo(function NodeView({ data: { card } }: NodeProps<CardNode<NodeCard>>) {
+  const { node, role, flatIds } = card;
+  const activity = useRun((run) => foremost(flatIds.map((id) => activityOf(run, id))));
+  const asks = useRun((run) => run.thread?.interrupts.some((item) => flatIds.includes(item.node_id ?? "")));
+  const state = asks ? "waiting" : (activity?.state ?? "idle");
+  const Icon = ICONS[role];
+  return (
+    <div className={`card ${role}`} data-state={state} data-node={flatIds[0]}>
+      {activity && <div className="flash" key={activity.firings} />}
+      <header>
+        {Icon && <Icon className="role-icon" size={24} />}
+        <div className="names">
+          <div className="title" title={titleOf(node)}>
+            {titleOf(node)
+              .split(/(?<=_)/)
+              .map((part, index) => (
+                <Fragment key={index}>
+                  {part}
+                  <wbr />
+                </Fragment>
+              ))}
+          </div>
+          {role !== "terminal" && node.type && <div className="subtitle">{node.type}</div>}
+        </div>
+        {activity && <span className="firings">{activity.firings}</span>}
+      </header>
+      <Badge card={card} />
+      <div className="ports">
+        <Sockets sockets={card.inputs} type="target" />
+        <Sockets sockets={card.outputs} type="source" />
+      </div>
+      <Handle id={GRANT} type="source" position={Position.Bottom} className="unseen" isConnectable={false} />
+      {role === "viewer" && <Viewer node={node} fields={activity?.viewer ?? null} />}
+    </div>
+  );
+});
+
+/** A composite shows whichever of its nodes most needs attention. */
+function foremost(activities: (Activity | undefined)[]): Activity | undefined {
+  const inState = (state: string) => activities.find((activity) => activity?.state === state);
+  return inState("error") ?? inState("running") ?? inState("done");
+}
+
+function Badge({ card }: { card: NodeCard }) {
+  if (!card.problems.length) return null;
+  const isSerious = card.problems.some((item) => item.severity === "error" && item.code !== "unknown_type");
+  const isMissing = card.problems.every((item) => item.code === "unknown_type");
+  const messages = card.problems.map((item) => item.message).join("\n");
+  return (
+    <span className={`badge ${isSerious ? "error" : isMissing ? "missing" : "warning"}`} title={messages}>
+      {isMissing ? "?" : "!"}
+    </span>
+  );
+}
+
+function Sockets({ sockets, type }: { sockets: Socket[]; type: "source" | "target" }) {
+  const position = type === "source" ? Position.Right : Position.Left;
+  if (sockets[0]?.name === PLAIN)
+    return <Handle id={PLAIN} type={type} position={position} className="unseen" />;
+  return (
+    <div className={type}>
+      {sockets.map((socket) => (
+        <div key={socket.name} className="port" title={`${socket.name}: ${socket.type}`}>
+          {socket.name}
+          <Handle
+            id={socket.name}
+            type={type}
+            position={position}
+            data-list={isList(socket.type)}
+            data-optional={type === "target" && socket.optional}
+            style={{ top: socket.y, "--wire": colourOf(socket.type) } as CSSProperties}
+          />
+        </div>
+      ))}
+    </div>
+  );
+}
