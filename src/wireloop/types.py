@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, ClassVar, Final, Generic, Literal, NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, Any, Final, Generic, Literal, NamedTuple, TypeAlias
 
 from wireloop.kernel.interrupts import Interrupt, interrupt
 from wireloop.kernel.policies import CachePolicy, RetryPolicy, TimeoutPolicy
 from wireloop.typing import Subscriptable, ValueT
 from wireloop.unsupported import refuse_import
+from wireloop.values import Value
 
 __all__ = [
     "All",
@@ -60,44 +61,7 @@ else:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
 
-class _DataclassFields:
-    """Lets `dataclasses.replace` and `asdict` take a `_Value`, without importing that slow module first."""
-
-    def __get__(self, instance: object, owner: type[_Value]) -> dict[str, Any]:
-        from dataclasses import make_dataclass
-
-        if not owner._fields:
-            raise AttributeError("__dataclass_fields__")
-        fields: dict[str, Any] = vars(make_dataclass(owner.__name__, owner._fields))["__dataclass_fields__"]
-        owner.__dataclass_fields__ = fields
-        return fields
-
-
-class _Value(Subscriptable):
-    """Compares, hashes and prints by the attributes named in `_fields`."""
-
-    __slots__ = ()
-    _fields: ClassVar[tuple[str, ...]] = ()
-    __dataclass_fields__: ClassVar[Any] = _DataclassFields()
-
-    def _values(self) -> tuple[Any, ...]:
-        return tuple(getattr(self, field) for field in self._fields)
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, type(self)) and self._values() == other._values()
-
-    def __hash__(self) -> int:
-        return hash(self._values())
-
-    def __repr__(self) -> str:
-        shown = (f"{field}={getattr(self, field)!r}" for field in self._fields if self._shows(field))
-        return f"{type(self).__name__}({', '.join(shown)})"
-
-    def _shows(self, field: str) -> bool:
-        return True
-
-
-class Send(_Value):
+class Send(Value):
     """Runs `node` once in the next step with `arg` as its whole input. `timeout` replaces the node's own."""
 
     __slots__ = _fields = __match_args__ = ("node", "arg", "timeout")
@@ -113,7 +77,7 @@ class Send(_Value):
         return field != "timeout" or self.timeout is not None
 
 
-class Command(_Value, Generic[ValueT]):
+class Command(Value, Subscriptable, Generic[ValueT]):
     """From a node: write `update` and also go to `goto`. As a call's input: continue, answering `resume`.
 
     With `graph=Command.PARENT`, a subgraph's node ends the subgraph and acts in the graph that called it.
@@ -141,7 +105,7 @@ class Command(_Value, Generic[ValueT]):
         return bool(value) if field == "goto" else value is not None
 
 
-class Overwrite(_Value):
+class Overwrite(Value):
     """A write that bypasses the key's reducer and beats the other writes of its step."""
 
     __slots__ = _fields = __match_args__ = ("value",)
@@ -162,7 +126,7 @@ def overwritten(write: Any) -> tuple[bool, Any]:
     return False, write
 
 
-class GraphOutput(_Value, Generic[ValueT]):
+class GraphOutput(Value, Subscriptable, Generic[ValueT]):
     """What `invoke(..., version="v2")` returns: the output, and the questions that paused the run."""
 
     __slots__ = _fields = __match_args__ = ("value", "interrupts")
