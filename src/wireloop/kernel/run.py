@@ -54,6 +54,10 @@ class Run:
     namespace: tuple[str, ...] = ()
     thread_id: str | None = None
     saver: Any = None
+    claim: Any = None
+    """The outermost run's hold on the thread, which nested runs share."""
+    writer: Any = None
+    """This run's own writer to the journal."""
     durability = "async"
     recorder: Recorder | None = None
     cache: BaseCache[Any] | None = None
@@ -73,6 +77,7 @@ class Run:
         outer = parent.run
         self.parent, self.namespace = parent, parent.child_namespace()
         self.thread_id, self.saver, self.durability = outer.thread_id, outer.saver, outer.durability
+        self.claim = outer.claim
         self.hooks, self.listeners, self.wanted = outer.hooks, outer.listeners, outer.wanted
         children = outer._shared("_children", set)
         children.add(ref(self, children.discard))

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from wireloop.kernel.run import Run
 
 _current: ContextVar[Task | None] = ContextVar("wireloop_task", default=None)
-_set_current = _current.set
+set_current = _current.set
 current_task = _current.get
 """The task whose node is running this code, or None."""
 _branch: ContextVar[tuple[Task, int, Iterator[int]] | None] = ContextVar("wireloop_branch", default=None)
@@ -65,6 +65,8 @@ class Task:
     """This task, or a graph nested in it, has used an answer, so its result must not be cached."""
     reopened: Any = None
     """The `Interrupt` whose answer failed validation. It stays open although the task failed."""
+    left_open: tuple[Any, ...] = ()
+    """The questions that a nested graph still had open when it failed."""
     on_enter: Callable[[], object] | None = None
     """A listener may set this at `node_start`, to set context variables for each attempt."""
     strand: object = None
@@ -86,7 +88,7 @@ class Task:
         of the task: the cycle would hold the run's values until the next garbage collection.
         """
         context = copy_context()
-        context.run(_set_current, self)
+        context.run(set_current, self)
         return context
 
     @property
