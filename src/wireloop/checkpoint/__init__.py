@@ -1,0 +1,25 @@
+"""The journal: an append-only log for each thread, kept in memory, SQLite or Postgres.
+
+A scheduler takes a `Claim` on a thread and appends through a `Writer` for each namespace. A `Tracker` turns
+live values into changes, with the `codec` and `changes`; a `Log` replays them, and a `Checkpoint` shows them.
+`Storage` is all that differs between the savers.
+"""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from wireloop.checkpoint.codec import register_codec
+
+__all__ = ["register_codec"]
+
+_HOMES = {"register_codec": "codec"}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    from importlib import import_module
+
+    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)

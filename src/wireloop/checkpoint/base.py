@@ -1,0 +1,225 @@
+"""What every saver offers. The savers differ only in where they keep records."""
+
+from __future__ import annotations
+
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
+from functools import cached_property
+from itertools import islice
+from typing import TYPE_CHECKING, Any, NoReturn, Self, TypeVar
+
+from wireloop.checkpoint.errors import UnknownCheckpointError
+from wireloop.checkpoint.records import PRIVATE, CheckpointTuple, Durability, ThreadInfo
+
+if TYPE_CHECKING:
+    from wireloop.checkpoint.claim import Claim, OnRefusal
+    from wireloop.checkpoint.reader import Reader
+    from wireloop.checkpoint.storage import Storage, ThreadRow
+    from wireloop.checkpoint.view import Checkpoint
+
+__all__ = ["BaseCheckpointSaver", "CheckpointMetadata", "CheckpointTuple"]
+
+T = TypeVar("T")
+Config = Mapping[str, Any]
+CheckpointMetadata = dict[str, Any]
+
+
+class BaseCheckpointSaver:
+    """A journal of threads. It serves sync and async callers alike, from any number of threads."""
+
+    on_refusal: OnRefusal | None = None
+    """If set, a value that cannot be stored does not fail its run. This is called once with the thread id
+    and the error, the rest of the run is not recorded, and the thread's status becomes `unrecorded`."""
+
+    def __init__(self, storage: Storage | None = None, *, serde: object = None) -> None:
+        if serde is not None:
+            raise NotImplementedError(
+                "serde= is not supported. Values are stored exactly; for a class of your own, call "
+                "wireloop.checkpoint.register_codec."
+            )
+        if storage is None:
+            raise NotImplementedError(
+                "Custom savers are not supported. Use InMemorySaver, SqliteSaver or PostgresSaver, and "
+                "wireloop.checkpoint.import_threads to bring threads from another."
+            )
+        self.storage = storage
+        self.blocking = storage.blocking
+        """Whether calls do I/O, and so must be kept off an event loop."""
+
+    def __class_getitem__(cls, _: object) -> type[Self]:
+        return cls
+
+    @cached_property
+    def reader(self) -> Reader:
+        from wireloop.checkpoint.reader import Reader
+
+        return Reader(self.storage)
+
+    def claim(
+        self, thread_id: object, durability: Durability = "async", *, graph: str = "", kind: str = ""
+    ) -> Claim:
+        """Become the thread's one writer, or raise `ThreadBusyError`. `graph` and `kind` are for listings."""
+        from wireloop.checkpoint.claim import Claim
+
+        return Claim(self.storage, self.reader, str(thread_id), durability, graph, kind, self.on_refusal)
+
+    def load(
+        self, thread_id: object, ns: str = "", checkpoint_id: str | None = None, plain: bool = False
+    ) -> Checkpoint | None:
+        """The head of a namespace, or the checkpoint named; `None` if nothing is stored there.
+
+        With `plain`, values are views that are fit for JSON and need none of the user's classes.
+        """
+        return self.reader.open(str(thread_id), ns, checkpoint_id, live=not checkpoint_id, plain=plain)[1]
+
+    def history(
+        self,
+        thread_id: object,
+        ns: str = "",
+        *,
+        before: str | None = None,
+        limit: int | None = None,
+        filter: Mapping[str, Any] | None = None,
+        plain: bool = False,
+    ) -> Iterator[Checkpoint]:
+        """A namespace's checkpoints on all branches, newest first. `filter` matches metadata."""
+        return self.reader.history(str(thread_id), ns, before, limit, filter or {}, plain)
+
+    def find_step(self, thread_id: object, step: int, ns: str = "") -> str:
+        """The id of the checkpoint of `step` on the head's branch."""
+        return self.reader.find_step(str(thread_id), ns, step).id
+
+    def namespaces(self, thread_id: object) -> Sequence[str]:
+        """The thread's namespaces, oldest first."""
+        return [log.ns for log in self.storage.logs(str(thread_id)) if log.last]
+
+    def thread(self, thread_id: object) -> ThreadInfo | None:
+        row = self.storage.thread(str(thread_id))
+        return row and self._describe(row)
+
+    def threads(
+        self, *, status: str | None = None, limit: int | None = None, offset: int = 0
+    ) -> Sequence[ThreadInfo]:
+        """A page of threads, the last written first."""
+        if status is None:
+            return [self._describe(row) for row in islice(self.storage.threads(offset), limit)]
+        matching = (
+            info for info in map(self._describe, self.storage.threads(0, status)) if info.status == status
+        )
+        return [*islice(matching, offset, None if limit is None else offset + limit)]
+
+    def _describe(self, row: ThreadRow) -> ThreadInfo:
+        from wireloop.checkpoint import claim, layout
+
+        status = row.status
+        if row.owner:
+            status = (
+                "paused" if row.parked else "running" if claim.is_held(self.storage, row.owner) else "crashed"
+            )
+        return ThreadInfo(
+            row.name, status, layout.iso_time(row.updated), row.step, row.graph, row.kind, row.note
+        )
+
+    def delete_thread(self, thread_id: object) -> None:
+        """Remove a thread with all its history. Raise `ThreadBusyError` if a run is writing to it."""
+        claim = self.claim(thread_id)
+        try:
+            self.storage.drop_logs(claim.lease, [log.id for log in self.storage.logs(claim.thread_id)])
+            self.reader.forget()
+        finally:
+            claim.close("deleted")
+
+    def get_tuple(self, config: Config) -> CheckpointTuple | None:
+        where = config["configurable"]
+        try:
+            found = self.load(where["thread_id"], where.get("checkpoint_ns", ""), where.get("checkpoint_id"))
+        except UnknownCheckpointError:
+            return None
+        return _as_tuple(found) if found else None
+
+    def get(self, config: Config) -> dict[str, Any] | None:
+        found = self.get_tuple(config)
+        return found.checkpoint if found else None
+
+    def list(
+        self,
+        config: Config | None,
+        *,
+        filter: Mapping[str, Any] | None = None,
+        before: Config | None = None,
+        limit: int | None = None,
+    ) -> Iterator[CheckpointTuple]:
+        """Checkpoints, newest first: of every namespace unless one is named, and every thread for `None`."""
+        import heapq
+
+        where = (config or {}).get("configurable", {})
+        before_id = before["configurable"].get("checkpoint_id") if before else None
+        threads = (
+            [where["thread_id"]] if "thread_id" in where else [info.thread_id for info in self.threads()]
+        )
+        histories = [
+            self.history(thread, ns, before=before_id, filter=filter)
+            for thread in threads
+            for ns in (
+                [where["checkpoint_ns"]] if "checkpoint_ns" in where else self.namespaces(thread) or [""]
+            )
+        ]
+        merged = heapq.merge(*histories, key=lambda checkpoint: checkpoint.id, reverse=True)
+        wanted = where.get("checkpoint_id")
+        return map(_as_tuple, islice((found for found in merged if wanted in (None, found.id)), limit))
+
+    async def aget_tuple(self, config: Config) -> CheckpointTuple | None:
+        return await self._off_loop(self.get_tuple, config)
+
+    async def aget(self, config: Config) -> dict[str, Any] | None:
+        return await self._off_loop(self.get, config)
+
+    async def alist(self, config: Config | None, **selection: Any) -> AsyncIterator[CheckpointTuple]:
+        found = await self._off_loop(lambda: self.list(config, **selection))
+        while page := await self._off_loop(lambda: [*islice(found, 32)]):
+            for item in page:
+                yield item
+
+    async def adelete_thread(self, thread_id: object) -> None:
+        await self._off_loop(self.delete_thread, thread_id)
+
+    async def _off_loop(self, function: Callable[..., T], *arguments: Any) -> T:
+        if not self.blocking:
+            return function(*arguments)
+        import asyncio
+
+        return await asyncio.to_thread(function, *arguments)
+
+    def put(self, *arguments: object, **keywords: object) -> NoReturn:
+        raise NotImplementedError(
+            "A saver's put and put_writes are not supported. Use graph.update_state to write to a thread, "
+            "or wireloop.checkpoint.import_threads to copy threads."
+        )
+
+    put_writes = aput = aput_writes = put
+
+    def close(self) -> None:
+        """Close what the saver opened itself. A connection or pool that it was given stays open."""
+        self.storage.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self._off_loop(self.close)
+
+
+def _as_tuple(found: Checkpoint) -> CheckpointTuple:
+    def config(checkpoint_id: str) -> dict[str, Any]:
+        where = {"thread_id": found.thread_id, "checkpoint_ns": found.ns, "checkpoint_id": checkpoint_id}
+        return {"configurable": where}
+
+    values = {key: value for key, value in found.values.items() if not key.startswith(PRIVATE)}
+    checkpoint = {"id": found.id, "ts": found.created_at, "channel_values": values}
+    parent_config = config(found.parent_id) if found.parent_id else None
+    return CheckpointTuple(config(found.id), checkpoint, found.metadata, parent_config)

@@ -1,0 +1,208 @@
+"""Values to plain trees and back: exactly, or not at all.
+
+A plain tree is made of `None`, booleans, numbers, text, bytes, lists, and dicts with text keys. Any other
+value becomes the dict `{"$": tag, "v": tree}`; so does a dict that has a `"$"` key itself, so data can never
+pass for an object. A tree shares nothing mutable with the value that it was made from.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import cache
+from types import ModuleType
+from typing import Any, NamedTuple, TypeVar
+
+from wireloop.checkpoint.errors import UnreadableValueError, UnstorableValueError
+
+T = TypeVar("T")
+
+MAX_DEPTH = 200
+ATOMS = frozenset({type(None), bool, int, float, str, bytes})
+
+
+class Kind(NamedTuple):
+    """How the instances of one class are stored: as a simpler value, the payload, under a tag."""
+
+    tag: str
+    encode: Callable[[Any], Any]
+    decode: Callable[[Any], Any]
+    shape: str = ""
+    """For naming a place inside the payload: `fields` if it is a dict of attributes, and `wrapped` if it is
+    a list of settings that ends with the content."""
+
+
+class Unfit(Exception):
+    """A part of a value cannot be converted. The path to it is gathered as this travels outward."""
+
+    def __init__(self, reason: str) -> None:
+        self.reason = reason
+        self.steps: list[str] = []
+
+    def inside(self, key: object) -> Unfit:
+        self.steps.append(f'["{key}"]' if type(key) is str else f"[{key!r}]")
+        return self
+
+    def inside_payload(self, kind: Kind) -> Unfit:
+        if self.steps and kind.shape == "fields":
+            self.steps[-1] = "." + self.steps[-1][2:-2]
+        elif self.steps and kind.shape == "wrapped":
+            self.steps.pop()
+        return self
+
+    def path(self, name: str) -> str:
+        return name + "".join(self.steps[:-13:-1]) + ("..." if len(self.steps) > 12 else "")
+
+
+_registered: dict[type, Kind] = {}
+_registered_tags: dict[str, Kind] = {}
+
+
+def register_codec(
+    cls: type[T], encode: Callable[[T], Any], decode: Callable[[Any], T], *, name: str | None = None
+) -> None:
+    """Store instances of exactly `cls` as `encode(instance)`, and rebuild them with `decode`.
+
+    Every program that reads such values must register the codec too. The journal knows it by `name`, which
+    is the class's module and name unless given.
+    """
+    kind = Kind(f"!{name or f'{cls.__module__}.{cls.__qualname__}'}", encode, decode)
+    _registered[cls] = _registered_tags[kind.tag] = kind
+
+
+def freeze(value: Any, name: str = "value", node: str | None = None) -> Any:
+    """The plain tree of `value`. A refusal calls the value `name`, and blames `node`."""
+    if type(value) in ATOMS:
+        return value
+    try:
+        return _freeze(value, MAX_DEPTH)
+    except Unfit as unfit:
+        origin = f" from node {node!r}" if node else ""
+        raise UnstorableValueError(f"Cannot store {unfit.path(name)}{origin}: {unfit.reason}") from (
+            unfit.__cause__
+        )
+
+
+def thaw(tree: Any, name: str = "value") -> Any:
+    """A new value equal to the one that `tree` was made from, and of the same type at every depth."""
+    if type(tree) in ATOMS:
+        return tree
+    try:
+        return _thaw(tree)
+    except Unfit as unfit:
+        raise UnreadableValueError(f"Cannot read {unfit.path(name)}: {unfit.reason}") from unfit.__cause__
+    except RecursionError:
+        raise UnreadableValueError(f"Cannot read {name}: it is nested too deeply.") from None
+
+
+def dumps(value: Any, name: str = "value") -> bytes:
+    """`value` as checksummed bytes."""
+    from wireloop.checkpoint import packing
+
+    return packing.seal(packing.pack(freeze(value, name)))
+
+
+def loads(data: bytes, name: str = "value") -> Any:
+    """The value that `dumps` was given. No module that the bytes name is imported, and no function called."""
+    from wireloop.checkpoint import packing
+
+    return thaw(packing.unpack(packing.unseal(data)), name)
+
+
+def to_json(tree: Any) -> Any:
+    """A view of `tree` for people, fit for strict JSON, that needs none of the classes it names."""
+    from wireloop.checkpoint import display
+
+    return display.view(tree)
+
+
+def _freeze(value: Any, room: int) -> Any:
+    if not room:
+        raise Unfit(f"it contains itself, or is nested more than {MAX_DEPTH} levels deep.")
+    cls = type(value)
+    if cls is dict and "$" not in value:
+        tree = value.copy()
+        try:
+            for key, item in tree.items():
+                if type(key) is not str:
+                    break
+                if type(item) not in ATOMS:
+                    tree[key] = _freeze(item, room - 1)
+            else:
+                return tree
+        except Unfit as unfit:
+            raise unfit.inside(key) from unfit.__cause__
+    elif cls is list:
+        tree = value.copy()
+        try:
+            for index, item in enumerate(tree):
+                if type(item) not in ATOMS:
+                    tree[index] = _freeze(item, room - 1)
+        except Unfit as unfit:
+            raise unfit.inside(index) from unfit.__cause__
+        return tree
+    return _freeze_pairs(value, room) if cls is dict else _freeze_object(value, room)
+
+
+def _freeze_pairs(mapping: dict[Any, Any], room: int) -> Any:
+    flat = []
+    for key, item in list(mapping.items()):
+        try:
+            flat.append(key if type(key) in ATOMS else _freeze(key, room - 1))
+            flat.append(item if type(item) in ATOMS else _freeze(item, room - 1))
+        except Unfit as unfit:
+            raise unfit.inside(key) from unfit.__cause__
+    return {"$": "dict", "v": flat}
+
+
+def _freeze_object(value: Any, room: int) -> Any:
+    kind = _registered.get(type(value)) or _kinds().kind_of(type(value))
+    try:
+        payload = kind.encode(value)
+        return {"$": kind.tag, "v": payload if type(payload) in ATOMS else _freeze(payload, room - 1)}
+    except Unfit as unfit:
+        raise unfit.inside_payload(kind) from unfit.__cause__
+    except Exception as error:
+        raise Unfit(f"encoding this {type(value).__qualname__} raised {error!r}.") from error
+
+
+def _thaw(tree: Any) -> Any:
+    cls = type(tree)
+    if cls is dict:
+        if "$" in tree:
+            return _thaw_object(tree)
+        value = tree.copy()
+        places = tree.items()
+    elif cls is list:
+        value = tree.copy()
+        places = enumerate(tree)
+    else:
+        raise Unfit(f"wireloop stores no {cls.__name__}; the journal is damaged.")
+    try:
+        for place, item in places:
+            if type(item) not in ATOMS:
+                value[place] = _thaw(item)
+    except Unfit as unfit:
+        raise unfit.inside(place) from unfit.__cause__
+    return value
+
+
+def _thaw_object(tree: dict[str, Any]) -> Any:
+    tag = tree["$"]
+    if type(tag) is not str or "v" not in tree:
+        raise Unfit("its tag is malformed; the journal is damaged.")
+    kind = _registered_tags.get(tag) or _kinds().kind_tagged(tag)
+    payload = tree["v"]
+    try:
+        return kind.decode(payload if type(payload) in ATOMS else _thaw(payload))
+    except Unfit as unfit:
+        raise unfit.inside_payload(kind) from unfit.__cause__
+    except Exception as error:
+        raise Unfit(f"rebuilding a {tag} raised {error!r}.") from error
+
+
+@cache
+def _kinds() -> ModuleType:
+    """Loaded on first need, with the modules that it covers: plain state never pays for them."""
+    from wireloop.checkpoint import kinds
+
+    return kinds

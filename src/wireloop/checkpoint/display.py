@@ -1,0 +1,62 @@
+"""Plain trees as JSON for people to read. The view is lossy, and never decoded again."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+from wireloop.checkpoint.codec import thaw
+from wireloop.checkpoint.errors import UnreadableValueError
+
+_BYTES_SHOWN = 32
+_ARRAY_ITEMS_SHOWN = 64
+_SHOWN_AS_CONTENT = {"tuple", "set", "frozenset", "OrderedDict", "Counter", "mappingproxy"}
+_SHOWN_AS_TEXT = {"datetime", "time", "timedelta", "Fraction", "complex", "range"}
+
+
+def view(tree: Any) -> Any:
+    """Containers become lists and objects; a value of any other class is an object with a `$type` key."""
+    cls = type(tree)
+    if cls is list:
+        return [view(item) for item in tree]
+    if cls is dict:
+        return _view_tagged(tree) if "$" in tree else {key: view(item) for key, item in tree.items()}
+    if cls is bytes:
+        return {"$type": "bytes", "size": len(tree), "start": tree[:_BYTES_SHOWN].hex()}
+    if cls is float and not math.isfinite(tree):
+        return str(tree)
+    return tree
+
+
+def _view_tagged(tree: dict[str, Any]) -> Any:
+    tag, payload = tree["$"], tree["v"]
+    if tag in _SHOWN_AS_CONTENT:
+        return view(payload)
+    if tag in ("deque", "defaultdict"):
+        return view(payload[1])
+    if tag == "dict":
+        return {str(view(key)): view(item) for key, item in zip(payload[::2], payload[1::2], strict=True)}
+    if tag == "int":
+        return int(payload, 16) if len(payload) < 1000 else payload  # Python prints only so many digits.
+    try:
+        if tag in ("ndarray", "numpy"):
+            return _view_numpy(tree)
+        if tag in _SHOWN_AS_TEXT:
+            return {"$type": tag, "value": str(thaw(tree))}
+    except UnreadableValueError:
+        pass  # NumPy or a time zone is missing here; the payload still says what the value is.
+    name = tag.lstrip("!").partition("#")[0].rpartition("/")[2].replace(":", ".")
+    if name.endswith((".SecretStr", ".SecretBytes")):
+        return {"$type": name, "value": "**********"}
+    if type(payload) is dict and "$" not in payload:
+        return {"$type": name} | {key: view(item) for key, item in payload.items() if key != "~set"}
+    return {"$type": name, "value": view(payload)}
+
+
+def _view_numpy(tree: dict[str, Any]) -> Any:
+    array = thaw(tree)
+    is_small = array.dtype.kind in "biufU" and array.size <= _ARRAY_ITEMS_SHOWN and array.dtype.char != "g"
+    if tree["$"] == "numpy":
+        return view(array.item()) if is_small else str(array)
+    summary = {"$type": "ndarray", "dtype": str(array.dtype), "shape": list(array.shape)}
+    return summary | {"value": view(array.tolist())} if is_small else summary

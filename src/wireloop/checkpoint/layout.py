@@ -1,0 +1,75 @@
+"""The layout of a log's records, each a list that starts with its type. `docs/journal-format.md` has more.
+
+A log holds one namespace of one thread. Its records are numbered from 1, and name each other by how far back
+the other one is. A checkpoint is followed by the records of its open step.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from datetime import UTC, datetime, timedelta
+from typing import Any
+
+from wireloop.checkpoint.changes import EXTEND, MERGE, SET, Patch, patched
+
+Record = list[Any]
+
+CHECKPOINT, RESULT, ERROR, INTERRUPTS, ANSWERS, STOP, AMENDMENT = range(7)
+
+# The fields of a checkpoint. In any other record, BACK leads to the checkpoint whose step it belongs to.
+TYPE, BACK, TIME, STEP, SOURCE, CHANGES, RESULTS, NEXT, BARRIERS, FRONTIER, METADATA, SNAPSHOT = range(12)
+
+# The fields of a task's result, whether it is a record's third item or lies within a checkpoint.
+TASK, NODE, WRITES, EXTRA, DURATION, ATTEMPTS = range(6)
+
+# Besides a patch, a change may be a pointer to a value that is stored elsewhere.
+TAKE = 6
+"""`[TAKE, r, w]`: the patch of write `w` of the step's result `r`."""
+GATHER = 7
+"""`[GATHER]`: the value is extended by, or merged with, each of the step's writes to its key."""
+INHERIT = 8
+"""`[INHERIT, patch]`: the enclosing graph's value of this key, patched."""
+HOME = 9
+"""`[HOME, back]`, in a snapshot: the value is whole in that earlier checkpoint."""
+
+RECORD_COST = 200
+"""What it costs to replay a record, beyond its size, counted in bytes."""
+
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+
+
+def checkpoint_id(time: int, number: int) -> str:
+    """Shaped like a UUID. It sorts by time, and says where in its log the checkpoint is."""
+    digits = f"{time:016x}"
+    return f"{digits[:8]}-{digits[8:12]}-{digits[12:]}-8000-{number:012x}"
+
+
+def parse_checkpoint_id(text: str) -> tuple[int, int]:
+    """The time and the record number; zeros if `text` is no id of ours."""
+    digits = str(text).replace("-", "")
+    try:
+        time, number = int(digits[:16], 16), int(digits[20:], 16)
+    except ValueError:
+        return 0, 0
+    return (time, number) if checkpoint_id(time, number) == text else (0, 0)
+
+
+def iso_time(microseconds: int) -> str:
+    return (_EPOCH + timedelta(microseconds=microseconds)).isoformat(timespec="microseconds")
+
+
+def gathered(old: Any, operands: Sequence[Any]) -> Patch:
+    """The patch that adds each of `operands` to `old`."""
+    if type(old) is dict:
+        return [MERGE, {key: [SET, item] for operand in operands for key, item in operand.items()}, []]
+    if type(old) is str:
+        return [EXTEND, "".join(operands)]
+    items = []
+    for operand in operands:
+        items += operand if type(operand) is list else [operand]
+    return [EXTEND, items]
+
+
+def write_patch(key: str, stored: Patch, enclosing: Callable[[], dict[str, Any]]) -> Patch:
+    """`stored` as an ordinary patch, reading the enclosing graph's state only if that is needed."""
+    return [SET, patched(enclosing()[key], stored[1])] if stored[0] == INHERIT else stored

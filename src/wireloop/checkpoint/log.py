@@ -1,0 +1,272 @@
+"""Reading one log: its records, and the state at any of its checkpoints."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any
+
+from wireloop.checkpoint.changes import KEEP, SET, Owned, Patch, apply
+from wireloop.checkpoint.errors import DamagedJournalError, UnknownCheckpointError
+from wireloop.checkpoint.layout import (
+    BACK,
+    CHANGES,
+    CHECKPOINT,
+    GATHER,
+    HOME,
+    METADATA,
+    RECORD_COST,
+    RESULTS,
+    SNAPSHOT,
+    TAKE,
+    TIME,
+    TYPE,
+    WRITES,
+    Record,
+    gathered,
+    parse_checkpoint_id,
+    write_patch,
+)
+from wireloop.checkpoint.packing import unpack
+from wireloop.checkpoint.storage import LogInfo, Storage
+from wireloop.errors import JournalError
+
+_NONSENSE = (LookupError, TypeError, ValueError, AttributeError, OverflowError, RecursionError)
+_LARGEST_PAGE = 2048
+_STATES_KEPT = 128
+"""How many states a walk through history gets from one replay."""
+
+
+class State:
+    """The state at one checkpoint, as plain trees. Once a log has handed it out, it never changes."""
+
+    __slots__ = ("base_size", "cost", "homes", "metadata", "number", "time", "trees")
+
+    def __init__(self) -> None:
+        self.number = 0
+        self.time = 0
+        self.trees: dict[str, Any] = {}
+        self.metadata: Any = {}
+        self.homes: dict[str, int] = {}
+        """For each key that one checkpoint holds whole, the number of that checkpoint."""
+        self.cost = 0
+        """Of the replay from the last snapshot to here."""
+        self.base_size = 0
+        """Roughly the bytes that the last snapshot holds or points at."""
+
+    def size(self) -> int:
+        """An upper estimate, in bytes."""
+        return self.base_size + self.cost
+
+    def copy(self) -> State:
+        state = State()
+        state.number, state.time, state.metadata, state.cost = (
+            self.number,
+            self.time,
+            self.metadata,
+            self.cost,
+        )
+        state.trees, state.homes = self.trees.copy(), self.homes.copy()
+        state.base_size = self.base_size
+        return state
+
+
+class _Checked:
+    """A context in which a record that is sound as bytes, but makes no sense, is reported as damage."""
+
+    def __init__(self, thread: str) -> None:
+        self._thread = thread
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, _: object, error: BaseException | None, traceback: object) -> None:
+        if error is not None and isinstance(error, _NONSENSE) and not isinstance(error, JournalError):
+            raise self.damaged(f"a record is malformed ({error!r})") from error
+
+    def damaged(self, reason: str) -> DamagedJournalError:
+        return DamagedJournalError(
+            f"The journal of thread {self._thread!r} is damaged: {reason}. Restore a backup, or delete the "
+            "thread."
+        )
+
+
+class Log:
+    """A view of one log as it stood when `info` was read. It fetches records in pages that grow."""
+
+    def __init__(self, storage: Storage, thread: str, info: LogInfo, known: State | None = None) -> None:
+        self.thread = thread
+        self.info = info
+        self.checked = _Checked(thread)
+        self._storage = storage
+        self._rows: dict[int, bytes] = {}
+        self._records: dict[int, Record] = {}
+        self._states = {known.number: known} if known else {}
+        self._page = 4
+        self._enclosing: dict[str, Any] | None = None
+
+    def _fetch(self, start: int, count: int, forward: bool = False) -> list[tuple[int, bytes]]:
+        try:
+            rows = self._storage.read(self.info.id, start, count, forward)
+        except DamagedJournalError as error:
+            raise self.checked.damaged(f"a record near number {start} cannot be read") from error
+        self._rows.update(rows)
+        return rows
+
+    def find(self, number: int, forward: bool = False) -> Record | None:
+        record = self._records.get(number)
+        if record is None and 0 < number <= self.info.last:
+            if number not in self._rows:
+                self._fetch(number, self._page, forward)
+                self._page = min(2 * self._page, _LARGEST_PAGE)
+            if number in self._rows:
+                record = self._records[number] = unpack(self._rows[number])
+        return record
+
+    def record(self, number: int) -> Record:
+        record = self.find(number)
+        if record is None:
+            raise self.checked.damaged(f"record {number} is missing (unless it was pruned during this read)")
+        return record
+
+    def head(self) -> int:
+        """The checkpoint that the thread stands at: the newest, or an older one that a run went back to."""
+        last = self.record(self.info.last)
+        return self.info.last if last[TYPE] == CHECKPOINT else int(self.info.last - last[BACK])
+
+    def locate(self, checkpoint_id: str) -> int:
+        time, number = parse_checkpoint_id(checkpoint_id)
+        record = self.find(number)
+        if record is None or record[TYPE] != CHECKPOINT or record[TIME] != time:
+            raise unknown_checkpoint(self.thread, self.info.ns, checkpoint_id)
+        return number
+
+    def checkpoints(self, below: int | None = None) -> Iterator[int]:
+        """The numbers of the checkpoints, newest first."""
+        number = self.info.last if below is None else below - 1
+        while number > 0:
+            record = self.find(number)
+            if record is None:  # Pruned; a checkpoint that a child graph needs may lie further back.
+                number = next((found for found, _ in self._fetch(number, 1)), 0)
+                continue
+            if record[TYPE] == CHECKPOINT:
+                yield number
+            number -= 1
+
+    def branch(self) -> Iterator[int]:
+        """The numbers of the head and its ancestors."""
+        number = self.head()
+        while True:
+            yield number
+            if self.record(number)[BACK] <= 0:
+                return
+            number -= self.record(number)[BACK]
+
+    def step_records(self, number: int, live: bool) -> list[tuple[int, Record]]:
+        """The records of the step that follows a checkpoint: as last tried if `live`, else as first tried."""
+        records = []
+        at, direction = (self.info.last, -1) if live else (number + 1, 1)
+        while (
+            (record := self.find(at, not live)) and record[TYPE] != CHECKPOINT and at - record[BACK] == number
+        ):
+            records.append((at, record))
+            at += direction
+        return records[::direction]
+
+    def results(self, number: int) -> list[Record]:
+        """The results that a checkpoint committed, in write order."""
+        return [
+            self.record(number - result)[2] if type(result) is int else result
+            for result in self.record(number)[RESULTS]
+        ]
+
+    def enclosing(self) -> dict[str, Any]:
+        """The state of the graph that called this one, at the time of the call."""
+        if self._enclosing is None:
+            ns, number = self.info.anchor or ("", 0)
+            (info,) = self._storage.logs(self.thread, ns)
+            self._enclosing = Log(self._storage, self.thread, info).state(number).trees
+        return self._enclosing
+
+    def state(self, number: int, walking: bool = False) -> State:
+        """The state at a checkpoint. If `walking` backward, the states just before it are kept too."""
+        path = []
+        start = None
+        while True:
+            record = self.record(number)
+            known = self._states.get(number)
+            if known and known.time == record[TIME]:
+                start = known
+                break
+            path.append(number)
+            if record[SNAPSHOT] is not None or not record[BACK]:
+                break
+            if record[BACK] < 0:
+                raise ValueError("a checkpoint's parent comes after it")
+            number -= record[BACK]
+        if start and not path:
+            return start
+        state = start.copy() if start else State()
+        self._states = {}
+        owned: Owned = {}
+        for remaining, number in zip(range(len(path) - 1, -1, -1), reversed(path), strict=True):
+            self._replay(state, number, owned)
+            if walking and 0 < remaining < _STATES_KEPT:
+                self._states[number] = state.copy()
+                owned.clear()
+        self._states[state.number] = state
+        return state
+
+    def _replay(self, state: State, number: int, owned: Owned) -> None:
+        record = self._records[number]
+        state.number, state.time = number, record[TIME]
+        if record[METADATA] is not None:
+            state.metadata = record[METADATA]
+        trees, homes = state.trees, state.homes
+        if record[SNAPSHOT] is not None:
+            for key, patch in record[SNAPSHOT].items():
+                homes[key] = number - patch[1] if patch[0] == HOME else number
+                trees[key] = self._whole(homes[key], key)
+            state.base_size = sum(len(self._rows[home]) for home in {*homes.values()})
+            return
+        state.cost += len(self._rows[number]) + RECORD_COST
+        for result in record[RESULTS]:
+            if type(result) is int:
+                self.record(number - result)
+                state.cost += len(self._rows[number - result]) + RECORD_COST
+        for key, change in record[CHANGES].items():
+            patch = change if change[0] < TAKE else self._resolve(number, key, change, trees.get(key))
+            apply(trees, key, patch, owned)
+            if patch[0] == SET:
+                homes[key] = number
+            elif patch[0] != KEEP:
+                homes.pop(key, None)
+
+    def _resolve(self, number: int, key: str, change: Patch, old: Any) -> Patch:
+        if change[0] == GATHER:
+            writes = [write for result in self.results(number) for write in result[WRITES] if write[0] == key]
+            return gathered(old, [write_patch(key, patch, self.enclosing)[1] for _, patch in writes])
+        if change[0] == TAKE:
+            result = self.record(number)[RESULTS][change[1]]
+            key, change = (self.record(number - result)[2] if type(result) is int else result)[WRITES][
+                change[2]
+            ]
+        return write_patch(key, change, self.enclosing)
+
+    def _whole(self, number: int, key: str) -> Any:
+        if number not in self._rows:
+            self._fetch(number, 1)
+        record = self.record(number)
+        if record[SNAPSHOT] is not None and record[SNAPSHOT][key][0] == SET:
+            return record[SNAPSHOT][key][1]
+        operation, tree = self._resolve(number, key, record[CHANGES][key], None)
+        if operation != SET:
+            raise ValueError("a snapshot points at a value that is not whole")
+        return tree
+
+
+def unknown_checkpoint(thread: str, ns: str, checkpoint_id: str) -> UnknownCheckpointError:
+    where = f"Thread {thread!r}" + (f", namespace {ns!r}," if ns else "")
+    return UnknownCheckpointError(
+        f"{where} has no checkpoint {checkpoint_id!r}. Take an id from its history, or leave checkpoint_id "
+        "out for the latest."
+    )

@@ -1,0 +1,118 @@
+"""What schedulers hand to the journal and get back from it."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any, Literal, NamedTuple
+
+Durability = Literal["sync", "async", "exit"]
+
+PRIVATE = "~"
+"""State keys that start with this belong to the scheduler, and are not shown as the user's state."""
+
+
+class TaskResult:
+    """All that a finished task produced."""
+
+    __slots__ = ("attempts", "duration", "extra", "node", "task", "writes")
+
+    def __init__(
+        self,
+        task: str,
+        node: str,
+        writes: Sequence[tuple[str, Any]],
+        extra: Any = None,
+        duration: float = 0.0,
+        attempts: int = 1,
+    ) -> None:
+        self.task = task
+        """A short name for the task, unique within its step."""
+        self.node = node
+        self.writes = writes
+        self.extra = extra
+        """Whatever else the scheduler needs in order to replay the task, such as its routes."""
+        self.duration = duration
+        """In seconds."""
+        self.attempts = attempts
+
+    def __repr__(self) -> str:
+        return f"TaskResult({self.task!r}, {self.node!r}, {self.writes!r}, {self.extra!r})"
+
+
+class Question(NamedTuple):
+    """An interrupt that waits for its answer."""
+
+    id: str
+    value: Any
+    schema: Any = None
+
+
+class TaskState:
+    """What the journal knows of one task of a step."""
+
+    __slots__ = (
+        "answers",
+        "asked",
+        "attempts",
+        "duration",
+        "error",
+        "extra",
+        "interrupts",
+        "node",
+        "result",
+        "task",
+    )
+
+    def __init__(self, task: str, node: str) -> None:
+        self.task = task
+        self.node = node
+        self.result: TaskResult | None = None
+        self.error: str | None = None
+        self.interrupts: tuple[Question, ...] = ()
+        """The questions that are open."""
+        self.asked: tuple[Question, ...] = ()
+        """The last questions that the task raised, answered or not."""
+        self.answers: dict[str, Any] = {}
+        """By interrupt id."""
+        self.attempts = 0
+        self.duration = 0.0
+        self.extra: Any = None
+        """What the scheduler recorded with the error."""
+
+
+class Stop(NamedTuple):
+    """Why a run stopped at a checkpoint, and the nodes that a resume will enter."""
+
+    phase: str
+    nodes: tuple[str, ...]
+    barriers: Mapping[str, Sequence[str]]
+
+
+class ThreadInfo(NamedTuple):
+    """One line of a listing of threads."""
+
+    thread_id: str
+    status: str
+    """How the last run ended; or `running`, or `crashed` if its process died."""
+    updated_at: str
+    step: int | None
+    """The step at which the last run ended."""
+    graph: str
+    """The name of the graph that last wrote to the thread."""
+    kind: str
+    """Which scheduler runs that graph."""
+    note: str
+    """Why the status is `unrecorded`."""
+
+
+class CheckpointTuple(NamedTuple):
+    """A checkpoint in the shape that LangGraph's savers give."""
+
+    config: dict[str, Any]
+    checkpoint: dict[str, Any]
+    metadata: dict[str, Any]
+    parent_config: dict[str, Any] | None
+
+    @property
+    def pending_writes(self) -> Any:
+        raise NotImplementedError("pending_writes is not supported; read graph.get_state(config).tasks.")

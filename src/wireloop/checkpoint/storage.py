@@ -1,0 +1,135 @@
+"""What the journal asks of a place to keep it. Nothing here knows what a record means."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+from wireloop.checkpoint.errors import ThreadBusyError, ThreadTakenError
+
+Anchor = tuple[str, int]
+"""The namespace and record number of the checkpoint in whose step a child graph was called."""
+
+
+class LogInfo(NamedTuple):
+    id: int
+    ns: str
+    last: int
+    """The number of the newest record; 0 if there is none."""
+    prunings: int
+    anchor: Anchor | None
+
+
+class ThreadRow(NamedTuple):
+    name: str
+    owner: str | None
+    parked: bool
+    status: str
+    updated: int
+    step: int | None
+    graph: str
+    kind: str
+    note: str
+
+
+class Lease:
+    """A claim as storage sees it. Every write names one, and fails unless it still holds the thread."""
+
+    __slots__ = ("graph", "kind", "last_write", "name", "owner", "thread")
+
+    def __init__(self, name: str, owner: str, graph: str, kind: str) -> None:
+        self.name = name
+        self.owner = owner
+        """`<writer id>:<serial number>`, never used twice."""
+        self.graph = graph
+        self.kind = kind
+        self.thread = 0
+        """Storage's own id for the thread."""
+        self.last_write = 0
+        """Storage's own mark of the last record appended; 0 until there is one."""
+
+
+class Ending(NamedTuple):
+    """How a claim leaves its thread."""
+
+    status: str
+    time: int
+    step: int | None
+    note: str
+
+
+class Storage(ABC):
+    """Threads, their logs, and numbered records. Each method is atomic, and safe from any thread."""
+
+    blocking = True
+
+    @abstractmethod
+    def writer_id(self) -> str:
+        """A name under which others can tell, with `is_alive`, that this process still lives."""
+
+    @abstractmethod
+    def is_own(self, writer_id: str) -> bool: ...
+
+    @abstractmethod
+    def is_alive(self, writer_id: str) -> bool: ...
+
+    @abstractmethod
+    def acquire(self, lease: Lease, replacing: str | None, time: int) -> str | None:
+        """Take the thread, creating it, if it is free, parked or held by `replacing`; else name its owner."""
+
+    @abstractmethod
+    def set_parked(self, lease: Lease, parked: bool) -> None: ...
+
+    @abstractmethod
+    def release(self, lease: Lease, ending: Ending | None) -> None:
+        """Make the lease's writes safe from loss of power and free the thread; forget an empty one."""
+
+    @abstractmethod
+    def create_log(self, lease: Lease, ns: str, anchor: Anchor | None) -> int: ...
+
+    @abstractmethod
+    def append(self, lease: Lease, log: int, first: int, rows: Sequence[bytes], sync: bool) -> None:
+        """Add `rows`, numbered from `first`, all or none."""
+
+    @abstractmethod
+    def prune_log(self, lease: Lease, log: int, below: int, rows: Mapping[int, bytes]) -> None:
+        """Remove the records numbered under `below`, then put each of `rows` in its place."""
+
+    @abstractmethod
+    def drop_logs(self, lease: Lease, logs: Sequence[int]) -> None: ...
+
+    @abstractmethod
+    def logs(self, thread: str, ns: str | None = None) -> list[LogInfo]:
+        """The thread's logs, oldest first; or just that of `ns`."""
+
+    @abstractmethod
+    def read(self, log: int, start: int, count: int, forward: bool = False) -> list[tuple[int, bytes]]:
+        """Up to `count` numbered records, going backward or forward from `start`."""
+
+    @abstractmethod
+    def thread(self, name: str) -> ThreadRow | None: ...
+
+    @abstractmethod
+    def threads(self, offset: int = 0, status: str | None = None) -> Iterator[ThreadRow]:
+        """Threads with a log, last written first. `status` leaves out free threads that have another."""
+
+    def refuse_foreign(self, name: str) -> None:  # noqa: B027
+        """Raise if the thread, which the journal lacks, is in another engine's tables."""
+
+    def close(self) -> None:  # noqa: B027
+        """Give back what this storage opened."""
+
+
+def taken(thread: str) -> ThreadTakenError:
+    return ThreadTakenError(
+        f"Another run has taken over thread {thread!r}, so this one writes nothing more. What it had "
+        "committed is kept; read the thread to see where it stands."
+    )
+
+
+def written_twice(thread: str) -> ThreadBusyError:
+    return ThreadBusyError(
+        f"Two calls within one run wrote to the same namespace of thread {thread!r} at once. A subgraph "
+        "compiled with checkpointer=True has one state, so it cannot run beside itself; leave that out."
+    )

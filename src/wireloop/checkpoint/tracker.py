@@ -1,0 +1,294 @@
+"""Turning a step's live values into the smallest changes that record them."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from operator import is_
+from typing import Any
+
+from wireloop.checkpoint.changes import (
+    DELETE,
+    EXTEND,
+    KEEP,
+    MERGE,
+    SET,
+    Owned,
+    Patch,
+    apply,
+    diff,
+    patched,
+)
+from wireloop.checkpoint.codec import ATOMS, freeze
+from wireloop.checkpoint.errors import UnstorableValueError
+from wireloop.checkpoint.layout import GATHER, HOME, INHERIT, TAKE, WRITES, Record, gathered, write_patch
+from wireloop.checkpoint.log import State
+from wireloop.checkpoint.packing import pack, same
+from wireloop.checkpoint.records import TaskResult
+
+_ABSENT: Any = object()
+_SCALARS = frozenset({type(None), bool, int, float})
+_GATHERED: Patch = [GATHER]
+_DELETED: Patch = [DELETE]
+
+_CHEAP_REPLAY = 12_000
+"""A replay that costs less than this is never worth a snapshot."""
+_REPLAY_TO_SNAPSHOT = 4
+"""A snapshot is taken once it is this many times smaller than the replay that it saves. That bounds both the
+cost of loading, by the size of the state, and the space that snapshots take, by the size of the log."""
+_WORTH_A_POINTER = 256
+
+Write = tuple[int, int, Any, Patch]
+"""The index of a result, the index of one of its writes, the live value if known to be current, its patch."""
+
+
+class Tracker:
+    """The stored state of one log, kept in step with the run that writes to it."""
+
+    def __init__(self, state: State, enclosing: dict[str, Any]) -> None:
+        self.state = state.copy()
+        self.amended: dict[str, Any] = {}
+        """Trees that differ from the checkpoint's own. The next commit takes them along."""
+        self._enclosing = enclosing
+        self._owned: Owned = {}
+        self._live: dict[str, Any] = {}
+        self._large: dict[str, tuple[int, int]] = {}
+        """The home and size of each value known to be worth a pointer."""
+        self._snapshot_due = _CHEAP_REPLAY
+
+    def shared_trees(self) -> dict[str, Any]:
+        """The state as it is now, safe from later commits."""
+        self._owned.clear()
+        return self.state.trees.copy()
+
+    def encode(self, result: TaskResult) -> Record:
+        """A result as it is stored. A write that mostly repeats its key's value costs the difference."""
+        node = result.node
+        writes = [
+            [key, [SET, value] if type(value) in _SCALARS else self._patch(key, freeze(value, key, node))]
+            for key, value in result.writes
+        ]
+        extra = result.extra
+        if extra is not None:
+            extra = freeze(extra, "result", node)
+        return [result.task, node, writes, extra, result.duration, result.attempts]
+
+    def _patch(self, key: str, tree: Any) -> Patch:
+        patch = diff(self.state.trees.get(key, _ABSENT), tree)
+        if patch[0] == SET and key in self._enclosing:
+            inherited = diff(self._enclosing[key], tree)
+            if inherited[0] != SET:
+                return [INHERIT, inherited]
+        return patch
+
+    def _ordinary(self, key: str, patch: Patch) -> Patch:
+        return write_patch(key, patch, lambda: self._enclosing)
+
+    def changes(
+        self,
+        values: Mapping[str, Any],
+        appended: Collection[str],
+        merged: Mapping[str, Iterable[Any]] | None,
+        removed: Iterable[str],
+        results: Sequence[tuple[TaskResult | None, Record]],
+    ) -> tuple[dict[str, Patch], dict[str, Patch]]:
+        """A step's changes as they are stored, and as ordinary patches. Nothing is altered yet.
+
+        Each of `results` comes with its live form if it was encoded just now.
+        """
+        stored: dict[str, Patch] = {}
+        patches: dict[str, Patch] = {}
+        writes = None
+        for key, value in values.items():
+            if type(value) in _SCALARS:
+                stored[key] = patches[key] = [SET, value]
+                continue
+            if writes is None:
+                writes = _StepWrites(results)
+            if key in self.amended:
+                found = None
+            elif key in appended:
+                found = self._appended(key, value, writes)
+            elif merged and key in merged:
+                found = self._merged(key, value, merged[key], writes)
+            else:
+                found = None
+            stored[key], patches[key] = found or self._replaced(key, value, writes)
+        for key, tree in self.amended.items():
+            if key not in values:
+                stored[key] = patches[key] = self._amendment(key, tree)
+        for key in removed:
+            if key in self.state.trees or key in stored:
+                stored[key] = patches[key] = _DELETED
+        return stored, patches
+
+    def _appended(self, key: str, value: Any, writes: _StepWrites) -> tuple[Patch, Patch] | None:
+        old = self.state.trees.get(key)
+        if old is None and key not in self.state.trees and key not in self._enclosing:
+            old = []
+        if type(old) is not list or type(value) is not list or len(value) < len(old):
+            return None
+        if not old and key in self._enclosing:
+            return None
+        added = value[len(old) :]
+        own = writes.by_key.get(key, ())
+        if len(own) == 1:
+            _, _, live, patch = own[0]
+            if (
+                type(live) is list
+                and patch[0] == SET
+                and len(live) == len(added)
+                and all(map(is_, live, added))
+            ):
+                return _GATHERED, [EXTEND, patch[1]]
+        return self._pointing(key, [EXTEND, freeze(added, key, writes.author(key))], writes)
+
+    def _merged(
+        self, key: str, value: Any, inner_keys: Iterable[Any], writes: _StepWrites
+    ) -> tuple[Patch, Patch] | None:
+        old = self.state.trees.get(key)
+        if type(old) is not dict or type(value) is not dict or "$" in old:
+            return None
+        items = freeze(
+            {inner: value[inner] for inner in inner_keys if inner in value}, key, writes.author(key)
+        )
+        new_keys = [inner for inner in items if inner not in old]
+        if "$" in items or len(old) + len(new_keys) != len(value):
+            return None
+        if len(new_keys) > 1 and any(
+            a != b for a, b in zip(reversed(new_keys), reversed(value), strict=False)
+        ):
+            return None
+        patches = {inner: diff(old.get(inner, _ABSENT), item) for inner, item in items.items()}
+        return self._pointing(key, [MERGE, patches, []], writes)
+
+    def _replaced(self, key: str, value: Any, writes: _StepWrites) -> tuple[Patch, Patch]:
+        source = writes.by_identity.get(id(value))
+        if source:
+            source_key, (result, index, _, patch) = source
+            if source_key == key or patch[0] in (SET, INHERIT):
+                return [TAKE, result, index], self._ordinary(source_key, patch)
+        patch = self._patch(key, freeze(value, key, writes.author(key)))
+        return self._pointing(key, patch, writes)
+
+    def _pointing(self, key: str, patch: Patch, writes: _StepWrites) -> tuple[Patch, Patch]:
+        """Store a pointer in place of `patch`, if the step's writes already hold what it says."""
+        own = writes.by_key.get(key)
+        ordinary = self._ordinary(key, patch)
+        if not own or patch[0] == KEEP:
+            return patch, ordinary
+        result, index, _, last = own[-1]
+        if last[0] == patch[0] and same(last, patch):
+            return [TAKE, result, index], ordinary
+        if patch[0] in (EXTEND, MERGE) and all(write[3][0] == SET for write in own):
+            old = self.state.trees.get(key)
+            operands = [write[3][1] for write in own]
+            fits = type(old) not in (dict, str) or all(type(operand) is type(old) for operand in operands)
+            if fits and same(gathered(old, operands), patch):
+                return _GATHERED, patch
+        return patch, ordinary
+
+    def advance(self, number: int, time: int, values: Mapping[str, Any], patches: dict[str, Patch]) -> None:
+        """Move on to the checkpoint that `patches` lead to."""
+        state = self.state
+        state.number, state.time = number, time
+        trees, homes, owned = state.trees, state.homes, self._owned
+        self._live.update(values)
+        for key, patch in patches.items():
+            apply(trees, key, patch, owned)
+            if patch[0] == SET:
+                homes[key] = number
+            elif patch[0] != KEEP:
+                homes.pop(key, None)
+                if patch is _DELETED:
+                    self._live.pop(key, None)
+        if self.amended:
+            self.amended = {}
+
+    def snapshot(self) -> dict[str, Patch] | None:
+        """The whole state, if storing it now is worth the space. A large unchanged value is pointed at."""
+        state = self.state
+        if state.cost < self._snapshot_due:
+            return None
+        snapshot: dict[str, Patch] = {}
+        size = 0
+        for key, tree in state.trees.items():
+            home = state.homes.get(key)
+            if home is None or key not in self._large or self._large[key][0] != home:
+                own_size = len(pack(tree))
+                if home is None or own_size < _WORTH_A_POINTER:
+                    snapshot[key] = [SET, tree]
+                    size += own_size + len(key)
+                    continue
+                self._large[key] = (home, own_size)
+            snapshot[key] = [HOME, state.number - home]
+            size += len(key) + 8
+        if state.cost < _REPLAY_TO_SNAPSHOT * size:
+            self._snapshot_due = max(_REPLAY_TO_SNAPSHOT * size, state.cost * 3 // 2)
+            return None
+        state.homes.update((key, state.number) for key, patch in snapshot.items() if patch[0] == SET)
+        self._large = {key: self._large[key] for key, patch in snapshot.items() if patch[0] == HOME}
+        state.base_size = size + sum(own_size for _, own_size in self._large.values())
+        state.cost, self._snapshot_due = 0, max(_CHEAP_REPLAY, _REPLAY_TO_SNAPSHOT * size)
+        return snapshot
+
+    def amend(self, values: Mapping[str, Any], removed: Iterable[str]) -> None:
+        trees = {key: freeze(value, key) for key, value in values.items()}
+        self._live.update(values)
+        self.amended |= trees
+        for key in removed:
+            self.amended[key] = _ABSENT
+            self._live.pop(key, None)
+
+    def load_amendments(self, patches: Mapping[str, Patch]) -> None:
+        for key, patch in patches.items():
+            self.amended[key] = _ABSENT if patch[0] == DELETE else patched(self.state.trees.get(key), patch)
+
+    def amendments(self) -> dict[str, Patch]:
+        return {key: self._amendment(key, tree) for key, tree in self.amended.items()}
+
+    def _amendment(self, key: str, tree: Any) -> Patch:
+        return _DELETED if tree is _ABSENT else diff(self.state.trees.get(key, _ABSENT), tree)
+
+    def find_changes_in_place(self) -> tuple[bool, UnstorableValueError | None]:
+        """Amend each value that this run wrote and has changed since. Say if any had, and any refusal."""
+        found, refusal = False, None
+        for key, value in self._live.items():
+            if type(value) in ATOMS:
+                continue
+            try:
+                tree = freeze(value, key)
+            except UnstorableValueError as error:
+                refusal = error
+                continue
+            if not same(tree, self.amended[key] if key in self.amended else self.state.trees[key]):
+                self.amended[key] = tree
+                found = True
+        return found, refusal
+
+    def forget_live_values(self) -> None:
+        self._live = {}
+
+
+class _StepWrites:
+    """The writes of one step, by key and by the identity of their live values."""
+
+    __slots__ = ("_results", "by_identity", "by_key")
+
+    def __init__(self, results: Sequence[tuple[TaskResult | None, Record]]) -> None:
+        self._results = results
+        self.by_key: dict[str, list[Write]] = {}
+        self.by_identity: dict[int, tuple[str, Write]] = {}
+        for position, (result, record) in enumerate(results):
+            for index, (key, patch) in enumerate(record[WRITES]):
+                live = result.writes[index][1] if result else None
+                write = (position, index, live, patch)
+                self.by_key.setdefault(key, []).append(write)
+                if result:
+                    self.by_identity[id(live)] = (key, write)
+
+    def author(self, key: str) -> str | None:
+        """The node to blame for a value of `key` that cannot be stored."""
+        own = self.by_key.get(key)
+        if own or len(self._results) == 1:
+            return str(self._results[own[-1][0] if own else 0][1][1])
+        return None

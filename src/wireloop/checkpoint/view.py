@@ -1,0 +1,150 @@
+"""A checkpoint as its readers see it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import cached_property
+from typing import Any
+
+from wireloop.checkpoint import layout
+from wireloop.checkpoint.changes import Patch, apply, patched
+from wireloop.checkpoint.codec import thaw, to_json
+from wireloop.checkpoint.layout import (
+    AMENDMENT,
+    ANSWERS,
+    BACK,
+    CHECKPOINT,
+    ERROR,
+    INTERRUPTS,
+    RESULT,
+    STOP,
+    TYPE,
+    Record,
+)
+from wireloop.checkpoint.log import Log
+from wireloop.checkpoint.records import Question, Stop, TaskResult, TaskState
+
+
+def _as_json(tree: Any, name: str) -> Any:
+    return to_json(tree)
+
+
+class Checkpoint:
+    """One checkpoint and the step that follows it. Values are decoded when first asked for, and are new."""
+
+    def __init__(self, log: Log, number: int, *, live: bool, plain: bool, walking: bool = False) -> None:
+        record = log.record(number)
+        self._log = log
+        self._record = record
+        self._decode: Callable[[Any, str], Any] = _as_json if plain else thaw
+        self.stored = log.state(number, walking)
+        """The state as plain trees, before any amendment."""
+        self.thread_id = log.thread
+        self.ns = log.info.ns
+        self.id = layout.checkpoint_id(record[layout.TIME], number)
+        self.created_at = layout.iso_time(record[layout.TIME])
+        self.step: int = record[layout.STEP]
+        self.source: str = record[layout.SOURCE]
+        self.is_head = number == log.head()
+        self.changed: tuple[str, ...] = tuple(record[layout.CHANGES])
+        """The keys that were written on the way here."""
+        self.trace: tuple[str, ...] = tuple([result[layout.NODE] for result in log.results(number)])
+        """The nodes whose results were committed on the way here, in write order."""
+        self.parent_id: str | None = None
+        if record[BACK]:
+            parent = number - record[BACK]
+            self.parent_id = layout.checkpoint_id(log.record(parent)[layout.TIME], parent)
+        self.step_records = log.step_records(number, self.is_head)
+        self.amended: dict[str, Patch] = {}
+        self.stop: Stop | None = None
+        self._plan = record[layout.NEXT : layout.FRONTIER + 1]
+        for _, later in self.step_records:
+            if later[TYPE] == STOP:
+                self.stop = Stop(later[2], tuple(later[3]), later[4] or {})
+            elif later[TYPE] != AMENDMENT:
+                self.stop = None if self.is_head else self.stop  # The run has gone on.
+            elif later[2] or live:
+                self.amended = later[3]
+                self._plan = later[4] or self._plan
+        self.next: tuple[str, ...] = tuple(self._plan[0])
+        self.barriers: dict[str, list[str]] = {k: list(v) for k, v in (self._plan[1] or {}).items()}
+        self._committed = [] if self.is_head else self._results_committed_next(number)
+
+    def _results_committed_next(self, number: int) -> list[Record]:
+        after = number + len(self.step_records) + 1
+        child = self._log.find(after, forward=True)
+        if child is None or child[TYPE] != CHECKPOINT or child[BACK] != after - number:
+            return []
+        return [result for result in child[layout.RESULTS] if type(result) is not int]
+
+    def __repr__(self) -> str:
+        return f"<Checkpoint {self.id} of thread {self.thread_id!r}, step {self.step}>"
+
+    def trees(self) -> dict[str, Any]:
+        """The state as plain trees. They are shared, and must not be changed."""
+        if not self.amended:
+            return self.stored.trees
+        trees = self.stored.trees.copy()
+        with self._log.checked:
+            for key, patch in self.amended.items():
+                apply(trees, key, patch, {})
+        return trees
+
+    @cached_property
+    def values(self) -> dict[str, Any]:
+        with self._log.checked:
+            return {key: self._decode(tree, key) for key, tree in self.trees().items()}
+
+    @cached_property
+    def metadata(self) -> dict[str, Any]:
+        with self._log.checked:
+            return {
+                **self._decode(self.stored.metadata, "metadata"),
+                "source": self.source,
+                "step": self.step,
+            }
+
+    @cached_property
+    def frontier(self) -> Any:
+        with self._log.checked:
+            return self._decode(self._plan[2], "frontier")
+
+    @cached_property
+    def tasks(self) -> dict[str, TaskState]:
+        """What is known of the tasks that ran from this checkpoint."""
+        tasks: dict[str, TaskState] = {}
+        with self._log.checked:
+            for _, record in self.step_records:
+                if record[TYPE] not in (STOP, AMENDMENT):
+                    self._note(tasks, record[TYPE], record[2])
+            for result in self._committed:
+                self._note(tasks, RESULT, result)
+        return tasks
+
+    def _note(self, tasks: dict[str, TaskState], record_type: int, fields: Record) -> None:
+        name, node = fields[:2]
+        task = tasks.get(name) or tasks.setdefault(name, TaskState(name, node))
+        decode = self._decode
+        if record_type == RESULT:
+            task.duration, task.attempts = fields[layout.DURATION :]
+            writes = [(key, decode(self._written(key, patch), key)) for key, patch in fields[layout.WRITES]]
+            extra = decode(fields[layout.EXTRA], "result")
+            task.result = TaskResult(name, node, writes, extra, task.duration, task.attempts)
+            task.error = None
+            task.interrupts = ()
+        elif record_type == ERROR:
+            task.error, extra, task.duration, task.attempts = fields[2:]
+            task.extra, task.result = decode(extra, "error"), None
+        elif record_type == INTERRUPTS:
+            task.asked = task.interrupts = tuple(
+                Question(*decode(question, "interrupt")) for question in fields[2]
+            )
+            task.error = task.result = None
+            for question in task.interrupts:
+                task.answers.pop(question.id, None)
+        elif record_type == ANSWERS:
+            task.answers.update((id, decode(answer, "answer")) for id, answer in fields[2])
+            task.interrupts = tuple(q for q in task.interrupts if q.id not in task.answers)
+
+    def _written(self, key: str, patch: Patch) -> Any:
+        return patched(self.stored.trees.get(key), layout.write_patch(key, patch, self._log.enclosing))

@@ -1,0 +1,309 @@
+"""Writing one log: checkpoints, and what happens to the tasks between them."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any
+
+from wireloop.checkpoint import layout
+from wireloop.checkpoint.changes import DELETE, SET, UNCHANGED, diff
+from wireloop.checkpoint.codec import freeze
+from wireloop.checkpoint.layout import CHECKPOINT, RECORD_COST, RESULT, Record
+from wireloop.checkpoint.log import State
+from wireloop.checkpoint.packing import pack
+from wireloop.checkpoint.records import Question, TaskResult
+from wireloop.checkpoint.storage import Anchor
+from wireloop.checkpoint.tracker import Tracker
+
+if TYPE_CHECKING:
+    from wireloop.checkpoint.claim import Claim
+    from wireloop.checkpoint.view import Checkpoint
+
+Barriers = Mapping[str, Collection[str]]
+
+
+class Writer:
+    """Appends to one namespace of a claimed thread. Safe from any thread; get one from `Claim.writer`.
+
+    Each method stores all that it was given or raises having stored nothing. After a refused value the
+    writer can still be used.
+    """
+
+    _tracker: Tracker
+
+    def __init__(
+        self, claim: Claim, ns: str, checkpoint_id: str | None, parent: Writer | None, fresh: bool
+    ) -> None:
+        self.ns = ns
+        self._claim = claim
+        self._guard = claim.guard
+        self._at_exit = claim.durability == "exit"
+        self._batching = False
+        self._anchor: Anchor | None = (parent.ns, parent._tracker.state.number) if parent else None
+        # Until the call ends, an "exit" run has stored no checkpoint for a child's values to lean on.
+        self._enclosing = parent._tracker.shared_trees() if parent and not self._at_exit else {}
+        self.start = self._open(checkpoint_id, fresh)
+        """The checkpoint that the writer was opened on; `None` in a new namespace."""
+
+    def _open(self, checkpoint_id: str | None, fresh: bool) -> Checkpoint | None:
+        log, start = self._claim.reader.open(self._claim.thread_id, self.ns, checkpoint_id, live=True)
+        if log and start:
+            self._claim.move_clock_past(log.record(log.head())[layout.TIME])
+        start = None if fresh else start
+        self._log_id = log.info.id if log else 0
+        self._prunings = log.info.prunings if log else 0
+        self._stored = self._last = log.info.last if log else 0
+        """The numbers of the last record in storage, and of the last one made."""
+        self._rows: list[bytes] = []
+        self._unsaved: Record | None = None
+        self._recorded: dict[str, tuple[int, Record, int]] = {}
+        """The open step's results: their record numbers, stored forms and costs."""
+        self._step_has_records = False
+        self._origin = start.stored if start else State()
+        self._parent = (0, 0)
+        self._tracker = Tracker(self._origin, {} if log else self._enclosing)
+        self.step = start.step if start else None
+        if start:
+            self._parent = layout.parse_checkpoint_id(start.parent_id or "")
+            self._tracker.load_amendments(start.amended)
+            for number, record in start.step_records if start.is_head else ():
+                if record[layout.TYPE] == RESULT:
+                    self._recorded[record[2][layout.TASK]] = (number, record[2], RECORD_COST)
+                elif record[layout.TYPE] in (layout.ERROR, layout.INTERRUPTS):
+                    self._recorded.pop(record[2][layout.TASK], None)
+        return start
+
+    @property
+    def checkpoint_id(self) -> str | None:
+        """Of the open checkpoint: the last one committed, or else the one that was loaded."""
+        state = self._tracker.state
+        return layout.checkpoint_id(state.time, state.number) if state.number else None
+
+    @property
+    def parent_id(self) -> str | None:
+        return layout.checkpoint_id(*self._parent) if self._parent[1] else None
+
+    @property
+    def created_at(self) -> str:
+        return layout.iso_time(self._tracker.state.time)
+
+    def commit(
+        self,
+        values: Mapping[str, Any],
+        *,
+        step: int,
+        source: str = "loop",
+        results: Sequence[TaskResult] = (),
+        appended: Collection[str] = (),
+        merged: Mapping[str, Iterable[Any]] | None = None,
+        removed: Iterable[str] = (),
+        next: Sequence[str] = (),
+        barriers: Barriers | None = None,
+        frontier: Any = None,
+        metadata: Mapping[str, Any] | None = None,
+    ) -> None:
+        """End the open step with a new checkpoint.
+
+        `values` has the new value of each key that the step wrote. The cost is that of the write for a list
+        in `appended`, which only grew at its end, and for a dict in `merged`, where only the given keys were
+        set. `results` are all the step's results in write order; those not yet recorded go in the same
+        transaction. `metadata` is the parent's unless given.
+        """
+        with self._guard:
+            tracker = self._tracker
+            state = tracker.state
+            number = (self._stored if self._at_exit else self._last) + 1
+            stored_results: list[Any] = []
+            step_results: list[tuple[TaskResult | None, Record]] = []
+            cost = RECORD_COST
+            for result in results:
+                recorded = self._recorded.get(result.task)
+                if recorded is None:
+                    encoded = tracker.encode(result)
+                    stored_results.append(encoded)
+                    step_results.append((result, encoded))
+                else:
+                    stored_results.append(number - recorded[0])
+                    step_results.append((None, recorded[1]))
+                    cost += recorded[2]
+            changes, patches = tracker.changes(values, appended, merged, removed, step_results)
+            new_metadata = None if metadata is None else freeze(dict(metadata), "metadata")
+            time = self._claim.tick()
+            record = [
+                CHECKPOINT,
+                state.number and number - state.number,
+                time,
+                step,
+                source,
+                changes,
+                stored_results,
+                next if type(next) is tuple else list(next),
+                _plain_barriers(barriers) if barriers else None,
+                None if frontier is None else freeze(frontier, "frontier"),
+                new_metadata,
+                None,
+            ]
+            row = b"" if self._at_exit else pack(record)
+
+            # Nothing below can refuse a value, so the tracker never gets ahead of the log.
+            if not self._at_exit or self._unsaved is None:
+                self._parent = (state.time, state.number)
+            tracker.advance(number, time, values, patches)
+            if new_metadata is not None:
+                state.metadata = new_metadata
+            self.step = step
+            self._last = number
+            self._step_has_records = False
+            if self._recorded:
+                self._recorded = {}
+            if self._at_exit:
+                record[layout.RESULTS] = [[r[0], r[1], [], None, r[4], r[5]] for _, r in step_results]
+                self._unsaved, self._rows = record, []
+                return
+            state.cost += cost + len(row)
+            snapshot = tracker.snapshot()
+            if snapshot is not None:
+                record[layout.METADATA :] = state.metadata, snapshot
+                row = pack(record)
+            self._rows.append(row)
+            if not self._batching:
+                self._flush()
+
+    def record(self, result: TaskResult) -> None:
+        """Store the result of a task whose step goes on."""
+        with self._guard:
+            encoded = self._tracker.encode(result)
+            size = self._add(RESULT, encoded)
+            self._recorded[result.task] = (self._last, encoded, size + RECORD_COST)
+
+    def record_error(
+        self, task: str, node: str, error: str, attempts: int = 1, duration: float = 0.0, extra: Any = None
+    ) -> None:
+        """Store a task's failure. Any result that it had no longer counts."""
+        with self._guard:
+            self._add(layout.ERROR, [task, node, error, freeze(extra, "error", node), duration, attempts])
+            self._recorded.pop(task, None)
+
+    def record_interrupts(self, task: str, node: str, questions: Iterable[Question]) -> None:
+        """Store a task's open questions in place of its earlier ones. One asked again loses its answer."""
+        with self._guard:
+            stored = [
+                [id, freeze(value, "interrupt", node), freeze(schema, "response_schema", node)]
+                for id, value, schema in questions
+            ]
+            self._add(layout.INTERRUPTS, [task, node, stored])
+            self._recorded.pop(task, None)
+
+    def record_answers(self, task: str, node: str, answers: Mapping[str, Any]) -> None:
+        """Store answers by interrupt id, which closes those questions."""
+        with self._guard:
+            stored = [[id, freeze(answer, "answer")] for id, answer in answers.items()]
+            self._add(layout.ANSWERS, [task, node, stored])
+
+    def stop(self, phase: str, nodes: Iterable[str], barriers: Barriers | None = None) -> None:
+        """Store why the run stops at the open checkpoint, and which nodes a resume will enter."""
+        with self._guard:
+            self._add(layout.STOP, phase, list(nodes), _plain_barriers(barriers) if barriers else None)
+
+    def amend(
+        self,
+        values: Mapping[str, Any],
+        *,
+        removed: Iterable[str] = (),
+        next: Sequence[str] = (),
+        barriers: Barriers | None = None,
+        frontier: Any = None,
+    ) -> None:
+        """Change the open checkpoint's values, and replace its plan, without making a new checkpoint."""
+        with self._guard:
+            plan = [list(next), _plain_barriers(barriers) if barriers else None, freeze(frontier, "frontier")]
+            self._tracker.amend(values, removed)
+            self._add(layout.AMENDMENT, True, self._tracker.amendments(), plan)
+
+    @contextmanager
+    def batch(self) -> Iterator[None]:
+        """Store all that is written inside the block in one transaction, or none of it."""
+        with self._claim.lock:
+            if self._batching or self._at_exit:
+                yield
+                return
+            opened_on = self.checkpoint_id
+            self._batching = True
+            try:
+                yield
+            except BaseException:
+                if self._rows:
+                    self._open(opened_on, fresh=opened_on is None)
+                raise
+            finally:
+                self._batching = False
+            with self._guard:
+                self._flush()
+
+    def close(self, check: bool = True) -> None:
+        """End the call. With `check`, values that it wrote and then changed in place are stored again."""
+        with self._claim.lock:
+            if not self._claim.forget(self):
+                return
+            try:
+                if not self._claim.failure:
+                    with self._guard:
+                        self._finish(check)
+            finally:
+                self._tracker.forget_live_values()
+
+    def _finish(self, check: bool) -> None:
+        tracker = self._tracker
+        if check:
+            found, refusal = tracker.find_changes_in_place()
+            if refusal and not self._step_has_records:
+                warnings.warn(f"A change made in place was not stored. {refusal}", stacklevel=2)
+            if found:
+                # If the step had begun, the change may be its own, and history must not show it.
+                self._add(layout.AMENDMENT, not self._step_has_records, tracker.amendments(), None)
+        if self._unsaved:
+            self._rows.insert(0, self._merge_unsaved(self._unsaved))
+        self._flush()
+        if self._log_id and not self._claim.note:
+            self._claim.reader.remember(self._log_id, self._prunings, tracker.state)
+
+    def _merge_unsaved(self, record: Record) -> bytes:
+        """One checkpoint for all the steps of an "exit" run."""
+        origin, state = self._origin, self._tracker.state
+        changes = {key: [DELETE] for key in origin.trees.keys() - state.trees.keys()}
+        state.homes = {key: home for key, home in origin.homes.items() if key not in changes}
+        for key, tree in state.trees.items():
+            patch = diff(origin.trees[key], tree) if key in origin.trees else [SET, tree]
+            if patch is not UNCHANGED:
+                changes[key] = patch
+                state.homes.pop(key, None)
+        record[layout.BACK] = origin.number and state.number - origin.number
+        record[layout.CHANGES], record[layout.METADATA] = changes, state.metadata
+        row = pack(record)
+        state.cost += len(row) + RECORD_COST
+        record[layout.SNAPSHOT] = self._tracker.snapshot()
+        return row if record[layout.SNAPSHOT] is None else pack(record)
+
+    def _add(self, record_type: int, *fields: Any) -> int:
+        open_checkpoint = self._tracker.state.number
+        if not open_checkpoint:
+            raise RuntimeError("A task's record needs a checkpoint to belong to; commit one first.")
+        row = pack([record_type, self._last + 1 - open_checkpoint, *fields])
+        self._rows.append(row)
+        self._last += 1
+        self._step_has_records = True
+        if not (self._batching or self._at_exit):
+            self._flush()
+        return len(row)
+
+    def _flush(self) -> None:
+        rows, self._rows = self._rows, []
+        if rows:
+            self._log_id = self._claim.append(self._log_id, self.ns, self._anchor, self._stored + 1, rows)
+            self._stored = self._last
+
+
+def _plain_barriers(barriers: Barriers) -> dict[str, list[str]]:
+    return {name: sorted(arrived) for name, arrived in barriers.items()}
