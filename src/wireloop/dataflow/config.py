@@ -4,14 +4,23 @@ from __future__ import annotations
 
 from typing import Any, NoReturn
 
+from wireloop.errors import GraphValidationError, Issue
+from wireloop.kernel.files import MAX_JSON_DEPTH
 
-def copy_data(value: Any) -> Any:
-    """Copy the dicts and lists of `value` at every depth; share all other objects."""
-    if type(value) is dict:
-        return {key: copy_data(item) for key, item in value.items()}
-    if type(value) is list:
-        return [copy_data(item) for item in value]
-    return value
+
+def copy_data(value: Any, room: int = MAX_JSON_DEPTH) -> Any:
+    """Copy the dicts and lists of `value`, down to `room` levels; share all other objects."""
+    kind = type(value)
+    if kind is not dict and kind is not list:
+        return value
+    if room == 0:
+        message = (
+            f"The graph nests deeper than the limit of {MAX_JSON_DEPTH} levels; a composite takes three."
+        )
+        raise GraphValidationError([Issue("bad_format", message)])
+    if kind is dict:
+        return {key: copy_data(item, room - 1) for key, item in value.items()}
+    return [copy_data(item, room - 1) for item in value]
 
 
 class Config(dict[str, Any]):

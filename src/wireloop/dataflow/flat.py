@@ -14,23 +14,14 @@ from wireloop.dataflow.config import Config
 from wireloop.dataflow.node import Node, Port
 
 if TYPE_CHECKING:
+    from wireloop.errors import Issue
     from wireloop.kernel.hooks import Hook
-    from wireloop.kernel.policies import CachePolicy, RetryPolicy
+    from wireloop.kernel.policies import CachePolicy, RetryPolicy, TimeoutPolicy
 
 ITER_IN, ITER_OUT, GRAPH_IN, GRAPH_OUT = "iterIn", "iterOut", "graphIn", "graphOut"
 PIVOTS = (ITER_IN, ITER_OUT)
 BOUNDARIES = (GRAPH_IN, GRAPH_OUT)
 DEFAULT_BUDGET = 1000
-
-
-@dataclass(frozen=True, slots=True)
-class Issue:
-    """One problem with a graph: an error from validation, or a warning."""
-
-    code: str
-    message: str
-    node_id: str | None = None
-    edge_id: str | None = None
 
 
 @dataclass(slots=True, eq=False)
@@ -54,7 +45,7 @@ class FlatNode:
     retry: tuple[RetryPolicy, ...] = ()
     """This and the next two come from the node's `policy`, else from its class."""
     cache: CachePolicy | None = None
-    timeout: Any = None
+    timeout: TimeoutPolicy | None = None
     grants: dict[str, str] = field(default_factory=dict)
     """Each name under which the node finds a container, to that container's flat id."""
     hooks: tuple[Hook, ...] = ()

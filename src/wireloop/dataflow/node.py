@@ -35,6 +35,26 @@ class Port:
 Ports = tuple[Sequence[Port], Sequence[Port]]
 
 
+def listed_ports(config: Mapping[str, Any], key: str, default_type: str) -> list[Port]:
+    """The ports that `config[key]` lists as `{name, wire_type, required}`; a ValueError if it is no such list."""
+    entries = config.get(key)
+    if entries is None:
+        return []
+    if not isinstance(entries, list | tuple):
+        raise ValueError(f"{key!r} must be a list of ports, not {entries!r:.60}")
+    ports = []
+    for entry in entries:
+        name = entry.get("name") if isinstance(entry, Mapping) else None
+        if not name or not isinstance(name, str):
+            raise ValueError(f"each entry of {key!r} must be an object with a 'name', not {entry!r:.60}")
+        for option, kind in (("wire_type", str), ("required", bool), ("persist", bool)):
+            if not isinstance(entry.get(option), kind | None):
+                expected = "a string" if kind is str else "true or false"
+                raise ValueError(f"{option!r} of port {name!r} must be {expected}, not {entry[option]!r:.60}")
+        ports.append(Port(name, entry.get("wire_type") or default_type, optional=not entry.get("required")))
+    return ports
+
+
 class Node:
     """A node type. Each run makes one instance for each node of the type.
 
@@ -59,7 +79,8 @@ class Node:
     category: ClassVar[str] = "custom"
     icon: ClassVar[str] = ""
     kind: ClassVar[str] = "block"
-    config_schema: ClassVar[Mapping[str, Any]] = {}
+    config_schema: ClassVar[Any] = ()
+    """For the canvas's form, a list of `{name, type, default, description, choices}`."""
     default_config: ClassVar[Mapping[str, Any]] = {}
     ui_config: ClassVar[Any] = None
 
@@ -114,3 +135,9 @@ class FireList:
     specs: Sequence[FireSpec]
     spawner_outputs: dict[str, Any] = field(default_factory=dict)
     aggregator: dict[str, Any] = field(default_factory=dict)
+
+
+def setting(name: str, kind: str, default: Any, description: str, *choices: str) -> dict[str, Any]:
+    """One entry of a `config_schema`. `kind` is text, integer, number, boolean, choice or json."""
+    entry = {"name": name, "type": kind, "default": default, "description": description}
+    return {**entry, "choices": list(choices)} if choices else entry

@@ -41,6 +41,7 @@ class NodeSet:
     """Builds what `ctx.executor.resource(name)` returns. Its builder calls its `close()`, if it has one."""
     panel: EnvPanel | None = None
     for_worker: Callable[[int], WorkerEnv] | None = None
+    """Called with k in each of an evaluation's workers, when there are several."""
     action_names: Mapping[int, str] | Callable[[Any], Mapping[int, str]] | None = None
     """Names for discrete actions, or a function from the run's resource to those."""
     per_step_budget_sec: float = 30.0
