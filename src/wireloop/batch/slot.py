@@ -18,7 +18,6 @@ from wireloop.dataflow.nodeset import EnvPanel, NodeSet
 from wireloop.errors import BadInputError
 from wireloop.kernel.driver import run_sync
 from wireloop.kernel.jsonable import summarise
-from wireloop.kernel.loops import keep_loop
 from wireloop.kernel.suggest import did_you_mean
 
 if TYPE_CHECKING:
@@ -71,7 +70,6 @@ class Slot:
     def open(self) -> Description:
         """Build everything that is costly now, so that no episode's time limit pays for it."""
         subject = self._subject
-        self._held.enter_context(keep_loop())
         if subject.is_dataflow:
             self._options = {"llm": subject.llm, "resources": self._resources(), **self._overrides()}
         if env := subject.env:
