@@ -59,3 +59,14 @@ def report_error(error: Exception, *, as_json: bool) -> None:
         issues: list[Issue] = error.issues if isinstance(error, GraphValidationError) else []
         status = "invalid" if isinstance(error, ValueError) else "error"
         print_json({"status": status, "outputs": {}, "error": message, "issues": issues})
+
+
+def print_traceback(error: BaseException) -> None:
+    """Show where the user's code raised, without the engine's frames above it."""
+    from traceback import format_exception
+
+    frames = error.__traceback__
+    while frames and frames.tb_frame.f_globals.get("__name__", "").startswith("wireloop."):
+        frames = frames.tb_next
+    if frames:
+        say("".join(format_exception(type(error), error, frames)), err=True)

@@ -81,6 +81,19 @@ class RunEvent:
 OnEvent = Callable[[RunEvent], object]
 
 
+def combine(*callbacks: OnEvent) -> OnEvent:
+    """One `on_event` that serves several plain ones, each with the kinds that it asks for."""
+    wishes = [(callback, getattr(callback, "kinds", KINDS)) for callback in callbacks]
+
+    def on_event(event: RunEvent) -> None:
+        for callback, kinds in wishes:
+            if event.kind in kinds:
+                callback(event)
+
+    vars(on_event)["kinds"] = {kind for _, kinds in wishes for kind in kinds}
+    return on_event
+
+
 def logger() -> Logger:
     import logging
 

@@ -1,0 +1,111 @@
+"""`wireloop check`, `draw` and `nodes`: looking at graphs and node types without running anything."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Sequence
+from contextlib import redirect_stdout
+from typing import Any
+
+import click
+
+from wireloop.cli import options
+from wireloop.cli.output import print_json, print_table, say
+from wireloop.errors import BadInputError, GraphValidationError, Issue
+from wireloop.kernel.suggest import did_you_mean
+from wireloop.targets import Target, load_node_sources
+
+
+@click.command()
+@options.target_argument
+@options.nodes_option
+@options.db_option(required=False)
+@options.dry_run_option
+@click.option("--allow-hooks", is_flag=True, hidden=True, expose_value=False)
+@options.json_option
+def check(target: str, nodes: Sequence[str], db: str | None, dry_run: bool, as_json: bool) -> None:
+    """Report every problem of a graph.
+
+    With --db, also list the threads that wait on a node which the graph no longer has.
+    """
+    loaded = options.load(target, nodes, allow_hooks=True, dry_run=dry_run)
+    warnings = loaded.check()
+    if getattr(loaded.graph, "has_hooks", False):
+        warnings.append(Issue("has_hooks", "The graph has shell hooks; running it needs --allow-hooks."))
+    if db is not None and (stranded := _stranded_threads(loaded, db)):
+        raise GraphValidationError(stranded, target)
+    if as_json:
+        print_json({"status": "valid", "kind": loaded.kind, "issues": [], "warnings": warnings})
+        return
+    for warning in warnings:
+        say(f"Warning: [{warning.code}] {warning.message}", err=True)
+    say(f"{target}: no problems in {len(loaded.node_names)} nodes.")
+
+
+def _stranded_threads(target: Target, db: str) -> list[Issue]:
+    from wireloop.checkpoint import waiting_nodes
+
+    known, issues = {*target.node_names, "__start__"}, []
+    with options.open_journal(db) as saver:
+        for thread, waiting in waiting_nodes(saver):
+            for name in dict.fromkeys(name for name in waiting if name not in known):
+                info = saver.thread(thread)
+                message = (
+                    f"Thread {thread!r} of {info and info.graph!r} waits on {name!r}, which this graph lacks."
+                )
+                issues.append(Issue("stranded_thread", message + did_you_mean(name, known), name))
+    return issues
+
+
+@click.command()
+@options.target_argument
+@options.nodes_option
+@options.json_option
+def draw(target: str, nodes: Sequence[str], as_json: bool) -> None:
+    """Print a graph as a Mermaid flowchart."""
+    chart = options.load(target, nodes, allow_hooks=True).mermaid()
+    if as_json:
+        print_json({"mermaid": chart})
+    else:
+        say(chart.rstrip("\n"))
+
+
+@click.command()
+@click.argument("node_type", required=False, metavar="[TYPE]")
+@options.nodes_option
+@options.json_option
+def nodes(node_type: str | None, nodes: Sequence[str], as_json: bool) -> None:
+    """List the node types that graph files may name, or describe one."""
+    from wireloop.dataflow import catalog, describe
+
+    with redirect_stdout(sys.stderr):
+        load_node_sources(nodes)
+        names = catalog()
+    if node_type is not None and node_type not in names:
+        raise BadInputError(f"There is no node type {node_type!r}.{did_you_mean(node_type, names)}")
+    if as_json:
+        print_json(describe(node_type) if node_type else [describe(name) for name in names])
+    elif node_type:
+        _print_type(describe(node_type))
+    else:
+        rows = [(name, " ".join(describe(name)["description"].split())) for name in names]
+        print_table(("TYPE", "DESCRIPTION"), rows)
+
+
+def _print_type(about: dict[str, Any]) -> None:
+    say(f"{about['node_type']}: {about['description']}\n")
+    rows = [
+        (
+            side,
+            port["name"],
+            port["type"],
+            "yes" if side == "input" and not port["optional"] else "",
+            port["description"],
+        )
+        for side in ("input", "output")
+        for port in about[f"{side}s"]
+    ]
+    print_table(("SIDE", "PORT", "TYPE", "REQUIRED", "DESCRIPTION"), rows)
+    if about["config"]:
+        say("\nConfig:")
+        print_json(about["config"])

@@ -1,0 +1,137 @@
+"""`wireloop threads`, `show` and `prune`: the journal, read without the user's code."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Sequence
+from datetime import timedelta
+from typing import Any
+
+import click
+
+from wireloop.cli import options
+from wireloop.cli.output import brief, print_json, print_table, say
+from wireloop.errors import BadInputError
+
+_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
+
+
+@click.command()
+@options.db_option(required=True)
+@click.option("--status", help="Only threads with this status, such as interrupted, failed or crashed.")
+@click.option("--limit", type=click.IntRange(min=1), metavar="N", help="Only the newest N.")
+@options.json_option
+def threads(db: str, status: str | None, limit: int | None, as_json: bool) -> None:
+    """List a journal's threads, newest first."""
+    with options.open_journal(db) as saver:
+        found = saver.threads(status=status, limit=limit)
+    if as_json:
+        print_json([info._asdict() for info in found])
+        return
+    rows = [
+        (i.thread_id, i.status, "" if i.step is None else i.step, _time(i.updated_at), i.graph) for i in found
+    ]
+    print_table(("THREAD", "STATUS", "STEP", "UPDATED (UTC)", "GRAPH"), rows)
+
+
+@click.command()
+@click.argument("thread")
+@options.db_option(required=True)
+@click.option("--step", type=int, metavar="N", help="Show the state as it was after this step.")
+@click.option("--ns", default="", metavar="NAMESPACE", help="Show a nested graph of the thread.")
+@click.option("--last", type=click.IntRange(min=1), metavar="N", help="List only the last N checkpoints.")
+@options.json_option
+def show(thread: str, db: str, step: int | None, ns: str, last: int | None, as_json: bool) -> None:
+    """Show a thread's timeline, what it waits for, and its state."""
+    from wireloop.checkpoint import timeline
+
+    with options.open_journal(db) as saver:
+        options.find_thread(saver, thread)
+        story = timeline(saver, thread, ns=ns, step=step, limit=last)
+    if as_json:
+        print_json(story)
+        return
+    say(f"Thread {story['thread_id']}: {story['status']}, updated {_time(story['updated_at'])} UTC\n")
+    print_table(("STEP", "NODE", "STATUS", "TIME", "DETAIL"), _timeline_rows(story["steps"]))
+    say()
+    if story["next"]:
+        say(f"Next: {', '.join(story['next'])}")
+    for barrier, arrived in (story["barriers"] or {}).items():
+        say(f"Barrier {barrier} has heard from: {', '.join(arrived)}")
+    for question in story["interrupts"]:
+        say(f"Interrupt {question['id']} re-enters {question['node']} and asks {brief(question['value'])}")
+    for other in story["namespaces"]:
+        if other not in ("", ns):
+            say(f"Nested graph: --ns {other}")
+    say(f"State after step {story['step']}:")
+    for key, value in story["state"].items():
+        say(f"  {key}: {brief(value)}")
+
+
+def _timeline_rows(checkpoints: Sequence[dict[str, Any]]) -> Iterator[tuple[object, ...]]:
+    """A row for each task, under the number of the checkpoint that it led to."""
+    for checkpoint, following in zip(checkpoints, [*checkpoints[1:], None], strict=True):
+        if checkpoint["source"] in ("update", "fork"):
+            yield checkpoint["step"], "", checkpoint["source"], "", ", ".join(checkpoint["changed"])
+        for task in checkpoint["tasks"]:
+            details = [f"{task['attempts']} attempts"] if task["attempts"] > 1 else []
+            if task["status"] == "done" or not (task["error"] or task["interrupts"]):
+                details.append(brief(task["writes"], 80) if task["writes"] else "")
+            else:
+                details.append(task["error"] or f"asks {brief(task['interrupts'][0]['value'], 80)}")
+            duration = f"{task['duration'] * 1000:.1f} ms" if task["duration"] else ""
+            yield (
+                following["step"] if following else "open",
+                task["node"],
+                task["status"],
+                duration,
+                "; ".join(details),
+            )
+        if stop := checkpoint["stop"]:
+            yield "", ", ".join(stop["nodes"]), f"stopped: {stop['phase']}", "", ""
+
+
+def _time(iso: str) -> str:
+    return iso[:19].replace("T", " ")
+
+
+def _age(_: click.Context, __: click.Parameter, text: str | None) -> timedelta | None:
+    if text is None:
+        return None
+    if not (found := re.fullmatch(r"(\d{1,5}(?:\.\d+)?) ?([smhdw])", text.strip())):
+        raise BadInputError(
+            f"--older-than takes a number and a unit (s, m, h, d or w), as in 30d; not {text!r}."
+        )
+    return timedelta(seconds=float(found[1]) * _SECONDS[found[2]])
+
+
+@click.command()
+@options.db_option(required=True)
+@click.option(
+    "--older-than", metavar="AGE", callback=_age, help="Delete finished threads this old, as in 30d."
+)
+@click.option("--keep-last", type=click.IntRange(min=1), metavar="N", help="Cut history to the last N steps.")
+@click.option(
+    "--thread", "thread_ids", multiple=True, metavar="ID", help="Only this thread. May be repeated."
+)
+@options.json_option
+def prune(
+    db: str, older_than: timedelta | None, keep_last: int | None, thread_ids: Sequence[str], as_json: bool
+) -> None:
+    """Delete old threads or old history, but never what a resume needs."""
+    from wireloop.checkpoint import prune as prune_journal
+
+    if older_than is None and keep_last is None:
+        raise BadInputError("Say what to prune: --older-than AGE, --keep-last N, or both.")
+    with options.open_journal(db) as saver:
+        for thread in thread_ids:
+            options.find_thread(saver, thread)
+        pruned = prune_journal(
+            saver, older_than=older_than, keep_last=keep_last, thread_ids=thread_ids or None
+        )
+    if as_json:
+        print_json(pruned._asdict())
+    else:
+        say(
+            f"Deleted {pruned.threads} threads and {pruned.checkpoints} checkpoints; {pruned.busy} were in use."
+        )
