@@ -1,0 +1,92 @@
+"""Which nodes are ready after a step."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING
+
+from wireloop.constants import END, START
+from wireloop.errors import InvalidUpdateError
+from wireloop.graph.topology.document import ConditionalEdge, Document
+from wireloop.graph.topology.registry import Registry, State
+from wireloop.kernel.suggest import did_you_mean
+
+if TYPE_CHECKING:
+    from wireloop.graph.topology.task import TopologyTask
+
+Signals = dict[str, list[str]]
+"""For each barrier that is waiting, the nodes that have signalled it."""
+
+
+class Branch:
+    """A node's conditional edge."""
+
+    def __init__(self, edge: ConditionalEdge, registry: Registry, strict: bool) -> None:
+        self.edge, self.strict = edge, strict
+        self.condition = registry.conditions[edge.condition]
+        self.closed = registry.labels(edge.condition) is not None
+
+    def target(self, values: State) -> str:
+        label = self.condition(values.copy())
+        source, condition, routes = self.edge
+        if isinstance(label, str) and label in routes:
+            return routes[label]
+        if self.strict and not self.closed and "default" in routes and isinstance(label, str):
+            return routes["default"]
+        problem = (
+            f"The condition {condition!r} of {source!r} gave {label!r}, but its routes are {list(routes)}."
+        )
+        if self.strict or not routes or not isinstance(label, str):
+            raise InvalidUpdateError(problem + did_you_mean(label, routes))
+        warnings.warn(f"{problem} A lenient topology takes the greatest, {max(routes)!r}.", stacklevel=1)
+        return routes[max(routes)]
+
+
+class Routes:
+    def __init__(self, document: Document, registry: Registry) -> None:
+        self.nodes = document.nodes
+        self.plain: dict[str, list[str]] = {}
+        for source, target in document.edges:
+            if target != END:
+                self.plain.setdefault(source, []).append(target)
+        self.first = self.plain.pop(START, [])
+        self.branches = {
+            edge.source: Branch(edge, registry, document.strict)
+            for edge in reversed(document.conditional_edges)
+        }
+        self.barriers = {name: node.barrier for name, node in document.nodes.items() if node.barrier}
+
+    def after(
+        self, tasks: Sequence[TopologyTask], values: State, signals: Signals
+    ) -> tuple[list[str], Signals]:
+        """The next ready list and the barriers' signals, given the state after the whole step."""
+        for task in reversed(tasks):
+            if goto := task.goto:
+                if goto != END and goto not in self.nodes:
+                    raise no_such_node(f"Node {task.name!r} returned a goto to", goto, self.nodes)
+                return ([] if goto == END else [goto]), signals
+        signalled: dict[str, list[str]] = {}
+        for task in tasks:
+            name = task.invoker.name
+            branch = self.branches.get(name)
+            for target in self.plain.get(name, ()) if branch is None else (branch.target(values),):
+                signalled.setdefault(target, []).append(name)
+        signalled.pop(END, None)
+        if self.barriers:
+            signals = self._hold_back(signalled, signals.copy())
+        return sorted(signalled), signals
+
+    def _hold_back(self, signalled: Signals, signals: Signals) -> Signals:
+        for name in signalled.keys() & self.barriers.keys():
+            arrived = {*signals.pop(name, ()), *signalled[name]}
+            if any(slot.isdisjoint(arrived) for slot in self.barriers[name]):
+                signals[name] = sorted(arrived)
+                del signalled[name]
+        return signals
+
+
+def no_such_node(action: str, name: str, nodes: Mapping[str, object]) -> InvalidUpdateError:
+    return InvalidUpdateError(
+        f"{action} {name!r}, which is no node of the topology.{did_you_mean(name, nodes)}"
+    )

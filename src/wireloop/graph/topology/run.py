@@ -1,0 +1,326 @@
+"""One call of a topology: NeoGraph's step loop."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+
+from wireloop.checkpoint.errors import UnknownThreadError
+from wireloop.errors import GraphInterrupt, InvalidUpdateError, JournalError
+from wireloop.graph.topology.channels import Write
+from wireloop.graph.topology.registry import State
+from wireloop.graph.topology.routing import Signals, no_such_node
+from wireloop.graph.topology.saving import OpenStep, Saving
+from wireloop.graph.topology.task import TopologyTask
+from wireloop.kernel.interrupts import Interrupt
+from wireloop.kernel.invoker import Invoker, describe
+from wireloop.kernel.overlap import Overlap
+from wireloop.kernel.policies import RetryPolicy, retry_policies
+from wireloop.kernel.run import Run
+from wireloop.kernel.task import Task
+
+if TYPE_CHECKING:
+    from concurrent.futures import Executor
+
+    from wireloop.graph.topology.plan import Plan
+
+Status = Literal["completed", "interrupted", "step_limit", "barrier_stalled"]
+MAX_STEPS = 50
+_THREAD_STATUS = {
+    "completed": "done",
+    "interrupted": "interrupted",
+    "step_limit": "paused",
+    "barrier_stalled": "stalled",
+}
+_EVENT_STATUS = {"completed": "done", "interrupted": "interrupted"}
+
+
+class TopologyResult(NamedTuple):
+    values: State
+    """Every channel, without the writes of a step that did not commit."""
+    trace: list[str]
+    """The tasks that this call committed, in order."""
+    status: Status
+    interrupt_node: str | None = None
+    interrupts: tuple[Interrupt, ...] = ()
+    """What the paused nodes asked. The next resume answers the first."""
+
+
+class TopologyRun(Run):
+    claim: Any = None
+    writer: Any = None
+    saving: Saving | None = None
+    executor: Executor | None = None
+    retry_policy_for: Callable[[str], RetryPolicy | Sequence[RetryPolicy] | None] | None = None
+    writes: list[Write] | None = None
+    """For a subgraph, all that its nodes have written."""
+    open: OpenStep | None = None
+
+    def __init__(self, plan: Plan, max_steps: int) -> None:
+        self.plan, self.max_steps = plan, max_steps
+        self.values = plan.channels.initial()
+        self.ready: Sequence[str] = plan.routes.first
+        self.signals: Signals = {}
+        self.trace: list[str] = []
+
+    def checkpoint_id(self) -> str | None:
+        return self.saving.writer.checkpoint_id if self.saving else None
+
+    def release(self) -> None:
+        if self.claim is not None and self.parent is None:
+            self.claim.close("paused")
+
+    def take_answer(self, task: Task, interrupt_id: str) -> Any:
+        while task.run is not self and task.run.parent is not None:  # Asked inside a graph that a node calls.
+            task = task.run.parent
+        assert isinstance(task, TopologyTask)
+        answer, task.resume_value = task.resume_value, None
+        return answer
+
+    async def call(self, begin: Callable[[], Awaitable[TopologyResult]]) -> TopologyResult:
+        """Hold the thread while `begin`, which is `start` or `resume`, runs."""
+        if self.saver is None:
+            return await self._announced(begin)
+        if self.saver.blocking:
+            await self.off_loop()
+        outer: Any = self.parent and self.parent.run
+        self.claim = outer.claim if outer else self.saver.claim(self.thread_id, graph=self.plan.name, kind="topology")
+        status = "failed"
+        try:
+            self.writer = self.claim.writer("|".join(self.namespace), parent=outer.writer if outer else None)
+            self.saving = Saving(self.writer, self.plan.channels, self.saver.blocking)
+            self.use_recorder(self.saving)
+            self.step = self.saving.head.step if self.saving.head else 0
+            result = await self._announced(begin)
+            status = _THREAD_STATUS[result.status]
+            return result
+        finally:
+            if self.saver.blocking:
+                await self.off_loop()
+            if not outer:
+                self.claim.close(status)
+            elif self.writer is not None:
+                self.writer.close()
+
+    async def _announced(self, begin: Callable[[], Awaitable[TopologyResult]]) -> TopologyResult:
+        if not (self.hooks or self.listeners):
+            return await begin()
+        from wireloop.kernel.hooks import announce
+
+        name = self.plan.name
+        await announce(self, "graph_start", graph_name=name, node_count=len(self.plan.invokers))
+        try:
+            result = await begin()
+        except BaseException as error:
+            status = "error" if isinstance(error, Exception) else "cancelled"
+            await announce(
+                self, "graph_error", graph_name=name, status=status, error=describe(error), exception=error
+            )
+            raise
+        status = _EVENT_STATUS.get(result.status, "stopped")
+        await announce(self, "graph_complete", graph_name=name, status=status, outputs=result.values)
+        return result
+
+    async def start(self, given: Mapping[str, Any], keep_values: bool = False) -> TopologyResult:
+        channels, saving = self.plan.channels, self.saving
+        if saving and saving.head:
+            self.step += 1
+            if keep_values:
+                saving.restore_values(self.values)
+                channels.apply(self.values, saving.restore_open_step().turns, "", {})
+        writes = channels.declared(given)
+        channels.apply(self.values, writes, "", {})
+        if saving:
+            saving.begin(self, writes)
+        return await self._steps()
+
+    async def resume(self, value: Any) -> TopologyResult:
+        saving = self.saving
+        if saving is None or saving.head is None:
+            raise UnknownThreadError(f"There is no thread {self.thread_id!r} to resume. Start it with run().")
+        saving.restore_values(self.values)
+        self.ready, self.signals = saving.head.next, dict(saving.head.barriers or {})
+        if self.writes is not None:
+            self.writes = saving.restore_writes()
+        if self.ready:
+            self.open = step = saving.restore_open_step()
+            if value is not None and "messages" in self.values:
+                step.turns.append(("messages", [{"role": "user", "content": _as_text(value)}]))
+            self.plan.channels.apply(self.values, step.turns, "", {})
+            if step.waiting:
+                step.resume_values[step.waiting.pop(0)] = value
+        return await self._steps()
+
+    async def _steps(self) -> TopologyResult:
+        before, after = self.plan.interrupt_before, self.plan.interrupt_after
+        for _ in range(self.max_steps):
+            ready = self.ready
+            if not ready:
+                break
+            if before and (name := self._stop_before(before)) is not None:
+                return await self._stop("before", name)
+            tasks: list[TopologyTask] = []
+            try:
+                await self._step(tasks)
+            except GraphInterrupt as pause:
+                name = next(task.name for task in tasks if task.error)
+                return await self._stop("node_interrupt", name, tasks, pause.interrupts)
+            except Exception as error:
+                if not isinstance(error, JournalError):
+                    await self._stop("failed", None, tasks)
+                raise
+            if "step_end" in self.wanted:
+                self.emit("step_end", data={"trace": [task.label for task in tasks]})
+                await self.deliver_events()
+            if after and not after.isdisjoint(ready):
+                return await self._stop("after", next(name for name in ready if name in after))
+        status: Status = "step_limit" if self.ready else "barrier_stalled" if self.signals else "completed"
+        return TopologyResult(self.values, self.trace, status)
+
+    def _stop_before(self, before: frozenset[str]) -> str | None:
+        """The node to stop for. Each ready node of `before` has a stop of its own."""
+        if before.isdisjoint(self.ready):
+            return None
+        step = self.open = self.open or OpenStep()
+        if not step.phase:
+            step.phase, step.waiting = "before", [i for i, name in enumerate(self.ready) if name in before]
+        return self.ready[step.waiting[0]] if step.phase == "before" and step.waiting else None
+
+    async def _step(self, tasks: list[TopologyTask]) -> None:
+        """Run the ready nodes, then their Sends, and commit. `tasks` shows how far an exception let it get."""
+        channels = self.plan.channels
+        for name in self.ready:
+            tasks.append(self._task(name, self.values.copy(), len(tasks)))
+        await self._dispatch(tasks)
+        values = self.values.copy()
+        grew: dict[str, bool] = {}
+        senders = False
+        for task in tasks:
+            channels.apply(values, task.writes, task.invoker.name, grew)
+            senders = senders or bool(task.sends)
+        if senders:
+            await self._run_sends(tasks, values, grew)
+        self.ready, self.signals = self.plan.routes.after(tasks, values, self.signals)
+        self.values = values
+        self.step += 1
+        for task in tasks:
+            self.trace.append(task.label)
+            if self.writes is not None:
+                self.writes += task.writes
+        if self.saving:
+            if self.saving.blocking:
+                await self.off_loop()
+            self.saving.commit(self, tasks, grew)
+        self.open = None
+
+    async def _run_sends(self, tasks: list[TopologyTask], values: State, grew: dict[str, bool]) -> None:
+        channels = self.plan.channels
+        sent: list[TopologyTask] = []
+        for sender in tasks:
+            for name, given in sender.sends:
+                if name not in self.plan.invokers:
+                    raise no_such_node(f"Node {sender.name!r} returned a Send to", name, self.plan.invokers)
+                private = values.copy()
+                channels.apply(private, channels.declared(given), sender.name, {})
+                sent.append(self._task(name, private, len(tasks) + len(sent), sent=True))
+        tasks += sent
+        await self._dispatch(sent)
+        grew_later: dict[str, bool] = {}
+        for task in sent:
+            if task.sends:
+                raise InvalidUpdateError(
+                    f"Node {task.name!r} was started by a Send and returned Sends, which a topology does not "
+                    "allow. Write the items to a channel, and send them from the next node."
+                )
+            channels.apply(values, task.writes, task.name, grew_later)
+        grew.update({name: only and grew.get(name, True) for name, only in grew_later.items()})
+
+    def _task(self, name: str, state: State, position: int, *, sent: bool = False) -> TopologyTask:
+        invoker = self.plan.invokers.get(name) or self._missing(name)
+        task = TopologyTask(self, invoker, state, self.step + 1)
+        task.position, task.sent = position, sent
+        if self.retry_policy_for and (policy := self.retry_policy_for(name)) is not None:
+            task.retry = retry_policies(policy)
+        if (step := self.open) is not None:
+            task.resume_value, task.answers = step.resume_values.get(position), step.answers.get(position, ())
+            task.attempt = task.first_attempt = step.failures.get(position, 0) + 1
+            if task.resume_value is not None:
+                task.cache_key = ""  # What depends on an answer is neither looked up nor stored.
+        return task
+
+    def _missing(self, name: str) -> Invoker:
+        """Stands in for a node that a lenient topology lacks, and fails once its siblings have run."""
+
+        def fail(task: Task) -> None:
+            raise no_such_node("The run has reached", name, self.plan.invokers)
+
+        return Invoker(name, fail)
+
+    async def _dispatch(self, tasks: list[TopologyTask]) -> None:
+        """Run all of `tasks` to their end, then raise the first error, or else their interrupts."""
+        if self.saving:
+            self.saving.lone = len(tasks) == 1
+        if len(tasks) == 1:
+            await self._perform(tasks[0])
+        else:
+            await self._overlap(tasks)
+        for task in tasks:
+            if task.error is not None:
+                raise self._unfinished(tasks)
+
+    async def _overlap(self, tasks: list[TopologyTask]) -> None:
+        if self.cache is not None:
+            for task in tasks:
+                task.invoker.look_up(task)
+        on_loop = any(task.invoker.wants_loop(self.is_async) for task in tasks)
+        await Overlap(self, self._perform).run_all(tasks, on_loop=on_loop, inline=self.executor is None)
+
+    async def _perform(self, task: TopologyTask) -> None:
+        invoker = task.invoker
+        try:
+            if self.plain and invoker.plain and task.retry is None:
+                task.accept(task.enter().run(invoker.function, task))  # type: ignore[arg-type]
+            else:
+                await invoker.invoke(task)
+        except Exception as error:
+            task.error = error
+
+    def _unfinished(self, tasks: list[TopologyTask]) -> Exception:
+        step = self.open = self.open or OpenStep()
+        paused: list[TopologyTask] = []
+        interrupts: list[Interrupt] = []
+        failure = None
+        for task in tasks:
+            if isinstance(task.error, GraphInterrupt):
+                paused.append(task)
+                interrupts += task.error.interrupts
+                step.failures[task.position] = task.attempt - 1
+            elif task.error is not None:
+                step.failures[task.position] = task.attempt
+                if failure is None:
+                    failure = task.error
+                    task.blame(failure)
+        step.phase, step.waiting, step.resume_values = (
+            "node_interrupt",
+            [task.position for task in paused],
+            {},
+        )
+        step.answers.update({task.position: list(task.answers) for task in paused if task.answers})
+        return failure or GraphInterrupt(interrupts)
+
+    async def _stop(
+        self,
+        phase: str,
+        node: str | None,
+        tasks: Sequence[TopologyTask] = (),
+        interrupts: tuple[Interrupt, ...] = (),
+    ) -> TopologyResult:
+        if self.saving:
+            await self.off_loop()
+            self.saving.stop(self, phase, tasks)
+        return TopologyResult(self.values, self.trace, "interrupted", node, interrupts)
+
+
+def _as_text(value: Any) -> str:
+    return value if isinstance(value, str) else json.dumps(value, separators=(",", ":"), ensure_ascii=False)

@@ -1,0 +1,75 @@
+"""One firing of a topology's node, and what it may return."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+from wireloop.errors import InvalidUpdateError
+from wireloop.graph.topology.channels import Write
+from wireloop.kernel.task import Task, task_id
+from wireloop.types import Command, Send
+
+if TYPE_CHECKING:
+    from wireloop.graph.topology.run import TopologyRun
+
+
+class TopologyTask(Task):
+    run: TopologyRun
+    position = 0
+    """Its place in the step: the ready nodes, then the Sends."""
+    sent = False
+    resume_value: Any = None
+    first_attempt = 1
+    """Above 1 when attempts were used up in an earlier call."""
+    writes: Sequence[Write] = ()
+    goto = ""
+    sends: Sequence[tuple[str, Mapping[str, Any]]] = ()
+    error: Exception | None = None
+    finished = False
+    recorded = False
+
+    @property
+    def key(self) -> str:
+        return str(self.position)
+
+    @property
+    def label(self) -> str:
+        """Its entry in the trace."""
+        return f"{self.invoker.name}[send]" if self.sent else self.invoker.name
+
+    def make_id(self) -> str:
+        return task_id(self.run.checkpoint_id(), self.run.namespace, (self.step, self.position))
+
+    def shown_outputs(self, value: Any) -> Any:
+        return value if isinstance(value, dict) else dict(self.parts_of(value)[0])
+
+    async def conclude(self, value: Any) -> None:
+        self.accept(value)
+
+    def accept(self, value: Any) -> None:
+        """Take what the node returned as the task's result."""
+        if type(value) is dict:
+            self.writes = [*value.items()]
+        else:
+            self.writes, self.goto, self.sends = self.parts_of(value)
+        self.finished = True
+
+    def parts_of(self, value: Any) -> tuple[list[Write], str, list[tuple[str, Mapping[str, Any]]]]:
+        writes: list[Write] = []
+        updates: list[Write] = []
+        goto, sends = "", []
+        for part in value if isinstance(value, list | tuple) else (value,):
+            if isinstance(part, dict):
+                writes += part.items()
+            elif isinstance(part, Send) and isinstance(part.arg, dict):
+                sends.append((part.node, part.arg))
+            elif isinstance(part, Command) and isinstance(part.goto or "", str) and part.graph is None:
+                updates += part.update.items() if isinstance(part.update, dict) else part.update or ()
+                goto = str(part.goto or goto)
+            elif part is not None:
+                raise InvalidUpdateError(
+                    f"Node {self.name!r} returned {part!r:.200}. A topology's node returns a dict of writes, "
+                    "Command(goto=one_name, update=...), Send(node, dict), None, or a list of these."
+                )
+        return writes + updates, goto, sends
