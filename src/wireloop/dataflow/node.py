@@ -11,6 +11,9 @@ from wireloop.dataflow.config import Config
 if TYPE_CHECKING:
     from wireloop.kernel.policies import CachePolicy, RetryPolicy
 
+UNDECLARED_INPUTS = "_undeclared_inputs"
+"""The config key under which a node that `accepts_any_input` finds the names of those it was given."""
+
 
 @dataclass(frozen=True, slots=True)
 class Port:

@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterable
 from dataclasses import replace
 
+from wireloop.dataflow.config import Config
 from wireloop.dataflow.flat import ITER_IN, PIVOTS, FlatEdge, FlatNode
-from wireloop.dataflow.node import Port
+from wireloop.dataflow.node import UNDECLARED_INPUTS, Port
 from wireloop.dataflow.report import Report
 from wireloop.dataflow.wires import UNTYPED_HANDLES, can_connect
 
@@ -80,6 +81,8 @@ def _target_type(edge: FlatEdge, report: Report) -> str:
             "undeclared_input", f"Node {node.place} does not declare its input {handle!r}.{hint}", node.id
         )
         node.inputs[handle] = Port(handle, optional=True)
+        undeclared = (*node.config.get(UNDECLARED_INPUTS, ()), handle)
+        node.config = Config({**node.config, UNDECLARED_INPUTS: undeclared})
     else:
         cause = f"node {node.place} {report.no_such('input', handle, node.inputs)}"
         report.edge_error("unknown_port", edge, node, cause)

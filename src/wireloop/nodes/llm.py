@@ -7,7 +7,7 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from wireloop.dataflow.node import Node, Port, Ports, listed_ports, setting
+from wireloop.dataflow.node import UNDECLARED_INPUTS, Node, Port, Ports, listed_ports, setting
 from wireloop.kernel.policies import RetryPolicy
 from wireloop.kernel.suggest import did_you_mean
 from wireloop.nodes.model import ChatModel
@@ -103,7 +103,8 @@ class LlmCall(Node):
         return [{"role": "user", "content": str(inputs.get("prompt") or self._fill_template(inputs, ctx))}]
 
     def _fill_template(self, inputs: dict[str, Any], ctx: Any) -> str:
-        given = dict.fromkeys(self.input_names) | inputs
+        declared = [port.name for port in self.resolve_ports(self.config)[0]]
+        given = dict.fromkeys([*declared, *self.config.get(UNDECLARED_INPUTS, ())]) | inputs
         sources = [{name: value for name, value in given.items() if name not in _NOT_VARIABLES}]
         sources += [{"step": ctx.step}, _pose_variables(inputs.get("pose"))]
         state = ctx.graph_state
