@@ -80,8 +80,8 @@ class _Script:
             source, target = (
                 handles.get(edge[end], f"{g}.node({edge[end]!r})") for end in ("source", "target")
             )
-            ends = f"{source}.out({edge.get('sourceHandle') or ''!r}), {target}.in_({edge.get('targetHandle') or ''!r})"
-            yield f"{g}.connect({ends}, id={edge['id']!r})"
+            out, into = edge.get("sourceHandle") or "", edge.get("targetHandle") or ""
+            yield f"{g}.connect({source}.out({out!r}), {target}.in_({into!r}), id={edge['id']!r})"
         for box in graph.get("containers") or ():
             options = {key: box.get(key) or None for key in ("label", "states", "position")}
             yield f"{g}.container({_arguments(box['id'], **options)})"
@@ -100,7 +100,8 @@ class _Script:
             self.write_function(node["subgraph"], builder)
             call = f"{self.var}.composite({node['id']!r}, {builder}(), type={node['type']!r}{settings})"
         else:
-            call = f"{self.var}.add({self.classes.get(node['type'], repr(node['type']))}, {node['id']!r}{settings})"
+            node_type = self.classes.get(node["type"], repr(node["type"]))
+            call = f"{self.var}.add({node_type}, {node['id']!r}{settings})"
         if others := {key: value for key, value in config.items() if key not in keywords}:
             call += f".set(**{_literal(others)})"
         policy = node.get("policy") or {}

@@ -6,6 +6,7 @@ Every list is in node or edge order, and an `index` is a position in it. Nothing
 
 from __future__ import annotations
 
+import builtins
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
@@ -35,7 +36,7 @@ class FlatNode:
     path: tuple[str, ...]
     """The enclosing composites' ids as written, outermost first, then the node's own."""
     index: int = -1
-    cls: type[Node] = Node
+    cls: builtins.type[Node] = Node
     inputs: dict[str, Port] = field(default_factory=dict)
     """Resolved; an iterIn's are its slots, and an iterOut's include `stop`."""
     outputs: dict[str, Port] = field(default_factory=dict)

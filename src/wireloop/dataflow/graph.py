@@ -167,7 +167,7 @@ class Graph(GraphBuilder):
         return graph, dict.fromkeys(graph.flat.input_nodes, 0)
 
     def dry_run(self, inputs: Inputs = None, **options: Unpack[RunOptions]) -> RunResult:
-        """Test the wiring: run three iterations of each loop, with stand-ins that send 0 for the real nodes."""
+        """Test the wiring: run three iterations of each loop, with stand-ins for the real nodes."""
         graph, zeros = self.with_stand_ins()
         return graph.run({**zeros, **(inputs or {})}, **options)
 

@@ -123,12 +123,12 @@ def check_crossings(graph: FlatGraph, report: Report) -> None:
                 edge,
                 target,
                 f"it runs from the loop {source.owner.id!r} straight into the loop {target.owner.id!r}. "
-                "Enter a loop through its iterIn or a graphIn, and leave it through its iterOut or a graphOut.",
+                "Enter a loop by its iterIn or a graphIn, and leave by its iterOut or a graphOut.",
             )
 
 
 def check_after_loop(graph: FlatGraph, report: Report, *, has_verdict: bool) -> None:
-    """What follows a top-level loop, and an evaluation's verdict, may depend only on the loop's final side."""
+    """What follows a top-level loop, and a verdict, may depend only on the loop's final side."""
     roots = [scope for scope in graph.scopes if scope.parent is None and scope.iter_in.is_top_level]
     advice = "Carry the value on the iterOut and take it from the 'final_' side."
     for node in sorted(band_of(roots), key=lambda node: node.index):

@@ -39,7 +39,7 @@ Ports = tuple[Sequence[Port], Sequence[Port]]
 
 
 def listed_ports(config: Mapping[str, Any], key: str, default_type: str) -> list[Port]:
-    """The ports that `config[key]` lists as `{name, wire_type, required}`; a ValueError if it is no such list."""
+    """The ports that `config[key]` lists as `{name, wire_type, required}`, or a ValueError."""
     entries = config.get(key)
     if entries is None:
         return []

@@ -32,7 +32,7 @@ def apply_policy(node: FlatNode, policy: Mapping[str, Any], report: Report) -> N
 
 
 def policy_as_data(value: Any) -> Any:
-    """The JSON form of a retry, cache or timeout setting. One that holds code has none, and stays as it is."""
+    """The JSON form of a retry, cache or timeout setting. One that holds code stays as it is."""
     if isinstance(value, RetryPolicy) and value.retry_on is RetryPolicy().retry_on:
         return {key: getattr(value, key) for key in _RETRY_KEYS}
     if isinstance(value, CachePolicy) and value.key_func is CachePolicy().key_func:

@@ -56,7 +56,7 @@ def check_edge(edge: FlatEdge, report: Report) -> None:
             "wire_type",
             edge,
             edge.target,
-            f"node {edge.source.place} sends {source_type}, but node {edge.target.place} takes {target_type}. "
+            f"{edge.source.place} sends {source_type}, but {edge.target.place} takes {target_type}. "
             "Put a node between them that converts it.",
         )
 

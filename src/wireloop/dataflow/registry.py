@@ -107,7 +107,7 @@ def known_types() -> Iterable[str]:
 
 
 def load_nodes(source: str | os.PathLike[str]) -> list[str]:
-    """Import a module or a `.py` file, register the node types and sets at its top level, and name the types."""
+    """Import a module or `.py` file, register its top-level node types and sets, and name the types."""
     found = _register_found(vars(import_source(source)))
     if found is None:
         raise NodeSetError(

@@ -125,7 +125,7 @@ def _nest(scopes: list[Scope], holders: dict[FlatNode, list[Scope]], report: Rep
 
 
 def _move_boundaries(nodes: list[FlatNode]) -> None:
-    """Move each graphIn to the deepest scope that it feeds, and each graphOut to the deepest that feeds it."""
+    """Move each graphIn to the deepest scope that it feeds, each graphOut to the deepest that feeds it."""
     for node in nodes:
         if node.type == GRAPH_IN:
             _move_to_deepest(node, [edge.target.owner for edge in node.outgoing])

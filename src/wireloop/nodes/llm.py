@@ -131,7 +131,7 @@ class LlmCall(Node):
         config = self.config
         if key := next((key for key in _ENDPOINT_KEYS if config.get(key)), None):
             raise ModelError(
-                f"A graph cannot set {key!r}. Put the endpoint in your profiles.toml and name it as 'profile'."
+                f"A graph cannot set {key!r}. Put the endpoint in your profiles.toml, and set 'profile'."
             )
         settings = {key: config[key] for key in _SETTINGS if config.get(key) not in (None, "")}
         images, labels = _as_list(inputs.get("rgb")), _as_list(inputs.get("image_labels"))

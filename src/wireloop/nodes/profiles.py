@@ -52,7 +52,7 @@ def profiles_path() -> Path:
 
 
 def find_endpoint(profile: str | None) -> Endpoint:
-    """The named profile; else `OPENAI_BASE_URL`; else the profile `default`; else OpenAI, if its key is set."""
+    """The named profile; else `OPENAI_BASE_URL`; else the profile `default`; else OpenAI itself."""
     if profile or not os.environ.get("OPENAI_BASE_URL"):
         path = profiles_path()
         profiles = _read(path)

@@ -141,9 +141,9 @@ class Simulator:
             if _checksum(result) != entry["checksum"]:
                 episode = self._episodes[name]
                 raise ReplayError(
-                    f"{episode.env.spec.id} disagrees with the journal after {episode.steps} replayed actions: "
-                    "the same seed and actions gave another observation or reward. The environment has changed, "
-                    "or is not deterministic, so this run cannot be continued with it."
+                    f"{episode.env.spec.id} disagrees with the journal after {episode.steps} actions: "
+                    "the same seed and actions gave another observation or reward. The environment has "
+                    "changed, or is not deterministic, so this run cannot be continued with it."
                 )
         self._applied = len(log)
 

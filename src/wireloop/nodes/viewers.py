@@ -1,4 +1,4 @@
-"""Nodes that show values on the canvas. They send `viewer_data` events, and do nothing when nobody listens."""
+"""Nodes that show values on the canvas. They send `viewer_data` events, if anybody listens."""
 
 from __future__ import annotations
 
