@@ -20,6 +20,7 @@ _COMMANDS = {
     "prune": "threads:prune",
     "serve": "serve:command",
     "eval": "evaluate:command",
+    "examples": "examples:examples",
 }
 
 
