@@ -11,10 +11,21 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from wireloop.checkpoint.codec import register_codec
+    from wireloop.checkpoint.database import redact
+    from wireloop.checkpoint.opening import open_saver
+    from wireloop.checkpoint.pruning import prune
+    from wireloop.checkpoint.reports import timeline, waiting_nodes
 
-__all__ = ["register_codec"]
+__all__ = ["open_saver", "prune", "redact", "register_codec", "timeline", "waiting_nodes"]
 
-_HOMES = {"register_codec": "codec"}
+_HOMES = {
+    "open_saver": "opening",
+    "prune": "pruning",
+    "redact": "database",
+    "register_codec": "codec",
+    "timeline": "reports",
+    "waiting_nodes": "reports",
+}
 
 
 def __getattr__(name: str) -> Any:

@@ -12,6 +12,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sized
 from typing import Any
 
 from wireloop.checkpoint.packing import pack
@@ -32,7 +33,7 @@ def diff(old: Any, new: Any, room: int = _DEEPEST_PATCH) -> Patch:
     """A small patch that turns `old` into exactly `new`."""
     if old is new:
         return UNCHANGED
-    cls: type = type(new)
+    cls = type(new)
     if cls is str or cls is bytes:
         if type(old) is cls and len(old) >= _WORTH_A_PATCH and new.startswith(old):
             return UNCHANGED if len(new) == len(old) else [EXTEND, new[len(old) :]]
@@ -53,12 +54,12 @@ def diff(old: Any, new: Any, room: int = _DEEPEST_PATCH) -> Patch:
     return patch if len(pack(patch)) + _WORTH_A_PATCH < len(after) else [SET, new]
 
 
-def _header_size(items: list[Any]) -> int:
+def _header_size(items: Sized) -> int:
     """How many bytes msgpack puts before a list's first item."""
     return 1 if len(items) < 16 else 3 if len(items) < 65536 else 5
 
 
-def _diff_dicts(old: dict[str, Any], new: dict[str, Any], room: int) -> Patch:
+def _diff_dicts(old: Any, new: Any, room: int) -> Patch:
     patches = {}
     for key, item in new.items():
         patch = diff(old[key], item, room) if key in old else [SET, item]
@@ -69,7 +70,7 @@ def _diff_dicts(old: dict[str, Any], new: dict[str, Any], room: int) -> Patch:
     return merge if order == list(new) else [*merge, _diff_lists(order, list(new), 0)]
 
 
-def _diff_lists(old: list[Any], new: list[Any], room: int) -> Patch:
+def _diff_lists(old: Any, new: Any, room: int) -> Patch:
     packed = list(map(pack, old))
     positions = {item: index for index, item in reversed(list(enumerate(packed)))}
     pieces: list[Patch] = []

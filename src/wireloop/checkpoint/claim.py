@@ -11,10 +11,10 @@ import os
 import threading
 import weakref
 from collections.abc import Callable, Sequence
-from time import time_ns
+from time import sleep, time_ns
 
 from wireloop.checkpoint import parking
-from wireloop.checkpoint.errors import ThreadBusyError, ThreadTakenError, UnstorableValueError
+from wireloop.checkpoint.errors import StorageError, ThreadBusyError, ThreadTakenError, UnstorableValueError
 from wireloop.checkpoint.reader import Reader
 from wireloop.checkpoint.records import Durability
 from wireloop.checkpoint.storage import Anchor, Ending, Lease, Storage, taken
@@ -81,9 +81,7 @@ class Claim:
         try:
             holder = None
             while holder := self._storage.acquire(self.lease, holder, self.tick()):
-                reference = _held.get(holder)
-                rival = reference and reference()
-                if not (rival._give_way() if rival else not is_held(self._storage, holder)):
+                if not self._has_lapsed(holder):
                     raise ThreadBusyError(
                         f"Thread {self.thread_id!r} is being written by another run, and a thread has one "
                         "writer at a time. Wait for that run to end or pause, or use another thread_id."
@@ -91,6 +89,15 @@ class Claim:
         except BaseException:
             _held.pop(owner, None)
             raise
+
+    def _has_lapsed(self, holder: str) -> bool:
+        reference = _held.get(holder)
+        rival = reference and reference()
+        if rival:
+            return rival._give_way()
+        if self._storage.death_lag and is_held(self._storage, holder):
+            sleep(self._storage.death_lag)
+        return not is_held(self._storage, holder)
 
     def writer(
         self,
@@ -136,8 +143,12 @@ class Claim:
         try:
             if not isinstance(earlier_failure, ThreadTakenError):
                 self._storage.release(self.lease, ending)
+        except ThreadTakenError:
+            pass
         except JournalError as error:
-            if earlier_failure is None and not isinstance(error, ThreadTakenError):
+            if isinstance(error, StorageError):
+                _release_later(self._storage, self.lease, ending and ending._replace(status="failed"))
+            if earlier_failure is None:
                 raise
         finally:
             _held.pop(self.lease.owner, None)
@@ -202,6 +213,23 @@ class Claim:
     def forget(self, writer: Writer) -> bool:
         """Whether `writer` was still open."""
         return self._writers.pop(writer, False) is None
+
+
+def _release_later(storage: Storage, lease: Lease, ending: Ending | None, pause: float = 0.1) -> None:
+    """Free a thread once its database works again. Until then other processes would take it for busy."""
+
+    def attempt() -> None:
+        try:
+            storage.release(lease, ending)
+        except JournalError as error:
+            if isinstance(error, StorageError):
+                _release_later(storage, lease, ending, min(2 * pause, 2.0))
+
+    if not storage.is_closed():
+        lease.last_write = 0
+        timer = threading.Timer(pause, attempt)
+        timer.daemon = True
+        timer.start()
 
 
 class _Guard:

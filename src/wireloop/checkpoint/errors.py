@@ -1,6 +1,6 @@
 """What can go wrong with a journal. Every error here is a `JournalError`."""
 
-from wireloop.errors import JournalError
+from wireloop.errors import BadInputError, JournalError
 
 
 class ThreadBusyError(JournalError):
@@ -11,11 +11,11 @@ class ThreadTakenError(JournalError):
     """Another run has taken the thread over, so this one may write no more."""
 
 
-class UnknownThreadError(JournalError, ValueError):
+class UnknownThreadError(JournalError, BadInputError):
     """The journal has no such thread."""
 
 
-class UnknownCheckpointError(JournalError, ValueError):
+class UnknownCheckpointError(JournalError, BadInputError):
     """The thread has no such checkpoint or step."""
 
 

@@ -152,22 +152,22 @@ class Log:
                 yield number
             number -= 1
 
-    def branch(self) -> Iterator[int]:
-        """The numbers of the head and its ancestors."""
-        number = self.head()
+    def branch(self, end: int | None = None) -> Iterator[int]:
+        """The numbers of a checkpoint, by default the head, and of its ancestors."""
+        number = end or self.head()
         while True:
             yield number
             if self.record(number)[BACK] <= 0:
                 return
             number -= self.record(number)[BACK]
 
-    def step_records(self, number: int, live: bool) -> list[tuple[int, Record]]:
-        """The records of the step that follows a checkpoint: as last tried if `live`, else as first tried."""
+    def step_records(self, number: int, ending_at: int | None = None) -> list[tuple[int, Record]]:
+        """The records of a step that began at a checkpoint: the first such step, or the one `ending_at`."""
         records = []
-        at, direction = (self.info.last, -1) if live else (number + 1, 1)
-        while (
-            (record := self.find(at, not live)) and record[TYPE] != CHECKPOINT and at - record[BACK] == number
-        ):
+        at, direction = (ending_at, -1) if ending_at else (number + 1, 1)
+        while record := self.find(at, forward=direction > 0):
+            if record[TYPE] == CHECKPOINT or at - record[BACK] != number:
+                break
             records.append((at, record))
             at += direction
         return records[::direction]

@@ -46,11 +46,11 @@ class Reader:
             self._recent.clear()
             self._recent_bytes = 0
 
-    def log(self, thread: str, ns: str) -> Log | None:
+    def log(self, thread: str, ns: str, importing: bool = False) -> Log | None:
         for info in self._storage.logs(thread, ns):
             known = self._recent.get((info.id, info.prunings))
             return Log(self._storage, thread, info, known[0] if known else None)
-        if not ns:
+        if not ns and not importing:
             self._storage.refuse_foreign(thread)
         return None
 

@@ -50,24 +50,13 @@ class Question(NamedTuple):
 class TaskState:
     """What the journal knows of one task of a step."""
 
-    __slots__ = (
-        "answers",
-        "asked",
-        "attempts",
-        "duration",
-        "error",
-        "extra",
-        "interrupts",
-        "node",
-        "result",
-        "task",
-    )
-
     def __init__(self, task: str, node: str) -> None:
         self.task = task
         self.node = node
         self.result: TaskResult | None = None
         self.error: str | None = None
+        self.earlier_error: str | None = None
+        """A failure that a later call got past."""
         self.interrupts: tuple[Question, ...] = ()
         """The questions that are open."""
         self.asked: tuple[Question, ...] = ()

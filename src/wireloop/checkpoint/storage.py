@@ -36,7 +36,7 @@ class ThreadRow(NamedTuple):
 class Lease:
     """A claim as storage sees it. Every write names one, and fails unless it still holds the thread."""
 
-    __slots__ = ("graph", "kind", "last_write", "name", "owner", "thread")
+    __slots__ = ("appends", "graph", "kind", "last_write", "name", "owner")
 
     def __init__(self, name: str, owner: str, graph: str, kind: str) -> None:
         self.name = name
@@ -44,8 +44,7 @@ class Lease:
         """`<writer id>:<serial number>`, never used twice."""
         self.graph = graph
         self.kind = kind
-        self.thread = 0
-        """Storage's own id for the thread."""
+        self.appends = 0
         self.last_write = 0
         """Storage's own mark of the last record appended; 0 until there is one."""
 
@@ -63,6 +62,8 @@ class Storage(ABC):
     """Threads, their logs, and numbered records. Each method is atomic, and safe from any thread."""
 
     blocking = True
+    death_lag = 0.0
+    """For how many seconds a process that has died may still seem alive."""
 
     @abstractmethod
     def writer_id(self) -> str:
@@ -116,6 +117,12 @@ class Storage(ABC):
 
     def refuse_foreign(self, name: str) -> None:  # noqa: B027
         """Raise if the thread, which the journal lacks, is in another engine's tables."""
+
+    def tidy(self) -> None:  # noqa: B027
+        """Give back working space."""
+
+    def is_closed(self) -> bool:
+        return False
 
     def close(self) -> None:  # noqa: B027
         """Give back what this storage opened."""

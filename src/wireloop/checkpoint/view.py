@@ -32,7 +32,10 @@ def _as_json(tree: Any, name: str) -> Any:
 class Checkpoint:
     """One checkpoint and the step that follows it. Values are decoded when first asked for, and are new."""
 
-    def __init__(self, log: Log, number: int, *, live: bool, plain: bool, walking: bool = False) -> None:
+    def __init__(
+        self, log: Log, number: int, *, live: bool, plain: bool, walking: bool = False, child: int = 0
+    ) -> None:
+        """Its tasks are those of the step that led to `child`, if given, and else of the first one tried."""
         record = log.record(number)
         self._log = log
         self._record = record
@@ -54,7 +57,10 @@ class Checkpoint:
         if record[BACK]:
             parent = number - record[BACK]
             self.parent_id = layout.checkpoint_id(log.record(parent)[layout.TIME], parent)
-        self.step_records = log.step_records(number, self.is_head)
+        if child or self.is_head:
+            self.step_records = log.step_records(number, ending_at=child - 1 if child else log.info.last)
+        else:
+            self.step_records = log.step_records(number)
         self.amended: dict[str, Patch] = {}
         self.stop: Stop | None = None
         self._plan = record[layout.NEXT : layout.FRONTIER + 1]
@@ -68,12 +74,14 @@ class Checkpoint:
                 self._plan = later[4] or self._plan
         self.next: tuple[str, ...] = tuple(self._plan[0])
         self.barriers: dict[str, list[str]] = {k: list(v) for k, v in (self._plan[1] or {}).items()}
-        self._committed = [] if self.is_head else self._results_committed_next(number)
+        self._committed = (
+            [] if self.is_head else self._results_within(child or number + len(self.step_records) + 1)
+        )
 
-    def _results_committed_next(self, number: int) -> list[Record]:
-        after = number + len(self.step_records) + 1
-        child = self._log.find(after, forward=True)
-        if child is None or child[TYPE] != CHECKPOINT or child[BACK] != after - number:
+    def _results_within(self, number: int) -> list[Record]:
+        """The results that record `number` holds, if it is a child of this checkpoint."""
+        child = self._log.find(number, forward=True)
+        if child is None or child[TYPE] != CHECKPOINT or child[BACK] != number - self.stored.number:
             return []
         return [result for result in child[layout.RESULTS] if type(result) is not int]
 
@@ -125,6 +133,7 @@ class Checkpoint:
         name, node = fields[:2]
         task = tasks.get(name) or tasks.setdefault(name, TaskState(name, node))
         decode = self._decode
+        task.earlier_error = task.error or task.earlier_error
         if record_type == RESULT:
             task.duration, task.attempts = fields[layout.DURATION :]
             writes = [(key, decode(self._written(key, patch), key)) for key, patch in fields[layout.WRITES]]

@@ -48,10 +48,13 @@ class Writer:
         """The checkpoint that the writer was opened on; `None` in a new namespace."""
 
     def _open(self, checkpoint_id: str | None, fresh: bool) -> Checkpoint | None:
-        log, start = self._claim.reader.open(self._claim.thread_id, self.ns, checkpoint_id, live=True)
-        if log and start:
+        reader, thread = self._claim.reader, self._claim.thread_id
+        if fresh:
+            log, start = reader.log(thread, self.ns, importing=True), None
+        else:
+            log, start = reader.open(thread, self.ns, checkpoint_id, live=True)
+        if log and log.info.last:
             self._claim.move_clock_past(log.record(log.head())[layout.TIME])
-        start = None if fresh else start
         self._log_id = log.info.id if log else 0
         self._prunings = log.info.prunings if log else 0
         self._stored = self._last = log.info.last if log else 0

@@ -1,0 +1,307 @@
+"""A Postgres database behind connections that are opened again when they break."""
+
+from __future__ import annotations
+
+import os
+import threading
+import weakref
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from functools import lru_cache
+from typing import Any, TypeVar
+
+try:
+    import psycopg
+    from psycopg.conninfo import conninfo_to_dict, make_conninfo
+    from psycopg.pq import TransactionStatus
+    from psycopg.rows import tuple_row
+except ImportError as error:
+    raise ImportError("Postgres needs psycopg: pip install 'wireloop[postgres]'") from error
+
+from wireloop.checkpoint.database import Database, PassingFault, Query, Rows, redact
+from wireloop.checkpoint.errors import StorageError
+from wireloop.errors import BadInputError
+
+T = TypeVar("T")
+Connection = psycopg.Connection[Any]
+
+_MOST_CONNECTIONS = 8
+_BOUNDED_WAITS = {
+    "connect_timeout": "5",
+    "tcp_user_timeout": "15000",
+    "keepalives_idle": "10",
+    "keepalives_interval": "2",
+    "keepalives_count": "3",
+}
+_PASSING_STATES = ("08", "40001", "40P01", "53300", "57P")
+"""A broken connection, a conflict between transactions, too many clients, a server going down or up."""
+_NOT_SETTINGS = {"autocommit", "context", "cursor_factory", "prepare_threshold", "row_factory"}
+_CREATION_LOCK = int.from_bytes(b"wireloop", "big")
+# The keepalives have the server notice, within half a minute, a machine that has vanished.
+_LIGHT_BEACON = """
+    SELECT pg_advisory_lock_shared(%s::int, %s::int), count(set_config(name, value, false))
+    FROM (VALUES ('tcp_keepalives_idle', '10'), ('tcp_keepalives_interval', '5'),
+        ('tcp_keepalives_count', '3'), ('idle_session_timeout', '0')) AS wanted (name, value)
+    JOIN pg_settings USING (name)"""
+
+_databases: weakref.WeakSet[PostgresDatabase] = weakref.WeakSet()
+
+
+def _quoted(identifier: str) -> str:
+    return '"' + identifier.replace('"', '""') + '"'
+
+
+@lru_cache(maxsize=512)
+def _translate(sql: str, schema: str | None, sync: bool) -> str:
+    # The setting lasts for one transaction, so a connection that the user shares with us is left as it was.
+    mode = "replace(current_setting('synchronous_commit'), 'off', 'on')" if sync else "'off'"
+    quoted = _quoted(schema).replace("%", "%%") if schema else ""
+    return (sql.replace("%", "%%").replace("?", "%s")).format(
+        schema=quoted,
+        prefix=f"{quoted}.wireloop_" if schema else "wireloop_",
+        blob="BYTEA",
+        key="BIGINT PRIMARY KEY",
+        serial="BIGINT GENERATED ALWAYS AS IDENTITY PRIMARY KEY",
+        clustered="",
+        locked="FOR SHARE",
+        commit_mode=f"set_config('synchronous_commit', {mode}, true) IS NOT NULL",
+    )
+
+
+class PostgresDatabase(Database):
+    """Opens `source`: a URL, or a psycopg connection or pool.
+
+    An async connection or pool belongs to its event loop, so it only says where to connect.
+    """
+
+    death_lag = 0.1
+    _longest_pause = 0.25
+
+    def __init__(self, source: Any, schema: str | None = None) -> None:
+        self._settings = _settings_of(source)
+        self._schema = schema
+        is_async = hasattr(source, "__aenter__")
+        self._pool = source if hasattr(source, "getconn") and not is_async else None
+        self._given = source if isinstance(source, psycopg.Connection) else None
+        self._has_connected = False
+        self._start_afresh()
+        shown = {key: value for key, value in self._settings().items() if key in ("host", "port", "dbname")}
+        self.name = f"Postgres ({make_conninfo('', **shown) or 'the default server'})"
+        _databases.add(self)
+
+    def _start_afresh(self) -> None:
+        self._idle: list[Connection] = []
+        self._slots = threading.BoundedSemaphore(_MOST_CONNECTIONS)
+        self._beacon: list[Connection] = []
+        """The session whose advisory lock shows that this process lives."""
+        self._beacon_lock = threading.Lock()
+        self._id = os.urandom(8).hex()
+        self._close_all = weakref.finalize(self, _close_all, self._idle, self._beacon)
+
+    def _connect(self) -> Connection:
+        return psycopg.connect(make_conninfo("", **_BOUNDED_WAITS | self._settings()), autocommit=True)
+
+    def _using_connection(self, work: Callable[[Connection], T]) -> T:
+        try:
+            if self._given is not None and self._given.broken:
+                self._given = None
+            if self._given is not None:
+                with _lock_of(self._given):
+                    result = _committing(self._given, work)
+            elif self._pool is not None:
+                with self._pool.connection(timeout=self.patience) as connection:
+                    result = _committing(connection, work)
+            else:
+                result = self._using_own_connection(work)
+        except psycopg.Error as error:
+            raise self._explained(error) from error
+        self._has_connected = True
+        return result
+
+    def _using_own_connection(self, work: Callable[[Connection], T]) -> T:
+        with self._slots:
+            try:
+                connection = self._idle.pop()
+            except IndexError:
+                connection = self._connect()
+            try:
+                return work(connection)
+            finally:
+                if self.closed or connection.pgconn.transaction_status != TransactionStatus.IDLE:
+                    connection.close()
+                else:
+                    self._idle.append(connection)
+
+    def _explained(self, error: psycopg.Error) -> Exception:
+        text = " ".join(str(error).split()).rstrip(".")
+        owner = self._given or self._pool
+        if owner is not None and owner.closed and not getattr(owner, "broken", False):
+            self.close()
+            return StorageError(f"The connection or pool that was given for {self.name} is closed.")
+        is_down = isinstance(error, psycopg.OperationalError) and error.sqlstate is None
+        # A server that has never answered is most likely a wrong address or password, so that fails at once.
+        if (is_down and (self._has_connected or owner is not None)) or (error.sqlstate or "").startswith(
+            _PASSING_STATES
+        ):
+            return PassingFault(f"{text}. Resume the thread when the server is back.")
+        advice = " Free some space, then resume the thread." if error.sqlstate == "53100" else ""
+        return StorageError(f"Cannot use {self.name}: {text}.{advice}")
+
+    def _execute(
+        self, connection: Connection, sql: str, parameters: Sequence[Any], sync: bool
+    ) -> tuple[Rows, int]:
+        cursor = psycopg.Cursor(connection, row_factory=tuple_row)
+        cursor.execute(_translate(sql, self._schema, sync), parameters, binary=True)
+        return cursor.fetchall() if cursor.pgresult and cursor.pgresult.nfields else [], cursor.rowcount
+
+    def _run(self, sql: str, parameters: Sequence[Any], sync: bool) -> tuple[Rows, int]:
+        if self._beacon:
+            self._keep_beacon()
+        return self._using_connection(lambda connection: self._execute(connection, sql, parameters, sync))
+
+    def _run_transaction(self, work: Callable[[Query], Any], sync: bool) -> Any:
+        def run(connection: Connection) -> Any:
+            with connection.transaction():
+                return work(lambda sql, parameters=(): self._execute(connection, sql, parameters, sync)[0])
+
+        return self._using_connection(run)
+
+    def _prepare_to_create(self, query: Query) -> None:
+        query("SELECT pg_advisory_xact_lock(?) IS NULL", (_CREATION_LOCK,))
+        # Even with IF NOT EXISTS, creating a schema takes a right that its users may lack.
+        if self._schema and not query("SELECT 1 FROM pg_namespace WHERE nspname = ?", (self._schema,)):
+            query("CREATE SCHEMA {schema}")
+
+    def find_table(self, table: str, column: str, anywhere: bool = False) -> str | None:
+        beside_ours = f"{_quoted(self._schema)}.{table}" if self._schema else table
+        for name in {beside_ours: None, table: None} if anywhere else [beside_ours]:
+            if self.query(
+                "SELECT 1 FROM pg_attribute WHERE attrelid = to_regclass(?) AND attname = ? "
+                "AND has_table_privilege(attrelid, 'SELECT')",
+                (name, column),
+            ):
+                return table if name == table else "{schema}." + table
+        return None
+
+    def writer_id(self) -> str:
+        if not self._beacon:
+            self._retrying(self._keep_beacon)
+        return self._id
+
+    def _keep_beacon(self) -> None:
+        """Hold this process's lock, taking it again if its session has ended. Looking costs no round trip."""
+        with self._beacon_lock:
+            if self._beacon:
+                with suppress(psycopg.OperationalError):
+                    for _ in ("the server's farewell", "the end of the stream"):
+                        self._beacon[0].pgconn.consume_input()
+                    return
+            try:
+                connection = self._connect()
+                connection.execute(_LIGHT_BEACON, _lock_key(self._id))
+            except psycopg.Error as error:
+                raise self._explained(error) from error
+            _close_all(self._beacon)
+            self._beacon.append(connection)
+
+    def is_own(self, writer_id: str) -> bool:
+        return writer_id == self._id
+
+    def is_alive(self, writer_id: str) -> bool:
+        holders = self.query(
+            "SELECT 1 FROM pg_locks WHERE locktype = 'advisory' AND objsubid = 2 "
+            "AND classid::bigint = ? AND objid::bigint = ?",
+            _lock_key(writer_id),
+        )
+        return bool(holders)
+
+    def close(self) -> None:
+        self.closed = True
+        with self._beacon_lock:
+            self._close_all()
+
+    def _disown(self) -> None:
+        """In a forked child: let go of the parent's sockets, or its lock would outlive it."""
+        self._close_all.detach()
+        with open(os.devnull) as nothing:
+            for connection in self._idle + self._beacon:
+                with suppress(psycopg.Error):
+                    os.dup2(nothing.fileno(), connection.fileno(), inheritable=False)
+                    connection.close()
+        self._pool = self._given = None
+        self._start_afresh()
+
+
+def _lock_key(writer_id: str) -> tuple[int, int]:
+    return int(writer_id[:8], 16) >> 1, int(writer_id[8:], 16) >> 1
+
+
+def _close_all(*groups: list[Connection]) -> None:
+    for group in groups:
+        while group:
+            group.pop().close()
+
+
+_given_locks: weakref.WeakKeyDictionary[Connection, threading.RLock] = weakref.WeakKeyDictionary()
+
+
+def _lock_of(connection: Connection) -> threading.RLock:
+    """A saver and a store that share a connection must not mix their transactions."""
+    return _given_locks.setdefault(connection, threading.RLock())
+
+
+def _committing(connection: Connection, work: Callable[[Connection], T]) -> T:
+    """Run `work` on a connection of the user's, which may not be in autocommit mode."""
+    if connection.autocommit:
+        return work(connection)
+    try:
+        result = work(connection)
+    except BaseException:
+        with suppress(psycopg.Error):
+            connection.rollback()
+        raise
+    connection.commit()
+    return result
+
+
+def _settings_of(source: Any) -> Callable[[], dict[str, Any]]:
+    """How to connect where `source` does. A pool is asked each time, since its password may rotate."""
+    if isinstance(source, str):
+        try:
+            settings: dict[str, Any] = conninfo_to_dict(source)
+        except psycopg.Error:
+            # The parser's own message may quote the password.
+            raise BadInputError(f"{redact(source)!r} is not a valid Postgres URL.") from None
+        if (
+            "@" in settings.get("host", "").lstrip("@")
+            or not settings.get("port", "").replace(",", "0").zfill(1).isdigit()
+        ):
+            raise BadInputError(
+                f"{redact(source)!r} is not a valid Postgres URL. In a password, write @ as %40 and / as %2F."
+            )
+    elif isinstance(source, psycopg.BaseConnection):
+        settings = {**source.info.get_parameters(), "password": source.info.password or None}
+    elif hasattr(source, "getconn"):
+        return lambda: _pool_settings(source)
+    else:
+        raise TypeError(
+            f"Expected a Postgres URL, or a psycopg connection or pool, not {type(source).__name__}. If this "
+            "came from from_conn_string, use it in a `with` statement."
+        )
+    return lambda: settings
+
+
+def _pool_settings(pool: Any) -> dict[str, Any]:
+    conninfo, keywords = (part() if callable(part) else part for part in (pool.conninfo, pool.kwargs or {}))
+    if not isinstance(conninfo, str) or not isinstance(keywords, dict):
+        raise TypeError("A pool whose settings must be awaited cannot be used. Pass a sync pool, or a URL.")
+    return conninfo_to_dict(conninfo, **{key: keywords[key] for key in keywords.keys() - _NOT_SETTINGS})
+
+
+def _after_fork_in_child() -> None:
+    for database in _databases:
+        database._disown()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_after_fork_in_child)

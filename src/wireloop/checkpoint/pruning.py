@@ -1,0 +1,153 @@
+"""Removing old threads and old history, but never what a resume needs."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Iterable
+from datetime import timedelta
+from itertools import islice
+from typing import NamedTuple
+
+from wireloop.checkpoint import layout
+from wireloop.checkpoint.base import BaseCheckpointSaver
+from wireloop.checkpoint.changes import SET, UNCHANGED
+from wireloop.checkpoint.claim import Claim
+from wireloop.checkpoint.errors import ThreadBusyError, UnknownThreadError
+from wireloop.checkpoint.layout import BACK, HOME, SNAPSHOT, TIME
+from wireloop.checkpoint.log import Log
+from wireloop.checkpoint.packing import pack
+from wireloop.checkpoint.storage import ThreadRow
+from wireloop.errors import BadInputError
+
+
+class Pruned(NamedTuple):
+    threads: int
+    """How many threads were deleted."""
+    checkpoints: int
+    """How many checkpoints were cut from the threads that remain."""
+    busy: list[str]
+    """The threads that were left alone because a run was writing to them."""
+
+
+def prune(
+    saver: BaseCheckpointSaver,
+    *,
+    older_than: timedelta | None = None,
+    keep_last: int | None = None,
+    thread_ids: Iterable[object] | None = None,
+    unfinished: bool = False,
+) -> Pruned:
+    """Delete finished threads not written for `older_than`, and cut the others to `keep_last` checkpoints.
+
+    A thread that waits, failed or crashed is deleted only if `unfinished` is set.
+    """
+    if older_than is None and keep_last is None:
+        raise BadInputError("Say what to prune: older_than, keep_last or both.")
+    if (keep_last is not None and keep_last < 1) or (older_than is not None and older_than < timedelta()):
+        raise BadInputError("keep_last must be at least 1, and older_than cannot be negative.")
+    cutoff = 0 if older_than is None else (time.time() - older_than.total_seconds()) * 1e6
+
+    def is_expired(row: ThreadRow | None) -> bool:
+        return (
+            row is not None and row.updated < cutoff and (unfinished or row.status in ("done", "unrecorded"))
+        )
+
+    threads = checkpoints = 0
+    busy = []
+    for row in list(saver.storage.threads() if thread_ids is None else _named(saver, thread_ids)):
+        if keep_last is None and not is_expired(row):
+            continue
+        try:
+            claim = saver.claim(row.name)
+        except ThreadBusyError:
+            busy.append(row.name)
+            continue
+        try:
+            if is_expired(saver.storage.thread(row.name)):  # Again, now that nobody else can write to it.
+                saver.storage.drop_logs(claim.lease, [log.id for log in saver.storage.logs(row.name)])
+                threads += 1
+            elif keep_last is not None:
+                checkpoints += _cut_thread(saver, claim, keep_last)
+        finally:
+            claim.close("pruned")
+    saver.reader.forget()
+    saver.storage.tidy()
+    return Pruned(threads, checkpoints, busy)
+
+
+def _named(saver: BaseCheckpointSaver, thread_ids: Iterable[object]) -> Iterable[ThreadRow]:
+    for thread_id in [thread_ids] if isinstance(thread_ids, str) else thread_ids:
+        row = saver.storage.thread(str(thread_id))
+        if row is None:
+            raise UnknownThreadError(f"There is no thread {thread_id!r}; `wireloop threads` lists them.")
+        yield row
+
+
+def _cut_thread(saver: BaseCheckpointSaver, claim: Claim, keep_last: int) -> int:
+    storage = saver.storage
+    logs = {
+        info.ns: Log(storage, claim.thread_id, info) for info in storage.logs(claim.thread_id) if info.last
+    }
+    cuts: dict[str, int] = {}
+    anchors: dict[str, set[int]] = {}
+    dropped: dict[str, Log] = {}
+    for ns, log in logs.items():  # Oldest first, so a graph comes before those that it called.
+        with log.checked:
+            parent, anchor = log.info.anchor or (None, 0)
+            if parent is not None and parent in logs:
+                if parent in dropped or (
+                    parent in cuts and not _is_needed(log, logs[parent], anchor, cuts[parent])
+                ):
+                    dropped[ns] = log
+                    continue
+                anchors.setdefault(parent, set()).add(anchor)
+            cuts[ns] = min(log.head(), *islice(log.checkpoints(), keep_last))
+    removed = sum(1 for log in dropped.values() for _ in log.checkpoints())
+    if dropped:
+        storage.drop_logs(claim.lease, [log.info.id for log in dropped.values()])
+    for ns, cut in reversed(cuts.items()):
+        log = logs[ns]
+        with log.checked:
+            earlier = set(log.checkpoints(cut))
+            spared = earlier & anchors.get(ns, set())
+            if earlier != spared:
+                storage.prune_log(claim.lease, log.info.id, cut, _standing_alone(log, cut, spared))
+                removed += len(earlier - spared)
+    return removed
+
+
+def _is_needed(child: Log, parent: Log, anchor: int, cut: int) -> bool:
+    """Whether a child graph belongs to a step that is kept, or to a task that has yet to end."""
+    if anchor >= cut or child.record(next(child.checkpoints()))[TIME] >= parent.record(cut)[TIME]:
+        return True
+    # The task may have outlasted its step: a fork copies the open step, and dataflow nodes run ahead.
+    node = child.info.ns.removeprefix(parent.info.ns).lstrip("|").rpartition(":")[0]
+    waiting = set(parent.record(parent.head())[layout.NEXT])
+    for _, record in parent.step_records(parent.head(), parent.info.last):
+        waiting.update(record[3] if record[layout.TYPE] == layout.STOP else ())
+    return node in waiting and bool(child.record(child.head())[layout.NEXT])
+
+
+def _standing_alone(log: Log, cut: int, spared: set[int]) -> dict[int, bytes]:
+    """The checkpoints that lean on records below `cut`, each rewritten as a snapshot that does not."""
+    rows = {}
+    new_homes: dict[tuple[str, int | None], int] = {}
+    for number in [*sorted(spared), *range(cut, log.info.last + 1)]:
+        record = list(log.record(number))
+        if record[layout.TYPE] != layout.CHECKPOINT:
+            continue
+        homes = [number - patch[1] for patch in (record[SNAPSHOT] or {}).values() if patch[0] == HOME]
+        if number in spared or (record[BACK] and number - record[BACK] < cut):
+            record[BACK] = 0
+            record[layout.CHANGES] = dict.fromkeys(record[layout.CHANGES], UNCHANGED)
+            record[layout.RESULTS] = [[*result[:2], [], None, *result[4:]] for result in log.results(number)]
+        elif min(homes, default=cut) >= cut:
+            continue
+        state = log.state(number)
+        record[layout.METADATA], record[SNAPSHOT] = state.metadata, {}
+        for key, tree in state.trees.items():
+            old_home = state.homes.get(key)
+            home = new_homes.setdefault((key, old_home), number) if old_home else number
+            record[SNAPSHOT][key] = [SET, tree] if home == number else [HOME, number - home]
+        rows[number] = pack(record)
+    return rows

@@ -1,0 +1,113 @@
+"""What happened in a thread and what it waits for, read without the user's code."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from itertools import islice
+from typing import Any
+
+from wireloop.checkpoint.base import BaseCheckpointSaver
+from wireloop.checkpoint.records import PRIVATE, TaskState
+from wireloop.checkpoint.view import Checkpoint
+
+_FINISHED = "done"
+
+
+def timeline(
+    saver: BaseCheckpointSaver,
+    thread_id: object,
+    *,
+    ns: str = "",
+    step: int | None = None,
+    limit: int | None = None,
+) -> dict[str, Any]:
+    """A thread as data fit for JSON: the checkpoints of the head's branch, oldest first, and the state.
+
+    It ends at `step`, or at the head, and has at most the last `limit` checkpoints. The tasks of a checkpoint
+    are those that ran from it; `trace` and `changed` tell how it was reached.
+    """
+    thread = str(thread_id)
+    log = saver.reader.existing_log(thread, ns)
+    last = saver.reader.find_step(thread, ns, step).stored.number if step is not None else None
+    with log.checked:
+        numbers = log.branch(last)
+        end = Checkpoint(log, next(numbers), live=step is None, plain=True)
+        steps = [_step(end)]
+        later = end.stored.number
+        for number in islice(numbers, None if limit is None else max(limit - 1, 0)):
+            steps.append(_step(Checkpoint(log, number, live=False, plain=True, walking=True, child=later)))
+            later = number
+    info = saver.thread(thread)
+    return {
+        **(info._asdict() if info else {"thread_id": thread}),
+        "ns": ns,
+        "namespaces": saver.namespaces(thread),
+        "steps": steps[::-1],
+        "step": end.step,
+        "next": _waiting(end),
+        "barriers": end.stop.barriers or end.barriers if end.stop else end.barriers,
+        "interrupts": [
+            {"id": question.id, "value": question.value, "node": task.node, "ns": ns}
+            for task in end.tasks.values()
+            for question in task.interrupts
+        ],
+        "metadata": end.metadata,
+        "state": {key: value for key, value in end.values.items() if not key.startswith(PRIVATE)},
+    }
+
+
+def _step(checkpoint: Checkpoint) -> dict[str, Any]:
+    return {
+        "checkpoint_id": checkpoint.id,
+        "parent_id": checkpoint.parent_id,
+        "step": checkpoint.step,
+        "source": checkpoint.source,
+        "created_at": checkpoint.created_at,
+        "changed": [key for key in checkpoint.changed if not key.startswith(PRIVATE)],
+        "trace": list(checkpoint.trace),
+        "next": list(checkpoint.next),
+        "barriers": checkpoint.barriers,
+        "tasks": [_task(task) for task in checkpoint.tasks.values()],
+        "stop": checkpoint.stop and {**checkpoint.stop._asdict(), "nodes": list(checkpoint.stop.nodes)},
+    }
+
+
+def _task(task: TaskState) -> dict[str, Any]:
+    status = (
+        "done"
+        if task.result
+        else "failed"
+        if task.error
+        else "interrupted"
+        if task.interrupts
+        else "unfinished"
+    )
+    writes = task.result.writes if task.result else ()
+    return {
+        "task": task.task,
+        "node": task.node,
+        "status": status,
+        "duration": task.duration,
+        "attempts": task.attempts,
+        "error": task.error or task.earlier_error,
+        "interrupts": [{"id": question.id, "value": question.value} for question in task.asked],
+        "answers": task.answers,
+        "writes": [[key, value] for key, value in writes if not key.startswith(PRIVATE)],
+    }
+
+
+def _waiting(checkpoint: Checkpoint) -> list[str]:
+    return list(dict.fromkeys(checkpoint.stop.nodes if checkpoint.stop else checkpoint.next))
+
+
+def waiting_nodes(saver: BaseCheckpointSaver, graph: str | None = None) -> Iterator[tuple[str, list[str]]]:
+    """Each thread that has work left, with the nodes that it needs; only those of `graph`, if named."""
+    for row in saver.storage.threads():
+        if (row.status == _FINISHED and not row.owner) or graph not in (None, row.graph):
+            continue
+        head = saver.load(row.name, plain=True)
+        if head:
+            nodes = dict.fromkeys([*_waiting(head), *head.next])
+            nodes.pop("__start__", None)
+            if nodes:
+                yield row.name, list(nodes)

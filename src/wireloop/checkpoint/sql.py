@@ -1,0 +1,306 @@
+"""The journal's three tables, in SQL that SQLite and Postgres share."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import cache
+from typing import Any
+
+from wireloop.checkpoint.base import BaseCheckpointSaver
+from wireloop.checkpoint.database import Database, Query
+from wireloop.checkpoint.errors import ForeignThreadError, StorageError
+from wireloop.checkpoint.packing import seal, unseal
+from wireloop.checkpoint.storage import (
+    Anchor,
+    Ending,
+    Lease,
+    LogInfo,
+    Storage,
+    ThreadRow,
+    taken,
+    written_twice,
+)
+from wireloop.errors import BadInputError
+
+FORMAT = 1
+
+_SPAN = 1 << 30
+"""A record's key is its log's id times this, plus its number. So an append touches no index but the key's."""
+_ROWS_IN_A_STATEMENT = 200
+_LONG_RUN = 128
+
+_TABLES = (
+    """CREATE TABLE {prefix}threads (
+        name TEXT PRIMARY KEY, owner TEXT, parked INTEGER NOT NULL, status TEXT NOT NULL,
+        updated BIGINT NOT NULL, step BIGINT, graph TEXT NOT NULL, kind TEXT NOT NULL, note TEXT NOT NULL
+    ) {clustered}""",
+    "CREATE INDEX wireloop_threads_by_time ON {prefix}threads (updated, name)",
+    """CREATE TABLE {prefix}logs (
+        id {serial}, thread TEXT NOT NULL, ns TEXT NOT NULL, prunings INTEGER NOT NULL,
+        anchor_ns TEXT, anchor_number BIGINT, UNIQUE (thread, ns)
+    )""",
+    "CREATE TABLE {prefix}records (id {key}, body {blob} NOT NULL)",
+)
+
+_OWNED = "SELECT 1 FROM {prefix}threads WHERE name = ? AND owner = ? {locked}"
+# A Postgres server that crashes forgets commits that it had not synced. Nothing may be built on top of a gap.
+_NOTHING_LOST = "(? = 0 OR EXISTS (SELECT 1 FROM {prefix}records WHERE id = ?))"
+_HAS_LOG = "EXISTS (SELECT 1 FROM {prefix}logs WHERE thread = name)"
+_THREADS = "SELECT name, owner, parked, status, updated, step, graph, kind, note FROM {prefix}threads WHERE "
+
+_ACQUIRE = """
+    INSERT INTO {prefix}threads AS old SELECT ?, ?, 0, 'crashed', ?, NULL, ?, ?, '' WHERE {commit_mode}
+    ON CONFLICT (name) DO UPDATE SET owner = excluded.owner, parked = 0, status = CASE
+        WHEN old.owner IS NULL OR old.owner = excluded.owner THEN old.status
+        WHEN old.parked = 1 THEN 'paused' ELSE 'crashed' END
+    WHERE old.owner IS NULL OR old.parked = 1 OR old.owner IN (excluded.owner, ?)"""
+_END = f"""
+    UPDATE {{prefix}}threads SET owner = NULL, parked = 0, status = ?, updated = ?, step = COALESCE(?, step),
+        note = ?, graph = COALESCE(NULLIF(?, ''), graph), kind = COALESCE(NULLIF(?, ''), kind)
+    WHERE name = ? AND owner = ? AND {_NOTHING_LOST} AND {_HAS_LOG} AND {{commit_mode}}"""
+_LOGS = f"""
+    SELECT id, ns, prunings, anchor_ns, anchor_number, (
+        SELECT MAX(record.id) FROM {{prefix}}records AS record
+        WHERE record.id > log.id * {_SPAN} AND record.id < (log.id + 1) * {_SPAN})
+    FROM {{prefix}}logs AS log WHERE thread = ?"""
+_READ = "SELECT id, body FROM {prefix}records WHERE id BETWEEN ? AND ? ORDER BY id"
+
+
+@cache
+def _append_statement(rows: int) -> str:
+    values = "SELECT ?, ?" if rows == 1 else f"SELECT * FROM (VALUES {', '.join(['(?, ?)'] * rows)}) AS new"
+    return (
+        f"INSERT INTO {{prefix}}records {values} WHERE EXISTS ({_OWNED}) AND {_NOTHING_LOST} "
+        "AND {commit_mode} ON CONFLICT DO NOTHING"
+    )
+
+
+class SqlStorage(Storage):
+    def __init__(self, database: Database) -> None:
+        self.blocking = database.blocking
+        self.death_lag = database.death_lag
+        self._database = database
+        self._is_set_up = False
+
+    @property
+    def database(self) -> Database:
+        """The database, with the journal's tables in it."""
+        if not self._is_set_up:
+            self.set_up()
+        return self._database
+
+    def set_up(self) -> None:
+        self._database.create_tables("journal", FORMAT, _TABLES)
+        self._is_set_up = True
+
+    def tidy(self) -> None:
+        self._database.tidy()
+
+    def exists(self) -> bool:
+        return self._database.version_of("journal") is not None
+
+    def is_closed(self) -> bool:
+        return self._database.closed
+
+    def close(self) -> None:
+        self._database.close()
+
+    def writer_id(self) -> str:
+        return self.database.writer_id()
+
+    def is_own(self, writer_id: str) -> bool:
+        return self.database.is_own(writer_id)
+
+    def is_alive(self, writer_id: str) -> bool:
+        return self.database.is_alive(writer_id)
+
+    def acquire(self, lease: Lease, replacing: str | None, time: int) -> str | None:
+        parameters = (_text(lease.name), lease.owner, time, lease.graph, lease.kind, replacing or "")
+        while not self.database.execute(_ACQUIRE, parameters):
+            for (owner,) in self.database.query(
+                "SELECT owner FROM {prefix}threads WHERE name = ?", (lease.name,)
+            ):
+                if owner:
+                    return str(owner)
+        return None
+
+    def set_parked(self, lease: Lease, parked: bool) -> None:
+        sql = "UPDATE {prefix}threads SET parked = ? WHERE name = ? AND owner = ? AND {commit_mode}"
+        if not self.database.execute(sql, (int(parked), lease.name, lease.owner), sync=parked):
+            raise taken(lease.name)
+
+    def release(self, lease: Lease, ending: Ending | None) -> None:
+        database, mine = self.database, (lease.name, lease.owner)
+        if ending:
+            status, time, step, note = ending
+            note = note.encode(errors="backslashreplace").decode().replace("\0", "\\0")
+            facts = (status, time, step, note, lease.graph, lease.kind)
+            if database.execute(_END, (*facts, *mine, lease.last_write, lease.last_write), sync=True):
+                if lease.appends >= _LONG_RUN:
+                    database.tidy()
+                return
+        where = "WHERE name = ? AND owner = ? AND {commit_mode}"
+        if not database.execute(f"DELETE FROM {{prefix}}threads {where} AND NOT {_HAS_LOG}", mine):
+            database.execute(f"UPDATE {{prefix}}threads SET owner = NULL, parked = 0 {where}", mine)
+        if ending:
+            self._refuse_if_lost(lease)
+
+    def create_log(self, lease: Lease, ns: str, anchor: Anchor | None) -> int:
+        self.database.execute(
+            "INSERT INTO {prefix}logs (thread, ns, prunings, anchor_ns, anchor_number) "
+            f"SELECT ?, ?, 0, ?, CAST(? AS BIGINT) WHERE EXISTS ({_OWNED}) AND {{commit_mode}} "
+            "ON CONFLICT DO NOTHING",
+            (lease.name, _text(ns), *(anchor or (None, None)), lease.name, lease.owner),
+        )
+        for (log,) in self.database.query(
+            "SELECT id FROM {prefix}logs WHERE thread = ? AND ns = ?", (lease.name, ns)
+        ):
+            return int(log)
+        raise taken(lease.name)
+
+    def append(self, lease: Lease, log: int, first: int, rows: Sequence[bytes], sync: bool) -> None:
+        database, base = self._database, log * _SPAN
+        last = first + len(rows) - 1
+        if last >= _SPAN:
+            raise StorageError(f"Thread {lease.name!r} is full, at {_SPAN:,} records. Go on in a new thread.")
+        values: list[Any] = []
+        for number, row in enumerate(rows, first):
+            values += (base + number, seal(row, number))
+        fence = (lease.name, lease.owner, lease.last_write, lease.last_write)
+        if len(rows) <= _ROWS_IN_A_STATEMENT:
+            added = database.execute(_append_statement(len(rows)), (*values, *fence), sync)
+        else:
+            added = database.transaction(lambda query: _append_in_parts(query, values, fence), sync)
+        # A write that is repeated, because its connection broke, may find that it had landed.
+        if added != len(rows) and [row for _, row in self.read(log, first, len(rows), True)] != list(rows):
+            self._refuse_if_lost(lease)
+            raise (written_twice if database.query(_OWNED, fence[:2]) else taken)(lease.name)
+        lease.last_write = base + last
+        lease.appends += 1
+
+    def _refuse_if_lost(self, lease: Lease) -> None:
+        if not self.database.query(f"SELECT {_NOTHING_LOST}", (lease.last_write, lease.last_write))[0][0]:
+            raise StorageError(
+                f"{self.database.name} no longer has the latest steps of thread {lease.name!r}: its server "
+                "crashed before they were synced, or the thread was deleted. Resume the thread to go on "
+                "from what is there."
+            )
+
+    def _fenced(self, lease: Lease, work: Callable[[Query], None]) -> None:
+        def fenced_work(query: Query) -> None:
+            if not query(_OWNED, (lease.name, lease.owner)):
+                raise taken(lease.name)
+            work(query)
+
+        self.database.transaction(fenced_work, sync=True)
+
+    def prune_log(self, lease: Lease, log: int, below: int, rows: Mapping[int, bytes]) -> None:
+        def prune(query: Query) -> None:
+            base = log * _SPAN
+            query("DELETE FROM {prefix}records WHERE id > ? AND id < ?", (base, base + below))
+            for number, row in rows.items():
+                query(
+                    "INSERT INTO {prefix}records VALUES (?, ?) "
+                    "ON CONFLICT (id) DO UPDATE SET body = excluded.body",
+                    (base + number, seal(row, number)),
+                )
+            query("UPDATE {prefix}logs SET prunings = prunings + 1 WHERE id = ?", (log,))
+
+        self._fenced(lease, prune)
+
+    def drop_logs(self, lease: Lease, logs: Sequence[int]) -> None:
+        def drop(query: Query) -> None:
+            for log in logs:
+                query("DELETE FROM {prefix}records WHERE id > ? AND id < ?", (log * _SPAN, (log + 1) * _SPAN))
+                query("DELETE FROM {prefix}logs WHERE id = ?", (log,))
+
+        self._fenced(lease, drop)
+
+    def logs(self, thread: str, ns: str | None = None) -> list[LogInfo]:
+        if ns is None:
+            rows = self.database.query(_LOGS + " ORDER BY id", (_text(thread),))
+        else:
+            rows = self.database.query(_LOGS + " AND ns = ?", (_text(thread), _text(ns)))
+        return [
+            LogInfo(log, name, (last or 0) % _SPAN, prunings, None if parent is None else (parent, number))
+            for log, name, prunings, parent, number, last in rows
+        ]
+
+    def read(self, log: int, start: int, count: int, forward: bool = False) -> list[tuple[int, bytes]]:
+        base = log * _SPAN
+        if forward:
+            rows = self._database.query(_READ + " LIMIT ?", (base + start, base + _SPAN - 1, count))
+        else:
+            rows = self._database.query(_READ + " DESC LIMIT ?", (base, base + start, count))
+        return [(key - base, unseal(body, key - base)) for key, body in rows]
+
+    def thread(self, name: str) -> ThreadRow | None:
+        rows = self.database.query(f"{_THREADS} name = ? AND {_HAS_LOG}", (_text(name),))
+        return ThreadRow(*rows[0]) if rows else None
+
+    def threads(self, offset: int = 0, status: str | None = None) -> Iterator[ThreadRow]:
+        chosen = _THREADS + _HAS_LOG + ("" if status is None else " AND (status = ? OR owner IS NOT NULL)")
+        order = " ORDER BY updated DESC, name DESC LIMIT ?"
+        parameters = () if status is None else (status,)
+        size = 64
+        rows = self.database.query(chosen + order + " OFFSET ?", (*parameters, size, offset))
+        while True:
+            yield from map(ThreadRow._make, rows)
+            if len(rows) < size:
+                return
+            last, size = ThreadRow._make(rows[-1]), min(4 * size, 4096)
+            after = " AND (updated, name) < (?, ?)"
+            rows = self.database.query(chosen + after + order, (*parameters, last.updated, last.name, size))
+
+    def foreign_table(self) -> str | None:
+        """LangGraph's table of checkpoints, if the database has one."""
+        return self._database.find_table("checkpoints", "checkpoint_ns", anywhere=True)
+
+    def refuse_foreign(self, name: str) -> None:
+        table = self.foreign_table()
+        if table and self._database.query(f"SELECT 1 FROM {table} WHERE thread_id = ? LIMIT 1", (name,)):
+            raise ForeignThreadError(
+                f"Thread {name!r} exists only in LangGraph's tables in {self._database.name}. Copy it with "
+                "wireloop.checkpoint.import_threads(langgraph_saver, wireloop_saver), or use a new thread_id."
+            )
+
+
+def _append_in_parts(query: Query, values: list[Any], fence: tuple[Any, ...]) -> int:
+    """Return 0, which has the caller look at what landed."""
+    for start in range(0, len(values), 2 * _ROWS_IN_A_STATEMENT):
+        part = values[start : start + 2 * _ROWS_IN_A_STATEMENT]
+        query(_append_statement(len(part) // 2), (*part, *fence))
+    return 0
+
+
+def _text(name: str) -> str:
+    if "\0" in name or (not name.isascii() and name.encode(errors="replace").decode() != name):
+        raise BadInputError(
+            f"A thread id or node name cannot hold NUL or a lone surrogate, as {name!r} does."
+        )
+    return name
+
+
+class SqlSaver(BaseCheckpointSaver):
+    """What the SQLite and Postgres savers share. The tables are made on first use."""
+
+    storage: SqlStorage
+
+    def __init__(self, database: Database, serde: object) -> None:
+        super().__init__(SqlStorage(database), serde=serde)
+        self.database = database
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} on {self.database.name}>"
+
+    def setup(self) -> Any:
+        """Make the tables now, if they are missing."""
+        self.storage.set_up()
+
+
+class AwaitedSetup(SqlSaver):
+    """The `Async` savers differ from the others only in how they are opened."""
+
+    async def setup(self) -> None:
+        """Make the tables now, if they are missing."""
+        await self._off_loop(self.storage.set_up)
