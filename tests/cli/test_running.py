@@ -94,7 +94,9 @@ BROKEN = {
     "port": (broken(lambda g: g["edges"][0].update(targetHandle="txet")), "Did you mean 'text'?"),
     "type": (broken(lambda g: g["nodes"][1].update(type="cli__shuot")), "Did you mean 'cli__shout'?"),
     "wire type": (
-        broken(lambda g: (g["nodes"].append(VIEWER), g["edges"].append(edge("shout", "loud", "view", "text")))),
+        broken(
+            lambda g: (g["nodes"].append(VIEWER), g["edges"].append(edge("shout", "loud", "view", "text")))
+        ),
         "[wire_type]",
     ),
     "pivot": (broken(lambda g: g["nodes"].append({"id": "loop", "type": "iterIn"})), "[pairing]"),
@@ -103,7 +105,9 @@ BROKEN = {
 
 @pytest.mark.parametrize("command", ["run", "check"])
 @pytest.mark.parametrize("fault", BROKEN)
-def test_a_broken_file_is_bad_input_that_names_the_file_and_the_cause(wireloop, write, shouting, command, fault):
+def test_a_broken_file_is_bad_input_that_names_the_file_and_the_cause(
+    wireloop, write, shouting, command, fault
+):
     content, cause = BROKEN[fault]
     write("graph.json", content)
     errors = wireloop(command, *shouting, status=2).stderr

@@ -45,7 +45,9 @@ def waiting(wireloop, program):
 def test_an_interrupted_run_is_listed_shown_and_answered(wireloop, program, waiting):
     [question] = waiting["interrupts"]
     assert (waiting["status"], waiting["trace"], question["value"]) == ("interrupted", ["draft"], "Publish?")
-    assert [(t["thread_id"], t["status"]) for t in wireloop("threads", *DB, "--json")] == [("first", "interrupted")]
+    assert [(t["thread_id"], t["status"]) for t in wireloop("threads", *DB, "--json")] == [
+        ("first", "interrupted")
+    ]
     shown = wireloop("show", "first", *DB).stdout
     assert f"{question['id']} re-enters approve" in shown and "draft on bees" in shown
     assert wireloop("show", "first", *DB, "--step", "0", "--json")["state"] == {"topic": "bees", "notes": []}

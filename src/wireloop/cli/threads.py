@@ -114,9 +114,17 @@ def _age(_: click.Context, __: click.Parameter, text: str | None) -> timedelta |
 @click.option(
     "--thread", "thread_ids", multiple=True, metavar="ID", help="Only this thread. May be repeated."
 )
+@click.option(
+    "--unfinished", is_flag=True, help="Let --older-than delete threads that could be resumed, too."
+)
 @options.json_option
 def prune(
-    db: str, older_than: timedelta | None, keep_last: int | None, thread_ids: Sequence[str], as_json: bool
+    db: str,
+    older_than: timedelta | None,
+    keep_last: int | None,
+    thread_ids: Sequence[str],
+    unfinished: bool,
+    as_json: bool,
 ) -> None:
     """Delete old threads or old history, but never what a resume needs."""
     from wireloop.checkpoint import prune as prune_journal
@@ -127,7 +135,11 @@ def prune(
         for thread in thread_ids:
             options.find_thread(saver, thread)
         pruned = prune_journal(
-            saver, older_than=older_than, keep_last=keep_last, thread_ids=thread_ids or None
+            saver,
+            older_than=older_than,
+            keep_last=keep_last,
+            thread_ids=thread_ids or None,
+            unfinished=unfinished,
         )
     if as_json:
         print_json(pruned._asdict())
