@@ -32,9 +32,15 @@ def faults(document: Document, registry: Registry) -> Iterator[Issue]:
     for name, node in document.nodes.items():
         if (keys := registry.config_keys(node.type)) is not None:
             yield from unknown_keys(node.config, keys, f"nodes.{name}")
-    named: dict[str, Collection[str]] = {"A channel": document.channels, "A node": document.nodes, "The topology": [document.name]}
+    named: dict[str, Collection[str]] = {
+        "A channel": document.channels,
+        "A node": document.nodes,
+        "The topology": [document.name],
+    }
     named.update({f"A key of the node {name!r}": node.config for name, node in document.nodes.items()})
-    yield from (Issue("empty-name", f"{what} has an empty name.") for what, names in named.items() if "" in names)
+    yield from (
+        Issue("empty-name", f"{what} has an empty name.") for what, names in named.items() if "" in names
+    )
     yield from _missing_nodes(document)
     yield from _conditional_faults(document, registry)
     yield from _barrier_faults(document)

@@ -48,9 +48,8 @@ class Routes:
         self.nodes = document.nodes
         self.plain: dict[str, list[str]] = {}
         for source, target in document.edges:
-            if target != END:
-                self.plain.setdefault(source, []).append(target)
-        self.first = self.plain.pop(START, [])
+            self.plain.setdefault(source, []).append(target)
+        self.first = [target for target in self.plain.pop(START, ()) if target != END]
         self.branches = {
             edge.source: Branch(edge, registry, document.strict)
             for edge in reversed(document.conditional_edges)
@@ -65,17 +64,18 @@ class Routes:
             if goto := task.goto:
                 if goto != END and goto not in self.nodes:
                     raise no_such_node(f"Node {task.name!r} returned a goto to", goto, self.nodes)
-                return ([] if goto == END else [goto]), signals
+                return ([], {}) if goto == END else ([goto], signals)
         signalled: dict[str, list[str]] = {}
         for task in tasks:
             name = task.invoker.name
             branch = self.branches.get(name)
             for target in self.plain.get(name, ()) if branch is None else (branch.target(values),):
                 signalled.setdefault(target, []).append(name)
-        signalled.pop(END, None)
+        ended = signalled.pop(END, None)
         if self.barriers:
             signals = self._hold_back(signalled, signals.copy())
-        return sorted(signalled), signals
+        # A run whose last step reaches the end has left its barriers behind on purpose; it has not stalled.
+        return ([], {}) if ended and not signalled else (sorted(signalled), signals)
 
     def _hold_back(self, signalled: Signals, signals: Signals) -> Signals:
         for name in signalled.keys() & self.barriers.keys():

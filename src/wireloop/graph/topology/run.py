@@ -85,7 +85,9 @@ class TopologyRun(Run):
         if self.saver.blocking:
             await self.off_loop()
         outer: Any = self.parent and self.parent.run
-        self.claim = outer.claim if outer else self.saver.claim(self.thread_id, graph=self.plan.name, kind="topology")
+        self.claim = (
+            outer.claim if outer else self.saver.claim(self.thread_id, graph=self.plan.name, kind="topology")
+        )
         status = "failed"
         try:
             self.writer = self.claim.writer("|".join(self.namespace), parent=outer.writer if outer else None)
@@ -184,7 +186,10 @@ class TopologyRun(Run):
             return None
         step = self.open = self.open or OpenStep()
         if not step.phase:
-            step.phase, step.waiting = "before", [i for i, name in enumerate(self.ready) if name in before]
+            step.phase, step.waiting = (
+                "before",
+                sorted(map(self.ready.index, before.intersection(self.ready))),
+            )
         return self.ready[step.waiting[0]] if step.phase == "before" and step.waiting else None
 
     async def _step(self, tasks: list[TopologyTask]) -> None:
@@ -243,11 +248,16 @@ class TopologyRun(Run):
         if self.retry_policy_for and (policy := self.retry_policy_for(name)) is not None:
             task.retry = retry_policies(policy)
         if (step := self.open) is not None:
-            task.resume_value, task.answers = step.resume_values.get(position), step.answers.get(position, ())
+            task.resume_value = step.resume_values.get(self._place_in_line(task))
+            task.answers = step.answers.get(position, ())
             task.attempt = task.first_attempt = step.failures.get(position, 0) + 1
             if task.resume_value is not None:
                 task.cache_key = ""  # What depends on an answer is neither looked up nor stored.
         return task
+
+    def _place_in_line(self, task: TopologyTask) -> int:
+        """Its entry in `OpenStep.waiting`. A node that is ready twice waits, and is served, once."""
+        return task.position if task.sent else self.ready.index(task.name)
 
     def _missing(self, name: str) -> Invoker:
         """Stands in for a node that a lenient topology lacks, and fails once its siblings have run."""
@@ -301,11 +311,8 @@ class TopologyRun(Run):
                 if failure is None:
                     failure = task.error
                     task.blame(failure)
-        step.phase, step.waiting, step.resume_values = (
-            "node_interrupt",
-            [task.position for task in paused],
-            {},
-        )
+        step.phase, step.resume_values = "node_interrupt", {}
+        step.waiting = sorted(set(map(self._place_in_line, paused)))
         step.answers.update({task.position: list(task.answers) for task in paused if task.answers})
         return failure or GraphInterrupt(interrupts)
 

@@ -1,0 +1,65 @@
+"""Random topologies give the same results here and on neograph-engine. WIRELOOP_SEEDS runs more of them."""
+
+import os
+import random
+
+import pytest
+
+from tests.conformance.test_topology import call_async
+from tests.conformance.topology_script import Script
+from tests.graph.topology import random_topologies
+from tests.graph.topology.neograph_script import NeoGraphScript
+from wireloop.errors import GraphRecursionError, GraphValidationError
+
+SEEDS = range(int(os.environ.get("WIRELOOP_SEEDS", 150)))
+
+pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
+
+
+def failed_in_a_first_step(saver):
+    heads = [saver.load("t", namespace) for namespace in saver.namespaces("t")]
+    return any(head.source == "input" and head.stop and head.stop.phase == "failed" for head in heads)
+
+
+def first_difference(ours, theirs, calls):
+    for number, call in enumerate(calls):
+        found, expected = ours.call(call), theirs.call(call)
+        if isinstance(ours.error, GraphRecursionError):
+            break  # NeoGraph takes a subgraph that ran out of steps for finished.
+        if "ancestry crosses" in str(theirs.error):
+            break  # NeoGraph cannot resume a run that was started over a paused one.
+        if "values" in expected and "values" in found and not found["trace"]:
+            expected["values"] = (
+                found["values"] | expected["values"]
+            )  # It leaves out ephemeral channels here.
+        if found != expected:
+            return f"call {number}: {found} ({ours.error!r}), not {expected}"
+        if "error" in found and failed_in_a_first_step(ours.graph.checkpointer):
+            break  # NeoGraph has saved nothing by then, while wireloop can resume.
+    return None
+
+
+def test_random_topologies_run_as_on_neograph():
+    for seed in SEEDS:
+        rng = random.Random(seed)
+        topology, calls = random_topologies.topology(rng), random_topologies.calls(rng)
+        ours = Script(topology, call=call_async) if seed % 4 == 0 else Script(topology)
+        assert first_difference(ours, NeoGraphScript(topology), calls) is None, f"seed {seed}"
+
+
+def loads(script, topology, refusal):
+    try:
+        script(topology)
+    except refusal as error:
+        return None if "not registered" in str(error) else False  # NeoGraph finds these only when it runs.
+    return True
+
+
+def test_damaged_topologies_are_refused_as_on_neograph():
+    verdicts = []
+    for seed in SEEDS:
+        rng = random.Random(seed)
+        topology = random_topologies.damaged(rng, random_topologies.topology(rng, depth=2))
+        verdicts.append(verdict := loads(Script, topology, GraphValidationError))
+        assert verdict is None or verdict == loads(NeoGraphScript, topology, Exception), f"seed {seed}"
+    assert True in verdicts and False in verdicts
