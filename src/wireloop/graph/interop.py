@@ -28,6 +28,19 @@ def require_langchain(feature: str) -> None:
         ) from error
 
 
+def from_provider(module: str, factory: str, name: str) -> Any:
+    """The model that a text such as "openai:gpt-4o" names, made by the `langchain` package."""
+    from importlib import import_module
+
+    try:
+        make = getattr(import_module(f"langchain.{module}"), factory)
+    except ImportError as error:
+        raise ImportError(
+            f"Naming a model, as {name!r} does, needs `pip install langchain`. Or pass the model itself."
+        ) from error
+    return make(name)
+
+
 class _TaskConfig(Mapping[str, Any]):
     """The config of whichever task is asking. LangChain is given this once, in place of a dict for each node."""
 

@@ -72,7 +72,9 @@ class TokenTap(BaseCallbackHandler):
     def tap_output_aiter(self, run_id: UUID, output: AsyncIterator[Any]) -> AsyncIterator[Any]:
         return output
 
-    def on_chat_model_start(self, *_: Any, run_id: UUID, tags: Any = None, metadata: Any = None, **__: Any) -> None:
+    def on_chat_model_start(
+        self, *_: Any, run_id: UUID, tags: Any = None, metadata: Any = None, **__: Any
+    ) -> None:
         tags = [tag for tag in tags or () if not tag.startswith("seq:step")]
         if TAG_NOSTREAM not in tags:
             self._metadata[run_id] = {**metadata, "tags": tags} if tags else metadata

@@ -10,7 +10,6 @@ from langchain_core.utils.pydantic import create_model_v2
 from pydantic import BaseModel
 
 
-
 class GraphRunnable(Runnable[Any, Any]):
     """Hands every call to `graph`, a compiled graph or a `ToolNode`."""
 

@@ -11,6 +11,7 @@ from wireloop.graph.message_forms import (
     to_message,
     to_openai_format,
 )
+from wireloop.unsupported import refuse_import
 
 if TYPE_CHECKING:
     from langchain_core.messages import AnyMessage as AnyMessage
@@ -213,4 +214,5 @@ def __getattr__(name: str) -> Any:
         from langchain_core.messages import AnyMessage
 
         return AnyMessage
+    refuse_import(f"{__name__}.{name}")
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -7,6 +7,8 @@ import sys
 from functools import cache
 from typing import Any
 
+from wireloop.checkpoint.codec import register_codec
+
 _TYPE_OF_ROLE = {
     "user": "human",
     "human": "human",
@@ -47,8 +49,11 @@ class Message(dict[str, Any]):
         print(f" {self.type.title()} Message ".center(80, "="), self["content"], sep="\n\n")
 
 
+register_codec(Message, dict, Message, name="message")
+
+
 def uses_langchain() -> bool:
-    return "langchain_core" in sys.modules
+    return sys.modules.get("langchain_core") is not None
 
 
 def is_message(value: object) -> bool:

@@ -18,6 +18,7 @@ from wireloop.store.items import (
     check_namespace,
 )
 from wireloop.store.similarity import Fields, Index, IndexConfig, similarities
+from wireloop.unsupported import refuse
 
 __all__ = ["BaseStore", "IndexConfig", "InvalidNamespaceError", "Item", "SearchItem"]
 
@@ -29,7 +30,7 @@ class BaseStore(ABC):
 
     def __init__(self, *, index: IndexConfig | None = None, ttl: None = None) -> None:
         if ttl is not None:
-            raise _no_ttl()
+            refuse("ttl=")
         self.index_config = index
         self._index = Index(index) if index else None
 
@@ -42,7 +43,13 @@ class BaseStore(ABC):
         return Item(namespace, key, self._value_of(payload), created_at, updated_at)
 
     def put(
-        self, namespace: Namespace, key: str, value: Mapping[str, Any], index: Fields = None, *, ttl: None = None
+        self,
+        namespace: Namespace,
+        key: str,
+        value: Mapping[str, Any],
+        index: Fields = None,
+        *,
+        ttl: None = None,
     ) -> None:
         """Keep a copy of `value`, replacing any before it. `index` names the fields to embed; False, none."""
         namespace, payload, texts = self._prepare(namespace, value, index, ttl)
@@ -92,7 +99,13 @@ class BaseStore(ABC):
         return await self._call(self.get, namespace, key)
 
     async def aput(
-        self, namespace: Namespace, key: str, value: Mapping[str, Any], index: Fields = None, *, ttl: None = None
+        self,
+        namespace: Namespace,
+        key: str,
+        value: Mapping[str, Any],
+        index: Fields = None,
+        *,
+        ttl: None = None,
     ) -> None:
         namespace, payload, texts = self._prepare(namespace, value, index, ttl)
         vectors = await self._index.aembed(texts) if self._index and texts else None
@@ -122,20 +135,29 @@ class BaseStore(ABC):
     ) -> tuple[Namespace, Any, list[str] | None]:
         """Check a put and capture its value, before anything is embedded or written."""
         if ttl is not None:
-            raise _no_ttl()
+            refuse("ttl=")
         namespace = check_namespace(namespace)
         if not namespace:
-            raise InvalidNamespaceError("An item's namespace cannot be empty; give one such as ('memories',).")
+            raise InvalidNamespaceError(
+                "An item's namespace cannot be empty; give one such as ('memories',)."
+            )
         if value is None:
             return namespace, None, None
         if type(value) is not dict:
             if not isinstance(value, Mapping):
-                raise TypeError(f"A store keeps dicts, not {type(value).__name__}; wrap it: {{'data': value}}.")
+                raise TypeError(
+                    f"A store keeps dicts, not {type(value).__name__}; wrap it: {{'data': value}}."
+                )
             value = dict(value)
         return namespace, self._payload_of(value), self._index.texts(value, fields) if self._index else None
 
     def _search(
-        self, prefix: Namespace, query: bytes | None, filter: Mapping[str, Any] | None, limit: int, offset: int
+        self,
+        prefix: Namespace,
+        query: bytes | None,
+        filter: Mapping[str, Any] | None,
+        limit: int,
+        offset: int,
     ) -> list[SearchItem]:
         _check_page(limit, offset)
         stop = offset + limit
@@ -151,7 +173,9 @@ class BaseStore(ABC):
             ]
         return [
             SearchItem(namespace, key, value_of(payload), created_at, updated_at, score)
-            for (namespace, key, payload, created_at, updated_at, _), score in _rank(entries, query)[offset:stop]
+            for (namespace, key, payload, created_at, updated_at, _), score in _rank(entries, query)[
+                offset:stop
+            ]
         ]
 
     @abstractmethod
@@ -202,7 +226,3 @@ def _begins_with(labels: Namespace, pattern: Namespace) -> bool:
 def _check_page(limit: int, offset: int) -> None:
     if limit < 0 or offset < 0:
         raise ValueError(f"limit and offset cannot be negative, but are {limit} and {offset}.")
-
-
-def _no_ttl() -> NotImplementedError:
-    return NotImplementedError("wireloop's stores have no TTLs. Remove old items with `store.delete`.")

@@ -38,9 +38,9 @@ class Index:
             raise ValueError(f"A store's index takes 'embed', 'dims' and 'fields', not {sorted(unknown)}.")
         model = config.get("embed")
         if isinstance(model, str):
-            from wireloop.optional import langchain_factory
+            from wireloop.graph.interop import from_provider
 
-            model = langchain_factory("embeddings", "init_embeddings", model)
+            model = from_provider("embeddings", "init_embeddings", model)
         if not callable(model) and not hasattr(model, "embed_documents"):
             raise ValueError(f"The index needs 'embed', a function from texts to vectors; found {model!r}.")
         self._model: Any = model

@@ -1,0 +1,40 @@
+"""The store in Postgres. Needs the `postgres` extra, and no extension."""
+
+from typing import Any, Self
+
+from wireloop.checkpoint.postgres.database import PostgresDatabase
+from wireloop.store.base import IndexConfig
+from wireloop.store.sql import AsyncSqlStore, SqlStore
+
+__all__ = ["AsyncPostgresStore", "PostgresStore"]
+
+
+class PostgresStore(SqlStore):
+    """Keeps items in Postgres, given a psycopg connection, a pool or a URL; in `schema`, if there is one."""
+
+    def __init__(
+        self, conn: Any, *, index: IndexConfig | None = None, ttl: None = None, schema: str | None = None
+    ) -> None:
+        super().__init__(PostgresDatabase(conn, schema), index, ttl)
+        self.conn = conn
+
+    @classmethod
+    def from_conn_string(
+        cls,
+        conn_string: str,
+        *,
+        index: IndexConfig | None = None,
+        ttl: None = None,
+        schema: str | None = None,
+        pipeline: bool = False,
+        pool_config: object = None,
+    ) -> Self:
+        """A store to use in a `with` statement.
+
+        It pools its own connections and takes one round trip a call, so the last two arguments change nothing.
+        """
+        return cls(conn_string, index=index, ttl=ttl, schema=schema)
+
+
+class AsyncPostgresStore(AsyncSqlStore, PostgresStore):
+    """A `PostgresStore` whose `setup` is awaited. Given an async connection or pool, it connects alike."""

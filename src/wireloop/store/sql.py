@@ -1,0 +1,163 @@
+"""The store's table, in SQL that SQLite and Postgres share."""
+
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from datetime import UTC, datetime
+from functools import lru_cache
+from time import time_ns
+from typing import Any, Self, TypeVar
+
+from wireloop.checkpoint.codec import dumps, loads
+from wireloop.checkpoint.database import Database, Rows
+from wireloop.store.base import BaseStore, IndexConfig
+from wireloop.store.items import Entry, Namespace, Value
+
+T = TypeVar("T")
+
+FORMAT = 1
+MAX_NAME_BYTES = 2000
+"""For an item's namespace and key together. Postgres cannot index much more."""
+
+# Names are bytes, so that they sort alike everywhere and may hold any character. Times are in microseconds.
+_TABLES = (
+    """CREATE TABLE {prefix}items (
+        namespace {blob} NOT NULL, name {blob} NOT NULL, created BIGINT NOT NULL, updated BIGINT NOT NULL,
+        value {blob} NOT NULL, vectors {blob}, PRIMARY KEY (namespace, name)
+    )""",
+    "CREATE INDEX wireloop_items_by_time ON {prefix}items (namespace, updated)",
+)
+_PUT = """
+    INSERT INTO {prefix}items SELECT ?, ?, ?, ?, ?, ? WHERE {commit_mode} ON CONFLICT (namespace, name)
+    DO UPDATE SET updated = excluded.updated, value = excluded.value, vectors = excluded.vectors"""
+_DELETE = "DELETE FROM {prefix}items WHERE namespace = ? AND name = ? AND {commit_mode}"
+_GET = "SELECT namespace, name, value, created, updated, NULL FROM {prefix}items WHERE namespace = ? AND name = ?"
+_UNDER = " FROM {prefix}items WHERE namespace >= ? AND namespace < ?"
+# One step through the index for each namespace, where DISTINCT would read an entry for each item.
+_NAMESPACES = """
+    SELECT namespace FROM (
+        WITH RECURSIVE found (namespace) AS (
+            SELECT (SELECT namespace FROM {prefix}items WHERE namespace >= ? ORDER BY namespace LIMIT 1)
+            UNION ALL
+            SELECT (
+                SELECT namespace FROM {prefix}items WHERE namespace > found.namespace ORDER BY namespace LIMIT 1
+            ) FROM found WHERE found.namespace < ?
+        ) SELECT namespace FROM found
+    ) AS namespaces WHERE namespace < ?"""
+
+
+class SqlStore(BaseStore):
+    """Values come back exactly, or `put` refuses them. A search lists the most recently put first."""
+
+    def __init__(self, database: Database, index: IndexConfig | None, ttl: None) -> None:
+        super().__init__(index=index, ttl=ttl)
+        self._database = database
+        self._has_tables = False
+
+    def setup(self) -> Any:
+        """Create the table if it is missing. The first use of the store does so too."""
+        self._create_tables()
+
+    def _create_tables(self) -> None:
+        database = self._database
+        database.create_tables("store", FORMAT, _TABLES)
+        self._has_tables = True
+        if not database.query("SELECT 1 FROM {prefix}items LIMIT 1"):
+            theirs = database.find_table("store", "prefix", anywhere=True)
+            if theirs and database.query(f"SELECT 1 FROM {theirs} LIMIT 1"):
+                warnings.warn(
+                    f"{database.name} holds the items of a LangGraph store, which wireloop's store does not "
+                    "read. Copy them with wireloop.store.import_items(langgraph_store, this_store).",
+                    stacklevel=1,
+                )
+
+    def _query(self, sql: str, parameters: Sequence[Any], sync: bool = False) -> Rows:
+        if not self._has_tables:
+            self._create_tables()
+        return self._database.query(sql, parameters, sync)
+
+    def _payload_of(self, value: Value) -> bytes:
+        return dumps(value)
+
+    def _value_of(self, payload: bytes) -> Value:
+        return loads(payload)  # type: ignore[no-any-return]
+
+    def _keep(self, namespace: Namespace, key: str, payload: bytes | None, vectors: bytes | None) -> None:
+        path, name = _path(namespace), _encode(key)
+        if payload is None:
+            self._query(_DELETE, (path, name), sync=True)
+            return
+        if len(path) + len(name) > MAX_NAME_BYTES:
+            raise ValueError(
+                f"The namespace and key of an item may take {MAX_NAME_BYTES} bytes, but {key!r:.60} and its "
+                f"namespace take {len(path) + len(name)}. Use a hash as the key, and put the text in the value."
+            )
+        now = time_ns() // 1000
+        self._query(_PUT, (path, name, now, now, payload, vectors), sync=True)
+
+    def _find(self, namespace: Namespace, key: str) -> Entry | None:
+        rows = self._query(_GET, (_path(namespace), _encode(key)))
+        return _entry(rows[0]) if rows else None
+
+    def _scan(self, prefix: Namespace, count: int | None, with_vectors: bool) -> Iterator[Entry]:
+        columns = f"SELECT namespace, name, value, created, updated, {'vectors' if with_vectors else 'NULL'}"
+        limit = () if count is None else (count,)
+        order = " ORDER BY updated DESC, namespace, name" + " LIMIT ?" * len(limit)
+        return map(_entry, self._query(columns + _UNDER + order, (*_bounds(prefix), *limit)))
+
+    def _namespaces(self, prefix: Namespace) -> list[Namespace]:
+        first, past = _bounds(prefix)
+        return [_labels(path) for (path,) in self._query(_NAMESPACES, (first, past, past))]
+
+    async def _call(self, function: Callable[..., T], *arguments: Any) -> T:
+        if not self._database.blocking:
+            return function(*arguments)
+        from asyncio import to_thread
+
+        return await to_thread(function, *arguments)
+
+    def close(self) -> None:
+        """Close the connections that this store opened."""
+        self._database.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self._call(self.close)
+
+
+class AsyncSqlStore(SqlStore):
+    async def setup(self) -> None:
+        await self._call(self._create_tables)
+
+
+def _encode(text: str) -> bytes:
+    return text.encode(errors="surrogatepass")
+
+
+def _path(namespace: Namespace) -> bytes:
+    """Each label ends with a dot, so that ("user", "1") is no prefix of ("user", "10")."""
+    return _encode(".".join((*namespace, "")))
+
+
+def _bounds(prefix: Namespace) -> tuple[bytes, bytes]:
+    path = _path(prefix)
+    return path, path + b"\xff"  # UTF-8 never has this byte.
+
+
+@lru_cache(maxsize=1024)
+def _labels(path: bytes) -> Namespace:
+    return tuple(path.decode(errors="surrogatepass").split(".")[:-1])
+
+
+def _entry(row: tuple[Any, ...]) -> Entry:
+    path, name, payload, created, updated, vectors = row
+    created_at = datetime.fromtimestamp(created / 1e6, UTC)
+    updated_at = created_at if updated == created else datetime.fromtimestamp(updated / 1e6, UTC)
+    return _labels(path), name.decode(errors="surrogatepass"), payload, created_at, updated_at, vectors

@@ -1,0 +1,36 @@
+"""The store in a SQLite file, which may also hold the journal."""
+
+import os
+import sqlite3
+from typing import Self
+
+from wireloop.checkpoint.sqlite.database import SqliteDatabase
+from wireloop.store.base import IndexConfig
+from wireloop.store.sql import AsyncSqlStore, SqlStore
+
+__all__ = ["AsyncSqliteStore", "SqliteStore"]
+
+
+class SqliteStore(SqlStore):
+    """Keeps items in SQLite, given a connection or a path. Threads and processes may share the file."""
+
+    def __init__(
+        self,
+        conn: sqlite3.Connection | str | os.PathLike[str],
+        *,
+        index: IndexConfig | None = None,
+        ttl: None = None,
+    ) -> None:
+        super().__init__(SqliteDatabase(conn), index, ttl)
+        self.conn = conn
+
+    @classmethod
+    def from_conn_string(
+        cls, conn_string: str | os.PathLike[str], *, index: IndexConfig | None = None, ttl: None = None
+    ) -> Self:
+        """A store on a path or `":memory:"`, to use in a `with` statement."""
+        return cls(conn_string, index=index, ttl=ttl)
+
+
+class AsyncSqliteStore(AsyncSqlStore, SqliteStore):
+    """A `SqliteStore` whose `setup` is awaited. It also takes an `aiosqlite` connection, but needs none."""

@@ -1,0 +1,235 @@
+"""What every store promises, through its sync and its async methods."""
+
+import asyncio
+from concurrent.futures import ThreadPoolExecutor
+from datetime import UTC, datetime, timedelta
+from types import MappingProxyType
+
+import pytest
+from langchain_core.embeddings import Embeddings
+
+from tests.postgres import STORES, fresh_location
+from wireloop.store import similarity
+from wireloop.store.base import InvalidNamespaceError
+from wireloop.store.memory import InMemoryStore
+from wireloop.store.postgres import PostgresStore
+from wireloop.store.sqlite import SqliteStore
+
+ADA = ("users", "ada")
+
+
+class Awaiting:
+    """Turns each call of a sync method into one of its async form."""
+
+    def __init__(self, store):
+        self.store = store
+
+    def __getattr__(self, name):
+        return lambda *args, **options: asyncio.run(getattr(self.store, f"a{name}")(*args, **options))
+
+
+@pytest.fixture(params=STORES)
+def open_store(request, tmp_path):
+    opened = []
+
+    def open_one(**options):
+        if request.param == "memory":
+            return InMemoryStore(**options)
+        kind = SqliteStore if request.param == "sqlite" else PostgresStore
+        opened.append(kind.from_conn_string(fresh_location(request.param, tmp_path), **options))
+        return opened[-1]
+
+    yield open_one
+    for store in opened:
+        store.close()
+
+
+@pytest.fixture(params=[lambda store: store, Awaiting], ids=["sync", "async"])
+def make(request, open_store):
+    return lambda **options: request.param(open_store(**options))
+
+
+def keys(items):
+    return [item.key for item in items]
+
+
+def letters(texts):
+    return [[text.count(letter) for letter in "xyz"] for text in texts]
+
+
+def test_an_item_is_put_replaced_and_deleted(make):
+    store = make()
+    assert store.get(ADA, "7") is None
+    store.put(ADA, 7, MappingProxyType({"tea": "green"}))
+    first = store.get(ADA, "7")
+    assert (first.namespace, first.key, first.value) == (ADA, "7", {"tea": "green"})
+    assert abs(datetime.now(UTC) - first.created_at) < timedelta(minutes=5)
+    assert first.dict()["updated_at"] == first.created_at.isoformat()
+    store.put(list(ADA), "7", {})
+    second = store.get(ADA, "7")
+    assert second.value == {} and second.created_at == first.created_at < second.updated_at
+    assert store.search(ADA) == [second]
+    store.delete(ADA, "7")
+    store.delete(ADA, "7")
+    assert store.get(ADA, "7") is None and store.list_namespaces() == []
+
+
+def test_names_and_values_come_back_exactly(make):
+    store, odd = make(), "a\0b\ud83d%_'\"\\é"
+    value = {"pair": (1, 2), "set": {3}, 4: 2**70, "text": odd, "when": datetime(2020, 1, 1), "$": b"\0"}
+    store.put((odd,), odd + ".", value)
+    (found,) = store.search((odd,))
+    assert (found.namespace, found.key, repr(found.value)) == ((odd,), odd + ".", repr(value))
+
+
+def test_changing_a_value_in_place_changes_nothing_stored(make):
+    store, nested, flat = make(), {"likes": [{"tea": 1}]}, {"n": 1}
+    store.put(ADA, "nested", nested)
+    store.put(ADA, "flat", flat)
+    nested["likes"][0]["tea"] = flat["n"] = 2
+    store.get(ADA, "nested").value["likes"].append("rum")
+    for item in store.search(ADA):
+        item.value.clear()
+    assert store.get(ADA, "nested").value == {"likes": [{"tea": 1}]}
+    assert store.get(ADA, "flat").value == {"n": 1}
+
+
+def test_a_prefix_matches_whole_labels_only(make):
+    store = make()
+    for namespace in [("u", "1"), ("u", "1", "x"), ("u", "10"), ("U", "1"), ("u", "_"), ("u",)]:
+        store.put(namespace, ".".join(namespace), {})
+    assert sorted(keys(store.search(("u", "1")))) == ["u.1", "u.1.x"]
+    assert keys(store.search(("u", "_"))) == ["u._"]
+    assert len(store.search(())) == 6
+
+
+def test_pages_follow_one_order_with_or_without_a_filter(make, request):
+    store = make()
+    for n in range(12):
+        store.put(ADA, f"{n:02}", {"n": n})
+    newest_first = "memory" not in request.node.name
+    everything = sorted((f"{n:02}" for n in range(12)), reverse=newest_first)
+    assert keys(store.search(ADA)) == everything[:10]
+    for filter in (None, {"n": {"$gte": 0}}):
+        pages = [store.search(ADA, filter=filter, limit=5, offset=offset) for offset in (0, 5, 10)]
+        assert [key for page in pages for key in keys(page)] == everything
+
+
+def test_filters(make):
+    store = make()
+    store.put(ADA, "a", {"n": 1, "kind": "tea", "on": "2024-01-05", "at": {"city": "Oslo"}, "tags": ["x"]})
+    store.put(ADA, "b", {"n": 10.5, "kind": "rum", "on": "2025-01-05", "at": "home", "note": "tea"})
+    store.put(ADA, "c", {"n": "9", "kind": None})
+    store.put(ADA, "d", {"n": "many"})
+    for filter, expected in [
+        ({"kind": "tea"}, "a"),
+        ({"kind": None}, "cd"),
+        ({"kind": {"$ne": "tea"}, "n": {"$eq": 10.5}}, "b"),
+        ({"n": {"$gt": 1}}, "bc"),
+        ({"n": {"$gte": 1, "$lt": 9}}, "a"),
+        ({"n": {"$lte": 9}}, "ac"),
+        ({"on": {"$gt": "2024-06-01"}}, "b"),
+        ({"at": {"city": "Oslo"}}, "a"),
+        ({"tags": ("x",)}, "a"),
+    ]:
+        assert "".join(sorted(keys(store.search(ADA, filter=filter)))) == expected, filter
+    with pytest.raises(ValueError, match=r"Unsupported operator '\$in'"):
+        store.search(ADA, filter={"n": {"$in": [1]}})
+
+
+def test_namespaces_are_listed_by_pattern_and_depth(make):
+    store = make()
+    held = [("a", "b", "c"), ("a", "b", "d"), ("a", "x", "c"), ("a-b",), ("z", "c")]
+    for namespace in reversed(held):
+        store.put(namespace, "1", {})
+        store.put(namespace, "2", {})
+    assert store.list_namespaces() == held
+    assert store.list_namespaces(prefix=("a",)) == held[:3]
+    assert store.list_namespaces(prefix=("a", "*", "c")) == [held[0], held[2]]
+    assert store.list_namespaces(suffix=("c",), offset=1, limit=1) == [held[2]]
+    assert store.list_namespaces(max_depth=1) == [("a",), ("a-b",), ("z",)]
+
+
+@pytest.mark.parametrize("numpy", [True, False])
+def test_a_query_ranks_by_the_best_of_each_items_fields(make, numpy, monkeypatch):
+    monkeypatch.setattr(similarity, "_has_numpy", lambda: numpy)
+    store = make(index={"embed": letters, "dims": 3, "fields": ["title", "pages[*].text"]})
+    store.put(ADA, "skipped", {"title": "x"}, index=False)
+    store.put(ADA, "half", {"title": "xy", "other": "x"})
+    store.put(ADA, "page", {"title": "z", "pages": [{"text": "y"}, {"text": "xx"}]})
+    store.put(ADA, "blank", {"title": "x", "other": "?"}, index=["other"])
+    found = store.search(ADA, query="x")
+    assert keys(found) == ["page", "half", "blank", "skipped"]
+    assert [item.score for item in found] == [1, pytest.approx(0.5**0.5), 0, None]
+    assert keys(store.search(ADA, query="x", offset=1, limit=1)) == ["half"]
+    assert keys(store.search(ADA, query="x", filter={"title": "xy"})) == ["half"]
+    assert store.search(("nobody",), query="x") == []
+    store.put(ADA, "page", {"title": "z"})
+    assert keys(store.search(ADA, query="x", limit=1)) == ["half"]
+
+
+def test_langchain_embeddings_embed_a_query_as_a_query(make):
+    class Model(Embeddings):
+        embed_documents = staticmethod(letters)
+
+        def embed_query(self, text):
+            return [0, 1, 0]
+
+    store = make(index={"embed": Model(), "dims": 3})
+    store.put(ADA, "x", {"a": "x"})
+    store.put(ADA, "y", {"a": "y"})
+    assert keys(store.search(ADA, query="x")) == ["y", "x"]
+
+
+def test_an_async_embedding_function_needs_the_async_methods(open_store):
+    async def embed(texts):
+        return letters(texts)
+
+    store = open_store(index={"embed": embed, "dims": 3})
+    Awaiting(store).put(ADA, "a", {"a": "x"})
+    assert Awaiting(store).search(ADA, query="x")[0].score == 1
+    with pytest.raises(TypeError, match="use aput and asearch"):
+        store.put(ADA, "b", {"a": "x"})
+
+
+def test_bad_input_is_named_and_stores_nothing(make):
+    store = make(index={"embed": letters, "dims": 4})
+    for namespace in ["users", (), ("a.b",), ("",), ("users", 7), (["a"],)]:
+        with pytest.raises(InvalidNamespaceError):
+            store.put(namespace, "k", {}, index=False)
+    with pytest.raises(TypeError, match="keeps dicts, not str"):
+        store.put(ADA, "k", "text")
+    with pytest.raises(ValueError, match=r"of 4 numbers, but gave 1 of \[3\]"):
+        store.put(ADA, "k", {"a": "x"})
+    with pytest.raises(NotImplementedError, match="ttl="):
+        store.put(ADA, "k", {}, ttl=5)
+    with pytest.raises(ValueError, match="negative"):
+        store.search(ADA, limit=-1)
+    assert store.search(()) == []
+
+
+def test_threads_share_a_store_from_its_first_use(open_store):
+    store = open_store()
+
+    def work(n):
+        store.put(("all", str(n % 5)), str(n), {"n": n})
+        return store.search(("all",), filter={"n": n})[0].key
+
+    with ThreadPoolExecutor(6) as pool:
+        assert list(pool.map(work, range(60))) == [str(n) for n in range(60)]
+
+
+@pytest.mark.parametrize(
+    ("path", "texts"),
+    [
+        ("$", ['{"a": {"b": 1}, "c": ["p", "q"]}']),
+        ("a.b", ["1"]),
+        ("c[-1]", ["q"]),
+        ("c[2]", []),
+        ("{a.b, c[0], missing}", ["1", "p"]),
+        ("a.*", ["1"]),
+        ("c", ['["p", "q"]']),
+    ],
+)
+def test_a_path_picks_the_texts_to_embed(path, texts):
+    assert similarity.Index({"embed": letters}).texts({"c": ["p", "q"], "a": {"b": 1}}, [path]) == texts
