@@ -1,0 +1,269 @@
+"""Dispatches the tasks of one super-step through the kernel's invoker."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Coroutine, Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple, TypedDict, Unpack
+
+from wireloop.constants import START
+from wireloop.errors import GraphBubbleUp, GraphInterrupt, NodeError
+from wireloop.graph.callee import Callee
+from wireloop.graph.layout import Layout, Values
+from wireloop.graph.node import StartNode, link_nodes
+from wireloop.graph.reducing import Reducers, Write
+from wireloop.graph.run import StepRun, call_async
+from wireloop.graph.schema import Schema
+from wireloop.graph.spec import NodeSpec
+from wireloop.graph.task import StepTask
+from wireloop.kernel.driver import drive
+from wireloop.kernel.interrupts import rejects_answer
+from wireloop.kernel.overlap import Overlap
+from wireloop.kernel.policies import RetryPolicy, retry_policies
+from wireloop.kernel.suggest import did_you_mean
+
+if TYPE_CHECKING:
+    from concurrent.futures import Executor
+
+    from wireloop.cache.base import BaseCache
+    from wireloop.checkpoint.records import TaskState
+    from wireloop.checkpoint.writer import Writer
+    from wireloop.kernel.events import OnEvent
+    from wireloop.kernel.hooks import Hook
+    from wireloop.types import Send
+
+RetryLookup = Callable[[str], RetryPolicy | Sequence[RetryPolicy] | None]
+
+
+class NodeResult(NamedTuple):
+    """What one task wrote, and where it leads."""
+
+    node: str
+    writes: list[Write]
+    goto: tuple[str, ...]
+    """The nodes that its edges, routers and commands trigger."""
+    sends: tuple[Send, ...]
+    replayed: bool
+
+
+class StepArguments(TypedDict, total=False):
+    """All that varies from step to step."""
+
+    step: int
+    replay: Mapping[str, TaskState]
+    """What a checkpoint has recorded of this step, as in `Checkpoint.tasks`. Finished tasks do not run."""
+    journal: Writer
+    """Where each result is recorded before it is applied."""
+    trace: list[str]
+    """Gets the name of each task's node, in the order in which their writes apply."""
+    on_event: OnEvent
+
+
+class NodeExecutor:
+    """Runs nodes on a state. It keeps nothing between calls, so any number of runs may share one.
+
+    `nodes` are functions by name, or a compiled graph's `nodes`, and `layout` is a state schema.
+    `retry_policy_for(name)` is asked for each task, and beats the node's own policy.
+    """
+
+    def __init__(
+        self,
+        nodes: Mapping[str, NodeSpec | Callable[..., Any]],
+        layout: Layout | type,
+        *,
+        retry_policy_for: RetryLookup | None = None,
+        pool: Executor | None = None,
+        cache: BaseCache[Any] | None = None,
+        hooks: Sequence[Hook] = (),
+    ) -> None:
+        self.layout, specs = _described(nodes, layout)
+        self.reducers = Reducers(self.layout, specs[0].view)
+        self.nodes = link_nodes(specs, self.reducers, hooks)
+        self.retry_policy_for, self.pool, self.cache = retry_policy_for, pool, cache
+        start = self.nodes[START]
+        assert isinstance(start, StartNode)
+        self.start = start
+        self.has_joins = any(spec.barriers or spec.defer for spec in specs)
+        self.has_cached_nodes = any(spec.cache_policy for spec in specs)
+        self.awaits = any(
+            node.awaits or (node.handler and node.handler.awaits) for node in self.nodes.values()
+        )
+        if retry_policy_for is not None:
+            for node in self.nodes.values():
+                node.plain = False
+
+    # The scheduler's entry
+
+    async def run_tasks(self, run: StepRun, tasks: list[StepTask]) -> None:
+        """Finish every task, overlapping them, or raise what kept one from it.
+
+        A failure beats an interrupt, and an interrupt a drain. A handler's task takes the place in
+        `tasks` of the one that failed.
+        """
+        run.tasks = waiting = tasks
+        if run.recorder is not None or self.has_cached_nodes:
+            waiting = await self._settle_known(run, tasks)
+        if len(waiting) == 1 and run.step_timeout is None:
+            await self._finish(waiting[0])
+        elif waiting:
+            on_loop = run.is_async and self.awaits and any(task.invoker.awaits for task in waiting)
+            inline = self.pool is None and run.step_timeout is None
+            await Overlap(run, self._finish, run.max_concurrency).run_all(
+                waiting, on_loop=on_loop, inline=inline
+            )
+        if run.paused:
+            raise _pause_of(tasks)
+
+    async def _settle_known(self, run: StepRun, tasks: list[StepTask]) -> list[StepTask]:
+        """Finish the tasks whose results are recorded or cached, and return the others."""
+        if run.journal is not None and run.journal.recorded:
+            for task in tasks:
+                if (failure := run.journal.failure_to_handle(task)) is not None:
+                    task = _hand_to_handler(task, failure)
+                if run.journal.has_result(task):
+                    await self._finish(task)
+            tasks = [task for task in tasks if not task.finished]
+        if self.has_cached_nodes and run.cache is not None:
+            for task in tasks:
+                task.invoker.look_up(task)
+            for task in tasks:
+                if task.cached:
+                    await self._finish(task)
+            tasks = [task for task in tasks if not task.cached]
+        return tasks
+
+    async def _finish(self, task: StepTask) -> None:
+        run, node = task.run, task.invoker
+        try:
+            if run.plain and node.plain:
+                return run.variables.copy().run(task.call)
+            if self.retry_policy_for is not None and (policy := self.retry_policy_for(node.name)):
+                task.retry = retry_policies(policy)
+            await node.invoke(task)
+            task.finished = True
+        except GraphBubbleUp as signal:
+            task.signal, run.paused = signal.with_traceback(None), True
+        except Exception as error:
+            if not (run.plain and node.plain):
+                task.blame(error)
+            if "task_end" in run.wanted:
+                task.emit("task_end", exception=error)
+            if node.handler is None or rejects_answer(error):
+                raise
+            handler = _hand_to_handler(task, error)
+            run.emit("step_start", data=[handler])
+            return await self._finish(handler)
+        if "task_end" in run.wanted:
+            task.emit("task_end")
+
+    # One step, for a caller that plans its own
+
+    def execute_node_with_retry(self, name: str, state: Values, **step: Unpack[StepArguments]) -> NodeResult:
+        """Run one node under its retry policy, and leave `state` as it is."""
+        return drive(*self._step(state, [name], (), step, apply=False))[0]
+
+    async def aexecute_node_with_retry(
+        self, name: str, state: Values, **step: Unpack[StepArguments]
+    ) -> NodeResult:
+        return (await call_async(*self._step(state, [name], (), step, apply=False)))[0]
+
+    def run_one(self, name: str, state: Values, **step: Unpack[StepArguments]) -> NodeResult:
+        """Run one node, and apply its writes to `state`."""
+        return self.run_parallel([name], state, **step)[0]
+
+    async def arun_one(self, name: str, state: Values, **step: Unpack[StepArguments]) -> NodeResult:
+        return (await self.arun_parallel([name], state, **step))[0]
+
+    def run_parallel(
+        self, ready: Sequence[str], state: Values, **step: Unpack[StepArguments]
+    ) -> list[NodeResult]:
+        """Run nodes at once, each on `state` as it is now. Results, writes and trace follow `ready`.
+
+        If one fails or pauses, that is raised, and `state` and the trace stay as they were.
+        """
+        return drive(*self._step(state, ready, (), step))
+
+    async def arun_parallel(
+        self, ready: Sequence[str], state: Values, **step: Unpack[StepArguments]
+    ) -> list[NodeResult]:
+        return await call_async(*self._step(state, ready, (), step))
+
+    def run_sends(
+        self, sends: Sequence[Send], state: Values, **step: Unpack[StepArguments]
+    ) -> list[NodeResult]:
+        """As `run_parallel`, with one task and one routing for each Send, in send order."""
+        return drive(*self._step(state, (), sends, step))
+
+    async def arun_sends(
+        self, sends: Sequence[Send], state: Values, **step: Unpack[StepArguments]
+    ) -> list[NodeResult]:
+        return await call_async(*self._step(state, (), sends, step))
+
+    def _step(
+        self,
+        state: Values,
+        ready: Sequence[str],
+        sends: Sequence[Send],
+        given: StepArguments,
+        apply: bool = True,
+    ) -> tuple[Coroutine[Any, Any, list[NodeResult]], StepRun]:
+        for name in (*ready, *(send.node for send in sends)):
+            if name not in self.nodes:
+                raise KeyError(f"The executor has no node {name!r}.{did_you_mean(name, self.nodes)}")
+        run = StepRun(self, frozenset())
+        run.values = self.layout.ordered({**run.values, **state})
+        run.ready, run.sends = tuple(self.nodes[name] for name in ready), sends
+        run.step, run.cache = given.get("step", 1) - 1, self.cache
+        if "on_event" in given:
+            run.listen(given["on_event"])
+        if "replay" in given or "journal" in given:
+            from wireloop.graph.journaling import StepJournal
+
+            StepJournal(run, given.get("journal"), commits=False).recorded = given.get("replay", {})
+
+        async def steps() -> list[NodeResult]:
+            tasks = run.plan()
+            await self.run_tasks(run, tasks)
+            if apply:
+                run.commit(tasks)
+                for key in self.reducers.transient:
+                    state.pop(key, None)
+                state.update(run.values)
+                given.get("trace", []).extend(task.name for task in tasks)
+            return [_result_of(task) for task in tasks]
+
+        return steps(), run
+
+
+def _described(nodes: Mapping[str, Any], layout: Layout | type) -> tuple[Layout, Sequence[NodeSpec]]:
+    if isinstance(layout, Layout):
+        return layout, [*nodes.values()]
+    layout = Layout([schema := Schema(layout)])
+    view = layout.view(schema)
+    specs = {START: NodeSpec(START, None, view)}
+    for name, node in nodes.items():
+        specs[name] = (
+            node if isinstance(node, NodeSpec) else NodeSpec(name, Callee(node, f"Node {name!r}"), view)
+        )
+    return layout, [*specs.values()]
+
+
+def _hand_to_handler(failed: StepTask, error: BaseException) -> StepTask:
+    run, node = failed.run, failed.invoker
+    assert node.handler is not None and isinstance(run.tasks, list)
+    task = StepTask(run, node.handler, failed.input, failed.step)
+    task.index, task.handles = failed.index, NodeError(node.name, error)
+    position = run.tasks.index(failed) if failed.index is None else len(run.ready) + failed.index
+    run.tasks[position] = task
+    return task
+
+
+def _pause_of(tasks: Iterable[StepTask]) -> BaseException:
+    signals = [task.signal for task in tasks if task.signal is not None]
+    if interrupts := [signal for signal in signals if isinstance(signal, GraphInterrupt)]:
+        return GraphInterrupt([question for signal in interrupts for question in signal.interrupts])
+    return signals[0]
+
+
+def _result_of(task: StepTask) -> NodeResult:
+    goto = tuple(node.name for node in task.goto)
+    return NodeResult(task.name, [*task.writes], goto, tuple(task.sends), task.replayed)

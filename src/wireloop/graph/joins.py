@@ -1,0 +1,79 @@
+"""What waits across steps: the arrivals at barriers, and deferred nodes."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+from wireloop.graph.node import StepNode, Targets, in_write_order
+
+if TYPE_CHECKING:
+    from wireloop.graph.task import StepTask
+
+
+class Joins:
+    """A cause stays here until a step that ran its node commits, so it outlasts `update_state`."""
+
+    __slots__ = ("arrived", "due", "held")
+
+    def __init__(self) -> None:
+        self.arrived: dict[str, set[str]] = {}
+        """The sources that have reached each barrier."""
+        self.held: dict[str, StepNode] = {}
+        """The deferred nodes that wait, by cause: the name of a full barrier, or their own."""
+        self.due: dict[str, StepNode] = {}
+        """Likewise, the released nodes and the targets of full barriers. They are part of the open step."""
+
+    def use_up(self, nodes: Collection[StepNode] | None = None) -> None:
+        """Forget what planned `nodes`, or the whole open step."""
+        for cause, node in tuple(self.due.items()):
+            if nodes is None or node in nodes:
+                del self.due[cause]
+                self.arrived.pop(cause, None)
+
+    def advance(
+        self, triggered: Targets, tasks: Sequence[StepTask], nodes: Mapping[str, StepNode]
+    ) -> Targets:
+        """Note the arrivals of `tasks`, and return the next step's nodes."""
+        arrived = self.arrived
+        goes_on = False
+        for task in tasks:
+            node = task.invoker
+            for name, sources, target in node.spec.barriers:
+                if name in arrived:
+                    arrived[name].add(node.name)
+                else:
+                    arrived[name] = {node.name}
+                if len(arrived[name]) == len(sources) and name not in self.due:
+                    deferred = nodes[target].spec.defer
+                    (self.held if deferred else self.due)[name] = nodes[target]
+                    goes_on = goes_on or not deferred
+        triggered = self.hold_back(triggered)
+        if self.held and not (triggered or goes_on):
+            self.due |= self.held
+            self.held = {}
+        if not self.due:
+            return triggered
+        if not triggered and len(self.due) == 1:
+            return tuple(self.due.values())
+        return in_write_order((*triggered, *self.due.values()))
+
+    def hold_back(self, triggered: Targets) -> Targets:
+        """`triggered` without its deferred nodes, which now wait."""
+        for node in triggered:
+            if node.spec.defer:
+                self.held.update((node.name, node) for node in triggered if node.spec.defer)
+                return tuple(node for node in triggered if not node.spec.defer)
+        return triggered
+
+    def causes(self) -> dict[str, Any]:
+        """`held` and `due` as plain data."""
+        parts = {"held": self.held, "due": self.due}
+        return {part: {cause: node.name for cause, node in by.items()} for part, by in parts.items() if by}
+
+    def forget_missing(self, nodes: Mapping[str, StepNode]) -> None:
+        """Drop what waits for a node that the graph no longer has."""
+        self.held = {cause: node for cause, node in self.held.items() if node.name in nodes}
+        self.due = {cause: node for cause, node in self.due.items() if node.name in nodes}
+        known = {name for node in nodes.values() for name in node.joins} if self.arrived else ()
+        self.arrived = {name: sources for name, sources in self.arrived.items() if name in known}

@@ -1,0 +1,212 @@
+"""A node as the scheduler runs it: how it is called and where it leads, worked out once."""
+
+from __future__ import annotations
+
+from collections.abc import Awaitable, Callable, Iterable, Sequence
+from functools import cached_property, partial
+from operator import attrgetter
+from typing import TYPE_CHECKING, Any
+
+from wireloop.constants import END, START
+from wireloop.errors import ParentCommand
+from wireloop.kernel.invoker import Invoker
+from wireloop.kernel.task import Task, current_task
+
+if TYPE_CHECKING:
+    from wireloop.graph.callee import Callee
+    from wireloop.graph.layout import View
+    from wireloop.graph.reducing import Reducers
+    from wireloop.graph.spec import NodeSpec, Router
+    from wireloop.graph.task import StepTask
+    from wireloop.kernel.hooks import Hook
+
+Body = Callable[[Any], Any]
+Targets = tuple["StepNode", ...]
+
+_ARGUMENTS: dict[str, Callable[[StepTask], Any]] = {
+    "config": attrgetter("config"),
+    "runtime": lambda task: task.runtime(),
+    "writer": lambda task: partial(task.write, "custom"),
+    "store": attrgetter("run.store"),
+    "previous": attrgetter("previous"),
+    "error": attrgetter("handles"),
+}
+_name = attrgetter("name")
+
+
+class HandedUp(ParentCommand):
+    """Ends a subgraph. `commands` are the result of the task that called it."""
+
+    commands: Sequence[Any]
+
+
+def in_write_order(nodes: Iterable[StepNode]) -> Targets:
+    return tuple(sorted(set(nodes), key=_name))
+
+
+class StepNode(Invoker):
+    body: Body
+    """The user's sync function, with its extra parameters filled: it takes only the input."""
+    successors: Targets = ()
+    routers: tuple[StepRouter, ...] = ()
+    handler: StepNode | None = None
+    declared = 0
+    """Its position among the graph's nodes."""
+    joins: tuple[str, ...] = ()
+    """The names of the barriers that lead to it."""
+
+    def __init__(self, spec: NodeSpec, reducers: Reducers, hooks: Sequence[Hook] = ()) -> None:
+        assert spec.callee is not None
+        self.body, coroutine = _bodies(spec.callee, f"Node '{spec.name}'")
+        super().__init__(
+            spec.name,
+            partial(_call, self.body),
+            coroutine and partial(_await, coroutine),
+            retry=spec.retry,
+            timeout=spec.timeout,
+            cache=spec.cache_policy,
+            cache_owner=spec.callee.target,
+            hooks=hooks,
+        )
+        self._describe(spec, reducers)
+        if spec.handler is not None:
+            self.handler, self.plain = StepNode(spec.handler, reducers), False
+
+    def _describe(self, spec: NodeSpec, reducers: Reducers) -> None:
+        self.spec, self.reducers = spec, reducers
+        self.alone: Targets = (self,)
+        self.read = None if spec.view.managed else spec.view.read
+        self.plain_keys = frozenset() if reducers.layout.root else reducers.plain
+        self.awaits = self.afunction is not None
+        self.warned: set[str] = set()
+
+    def link(self, nodes: dict[str, StepNode], targets: dict[Any, Targets]) -> None:
+        """Resolve the edges, once every node exists. `targets` maps each legal destination to its nodes."""
+        self.successors = tuple([nodes[name] for name in self.spec.successors])
+        if self.spec.routers:
+            self.routers = tuple(StepRouter(router, targets) for router in self.spec.routers)
+            self.awaits = self.awaits or any(router.coroutine for router in self.routers)
+
+    @cached_property
+    def is_graph(self) -> bool:
+        return self.spec.callee is not None and _is_graph(self.spec.callee)
+
+    def _call(self, task: Any) -> Awaitable[Any]:  # type: ignore[override]
+        attempt = super()._call(task)
+        return attempt if task.run.watch is None else task.watched(attempt)
+
+
+class StartNode(StepNode):
+    """The hidden node whose result is the run's input. Hooks and listeners do not hear of it."""
+
+    def __init__(self, spec: NodeSpec, reducers: Reducers) -> None:
+        Invoker.__init__(self, START, attrgetter("input"), instant=True)
+        self.body = lambda given: given
+        self._describe(spec, reducers)
+        self.accept_only(spec.view)
+
+    def accept_only(self, view: View) -> None:
+        """Drop the keys of the input that `view` lacks."""
+        self.accepts = view
+        self.plain_keys = frozenset(() if view.root else self.reducers.plain.intersection(view.keys))
+
+    async def perform(self, task: Task) -> Any:
+        return await task.conclude(task.input)
+
+
+class MissingNode(StepNode):
+    """Stands for a node that a saved thread waits on and the graph no longer has."""
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+
+
+class StepRouter:
+    """A conditional edge."""
+
+    def __init__(self, spec: Router, targets: dict[Any, Targets]) -> None:
+        self.spec = spec
+        self.body, self.coroutine = _bodies(spec.callee, f"Router '{spec.name}'")
+        self.routes = targets
+        """The nodes that each label leads to."""
+        if spec.path_map is not None:
+            self.routes = {label: targets[name] for label, name in spec.path_map.items() if name in targets}
+        self.sees_all = spec.view.read is dict.copy and not spec.view.managed
+        self.distrust = 1
+        """How many more quick calls it must make before it may run on an event loop."""
+
+
+def link_nodes(specs: Iterable[NodeSpec], reducers: Reducers, hooks: Sequence[Hook]) -> dict[str, StepNode]:
+    nodes: dict[str, StepNode] = {}
+    for spec in specs:
+        if spec.callee is None:
+            nodes[spec.name] = StartNode(spec, reducers)
+        else:
+            nodes[spec.name] = StepNode(spec, reducers, hooks and _hooks_of(spec.name, hooks))
+    targets = {name: node.alone for name, node in nodes.items() if name != START} | {END: ()}
+    for position, node in enumerate(nodes.values()):
+        node.declared = position
+        node.link(nodes, targets)
+    for barrier in sorted({barrier for node in nodes.values() for barrier in node.spec.barriers}):
+        nodes[barrier.target].joins += (barrier.name,)
+    return nodes
+
+
+def _hooks_of(name: str, hooks: Sequence[Hook]) -> Sequence[Hook]:
+    from wireloop.kernel.hooks import hooks_for_node
+
+    return hooks_for_node(hooks, name, name)
+
+
+def _is_graph(callee: Callee) -> bool:
+    return callee.runnable and hasattr(type(callee.target), "needs_async")
+
+
+def _bodies(callee: Callee, role: str) -> tuple[Body, Body | None]:
+    """The sync and async ways to call `callee` with just its input."""
+    function, coroutine = callee.function, callee.coroutine
+    if _is_graph(callee):
+        # A subgraph finds its parent's config by itself, and one that awaits nothing stays on its thread.
+        return callee.target.invoke, coroutine if callee.target.executor.awaits else None
+    if function is None:
+        function = partial(_refuse_sync_call, role)
+    if callee.wants:
+        return _filling(function, callee.wants), coroutine and _filling(coroutine, callee.wants)
+    return function, coroutine
+
+
+def _filling(function: Callable[..., Any], wants: tuple[str, ...]) -> Body:
+    arguments = [(name, _ARGUMENTS[name]) for name in wants]
+
+    def call(input: Any) -> Any:
+        task: Any = current_task()
+        return function(input, **{name: argument(task) for name, argument in arguments})
+
+    return call
+
+
+def _refuse_sync_call(role: str, *_: object, **__: object) -> None:
+    raise TypeError(
+        f"No synchronous function provided: {role} is async, so run the graph with ainvoke or astream."
+    )
+
+
+def _call(body: Body, task: StepTask) -> Any:
+    try:
+        return body(task.input)
+    except ParentCommand as signal:
+        return commands_in(signal)
+
+
+async def _await(coroutine: Body, task: StepTask) -> Any:
+    if not task.run.is_async and task.invoker.spec.callee.function is None:  # type: ignore[union-attr]
+        task.invoker.body(task.input)
+    try:
+        return await coroutine(task.input)
+    except ParentCommand as signal:
+        return commands_in(signal)
+
+
+def commands_in(signal: ParentCommand) -> Any:
+    """What a node counts as having returned when a command was raised in it, or handed up by its subgraph."""
+    return signal.commands if isinstance(signal, HandedUp) else signal.args[0]

@@ -1,0 +1,310 @@
+"""Where a call with a saver begins: a new run, the open step, or an old checkpoint."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Iterator, Mapping
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+
+from wireloop.checkpoint.errors import UnknownThreadError
+from wireloop.checkpoint.records import PRIVATE
+from wireloop.errors import BadInputError, EmptyInputError
+from wireloop.graph import stored
+from wireloop.graph.answers import (
+    Answers,
+    inherited_answers,
+    match_answers,
+    match_old_answers,
+    record_answers,
+)
+from wireloop.graph.configs import checkpoint_metadata
+from wireloop.graph.journaling import StepJournal
+from wireloop.graph.layout import Values
+from wireloop.graph.node import in_write_order
+from wireloop.graph.results import check_command, read_result
+from wireloop.graph.run import StepRun
+from wireloop.graph.task import StepTask
+from wireloop.kernel.task import task_id
+from wireloop.types import Command
+
+if TYPE_CHECKING:
+    from wireloop.checkpoint.view import Checkpoint
+    from wireloop.checkpoint.writer import Writer
+
+Mode = Literal["resume", "again", "replay"]
+
+
+class Reentry(NamedTuple):
+    """How a call came back to a step. The subgraphs of that step come back in the same way.
+
+    To "resume" goes on with what is recorded. "again" answers anew at a checkpoint that the thread has moved
+    on from. To "replay" runs the step afresh, usually from a copy, so its tasks have new ids.
+    """
+
+    mode: Mode
+    namespace: tuple[str, ...]
+    checkpoint_id: str
+    """With `namespace`, where the step first ran."""
+
+
+class Rewind(NamedTuple):
+    """In a replay, each stateful subgraph is first entered with the state that it had `before` that id."""
+
+    before: str
+    entered: set[str]
+
+
+async def open_thread(run: StepRun, input: Any) -> list[StepTask]:
+    """Claim the thread, bring `run` to the step that the call starts with, and return that step's tasks."""
+    if isinstance(input, Command):
+        check_command(input)
+    if run.saver.blocking:
+        await run.off_loop()
+    if run.parent is not None:
+        return _open_subgraph(run, input)
+    run.claim = run.saver.claim(run.thread_id, run.durability, graph=run.name, kind="stategraph")
+    start = _attach(run, run.claim.writer("", run.addressed.get("")))
+    if start is None or not (input is None or isinstance(input, Command)):
+        return _begin(run, input, start)
+    answered = input is not None and input.resume is not None
+    mode: Mode = "replay" if "" in run.addressed and not answered else "resume"
+    if mode == "replay":
+        run.rewind = Rewind(_original(run, start).id, set())
+    return _continue(run, input, start, mode)
+
+
+def _attach(run: StepRun, writer: Writer) -> Checkpoint | None:
+    journal = StepJournal(run, writer)
+    parents: Mapping[str, str] = {}
+    if run.parent is not None:
+        outer = run.parent.run
+        around = getattr(outer.recorder, "parents", {})
+        parents = {**around, "|".join(outer.namespace): outer.writer.checkpoint_id}
+        journal.caller = getattr(run.parent, "key", None) if run.stateful else None
+    if run.parent is not None and not run.has_config and isinstance(outer, StepRun):
+        journal.use_metadata(outer.own_metadata, parents)
+        run.own_metadata = outer.own_metadata
+    else:
+        run.own_metadata = checkpoint_metadata(run.config)
+        journal.use_metadata(run.own_metadata, parents)
+    if writer.start is not None:
+        journal.open_on(writer.start)
+    return writer.start
+
+
+def _original(run: StepRun, checkpoint: Checkpoint) -> Checkpoint:
+    """The checkpoint that this one is an edit or a copy of."""
+    while checkpoint.source in ("update", "fork") and checkpoint.parent_id is not None:
+        checkpoint = run.saver.load(run.thread_id, checkpoint.ns, checkpoint.parent_id) or checkpoint
+    return checkpoint
+
+
+def _begin(run: StepRun, input: Any, start: Checkpoint | None) -> list[StepTask]:
+    if start is None and isinstance(input, Command) and input.resume is not None:
+        raise UnknownThreadError(
+            f"Thread {run.thread_id!r} has no checkpoint, so there is nothing to resume. Check the thread_id."
+        )
+    if input is None and run.parent is None:
+        raise EmptyInputError(
+            f"Received no input, and thread {run.thread_id!r} has no checkpoint to continue."
+        )
+    input = save_input(run, input, start)
+    run.stop = run.step + run.recursion_limit + 1
+    return [StepTask(run, run.executor.start, input, run.step + 1)]
+
+
+def save_input(run: StepRun, input: Any, start: Checkpoint | None) -> Any:
+    """Abandon the open step for a checkpoint that holds `input` unapplied. Returns the input as it is held."""
+    assert run.journal is not None
+    input, changes = stored.dump_input(run, input)
+    expired: frozenset[str] = frozenset()
+    if start is not None:
+        stored.restore(run, start)
+        run.step += 1
+        if start.next:
+            expired = run.executor.reducers.transient
+            run.values = run.executor.reducers.applied(run.values, {})
+    run.ready, run.sends = run.executor.start.alone, ()
+    if run.joins is not None:
+        run.joins.use_up()
+        run.joins.forget_missing(run.executor.nodes)
+    changes |= _unstored(run, start)
+    run.journal.commit(run, changes, "input", removed=expired)
+    return input
+
+
+def _unstored(run: StepRun, start: Checkpoint | None) -> Values:
+    """The starting values of the keys that are new to the thread."""
+    return {key: value for key, value in run.values.items() if start is None or key not in start.values}
+
+
+def _continue(run: StepRun, command: Any, start: Checkpoint, mode: Mode) -> list[StepTask]:
+    journal = run.journal
+    assert journal is not None
+    elsewhere = start.ns != run.writer.ns
+    if mode == "resume" and not start.is_head:
+        mode = "again"
+    forks = elsewhere or (mode == "replay" and not _is_untouched_branch(start))
+    recorded = {} if forks or mode == "again" else start.tasks
+    stored.restore(run, start)
+    _check_graph_fits(run, start, recorded)
+    changes = _unstored(run, start)
+    if command is not None:
+        changes |= _apply_command(run, command)
+    run.answers = Answers(recorded)
+    given = _match(run, command and command.resume, start, recorded, mode)
+    with run.writer.batch():
+        if forks:
+            run.step += 1
+            held = {key: value for key, value in start.values.items() if key.startswith(PRIVATE)}
+            journal.open_on(start)
+            journal.commit(run, {**(run.values if elsewhere else {}), **held, **changes}, "fork")
+        elif changes or (command is not None and command.goto):
+            journal.amend(run, changes)
+        record_answers(run, given, recorded)
+    journal.recorded = recorded
+    run.reentry = Reentry(mode, tuple(start.ns.split("|")) if start.ns else (), start.id)
+    run.stop = start.step + run.recursion_limit + 2
+    run.has_output = True
+    return _open_tasks(run, start)
+
+
+def _is_untouched_branch(checkpoint: Checkpoint) -> bool:
+    """Whether a replay can go on from this very checkpoint, with no old answer or result in its way."""
+    if not (checkpoint.is_head and checkpoint.source in ("update", "fork")):
+        return False
+    kept = (checkpoint.frontier or {}).get("kept", ())
+    return not any(
+        state.answers or (state.result is not None and key not in kept)
+        for key, state in checkpoint.tasks.items()
+    )
+
+
+def _open_tasks(run: StepRun, start: Checkpoint) -> list[StepTask]:
+    entry = run.executor.start
+    if entry not in run.ready:
+        return run.plan()
+    ready, run.ready = run.ready, tuple(node for node in run.ready if node is not entry)
+    tasks = run.plan()
+    tasks.insert(ready.index(entry), StepTask(run, entry, stored.load_input(run, start.values), run.step + 1))
+    run.ready = ready
+    return tasks
+
+
+def _check_graph_fits(run: StepRun, start: Checkpoint, recorded: Mapping[str, Any]) -> None:
+    """Refuse to go on if work that waits on the thread belongs to a node or a barrier that has gone."""
+    nodes, frontier = run.executor.nodes, start.frontier or {}
+    routed = [name for state in recorded.values() if state.result for name in stored.targets_of(state.result)]
+    waiting = [*start.next, *frontier.get("held", {}).values(), *routed]
+    missing = [f"the node '{name}'" for name in dict.fromkeys(waiting) if name not in nodes]
+    if start.next and (start.barriers or "held" in frontier):
+        joins = {name for node in nodes.values() for name in node.joins}
+        missing += [f"the join '{name}'" for name in start.barriers if name not in joins]
+        if run.joins is None and not missing:
+            missing = [f"'{name}' as a deferred node" for name in frontier["held"].values()]
+    if missing:
+        raise BadInputError(
+            f"Thread {run.thread_id!r} waits on {' and '.join(missing)}, which this graph does not have. "
+            "Finish the thread with the graph that started it, or give it new input."
+        )
+
+
+def _apply_command(run: StepRun, command: Command[Any]) -> Values:
+    """Apply a command's update, which fires no edge, and add its gotos to the open step."""
+    reducers = run.executor.reducers
+    task = StepTask(run, run.executor.start, command, run.step + 1)
+    read_result(task, command)
+    changes = reducers.fold(run, task.writes)
+    run.values = reducers.ordered(run.values | changes)
+    if reducers.model is not None:
+        reducers.validate(run, changes)
+    waits = run.joins is not None and (run.ready or run.sends)
+    triggered = run.joins.hold_back(task.goto) if run.joins and waits else task.goto
+    run.ready = in_write_order((*run.ready, *triggered))
+    run.sends = [*run.sends, *task.sends]
+    return changes
+
+
+def _match(run: StepRun, resume: Any, start: Checkpoint, recorded: Mapping[str, Any], mode: Mode) -> Values:
+    if resume is None:
+        return {} if run.parent is None else inherited_answers(run.parent, recorded)
+    if mode == "again":
+        match_old_answers(run, resume, start.tasks)
+        return {}
+    given = match_answers(run, resume, recorded)
+    if not (run.ready or run.sends):
+        warnings.warn(f"Thread {run.thread_id!r} has finished, so the answer went unused.", stacklevel=1)
+    return given
+
+
+# Subgraphs
+
+
+def _open_subgraph(run: StepRun, input: Any) -> list[StepTask]:
+    assert run.parent is not None
+    outer, ns = run.parent.run, "|".join(run.namespace)
+    if isinstance(outer, StepRun):
+        reentry, run.addressed = outer.reentry, outer.addressed
+    else:
+        reentry = Reentry("resume", outer.namespace, "")
+
+    def attach(checkpoint_id: str | None = None, *, fresh: bool = False) -> Checkpoint | None:
+        enclosing = None if run.stateful else outer.writer
+        return _attach(run, run.claim.writer(ns, checkpoint_id, enclosing, fresh))
+
+    first_entry = run.stateful and run.rewind is not None and ns not in run.rewind.entered
+    if first_entry and run.rewind is not None:
+        run.rewind.entered.add(ns)
+    if reentry is not None and run.addressed and (former := _former_ns(run, reentry)) in run.addressed:
+        start = attach(run.addressed[ns]) if former == ns else attach(fresh=True)
+        start = start or run.saver.load(run.thread_id, former, run.addressed[former])
+        return _continue(run, None, start, "replay" if reentry.mode == "replay" else "resume")
+    if reentry is not None and reentry.mode != "replay":
+        if not run.stateful and reentry.mode == "resume":
+            start = attach()
+            return _begin(run, input, None) if start is None else _continue(run, None, start, "resume")
+        if (left := _where_it_was_left(run, ns, reentry)) is not None:
+            return _continue(run, None, attach(left.id) or left, "resume")
+    if first_entry and run.rewind is not None:
+        then = next(run.saver.history(run.thread_id, ns, before=run.rewind.before, limit=1), None)
+        return _begin(run, input, attach(then and then.id, fresh=then is None))
+    start = attach(fresh=not run.stateful)
+    if start is not None and isinstance(input, Command):
+        return _continue(run, input, start, "resume")
+    return _begin(run, input, start)
+
+
+def _former_ns(run: StepRun, reentry: Reentry) -> str:
+    """The namespace that this subgraph had when its parent's step first ran."""
+    task = run.parent
+    if run.stateful or not isinstance(task, StepTask):
+        return "|".join(run.namespace)
+    own = f"{task.name}:{task_id(reentry.checkpoint_id, reentry.namespace, task.path)}"
+    return "|".join((*reentry.namespace, own, *run.namespace[len(task.run.namespace) + 1 :]))
+
+
+def _where_it_was_left(run: StepRun, ns: str, reentry: Reentry) -> Checkpoint | None:
+    """The checkpoint at which the calling task left this subgraph when the parent's step last ran."""
+    history: Iterator[Checkpoint] = run.saver.history(run.thread_id, ns)
+    if run.stateful:
+        history = _made_by_caller(run, history, reentry)
+    newest = next(history, None)
+    if reentry.mode == "resume" or newest is None or newest.stop is not None:
+        return newest
+    return next((checkpoint for checkpoint in history if checkpoint.stop is not None), newest)
+
+
+def _made_by_caller(run: StepRun, history: Iterator[Checkpoint], reentry: Reentry) -> Iterator[Checkpoint]:
+    assert run.parent is not None
+    outer, key = run.parent.run, getattr(run.parent, "key", None)
+    ns, step_id = "|".join(outer.namespace), outer.writer.checkpoint_id
+    edited = outer.writer.start is not None and outer.writer.start.source == "update"
+    for checkpoint in history:
+        if checkpoint.frontier.get("caller") != key:
+            pass
+        elif checkpoint.metadata["parents"].get(ns) == step_id or (
+            edited and checkpoint.is_head and checkpoint.next
+        ):
+            yield checkpoint
+        if checkpoint.id < step_id:
+            return

@@ -1,0 +1,209 @@
+"""Turns the writes of a step into the changes that they make to the state."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Collection, Iterable, Mapping
+from typing import TYPE_CHECKING, Any
+
+from wireloop.errors import InvalidUpdateError
+from wireloop.graph.layout import Channel, Kind, Layout, Values, View
+from wireloop.graph.schema import is_model
+from wireloop.types import Overwrite, overwritten
+
+if TYPE_CHECKING:
+    from wireloop.graph.run import StepRun
+
+Write = tuple[str, Any]
+
+_ABSENT: Any = object()
+ANY_WRITE = object()
+
+
+class Changes(dict[str, Any]):
+    """The new value of each key that was written, and what spares the journal a comparison."""
+
+    appended: tuple[str, ...] = ()
+    """The lists that only grew at their end."""
+    merged: Mapping[str, Collection[Any]] = {}
+    """The dicts in which only these keys were set."""
+
+
+class Reducers:
+    """How each key of a layout takes its writes."""
+
+    def __init__(self, layout: Layout, state: View) -> None:
+        self.layout = layout
+        self.channels = layout.channels
+        self.plain = self._keys(Kind.PLAIN, Kind.EPHEMERAL, Kind.UNTRACKED)
+        """The keys that a write simply replaces."""
+        self.transient = self._keys(Kind.EPHEMERAL, Kind.TOPIC)
+        """The keys that are absent again after a step that does not write them."""
+        self.transient -= {key for key, channel in self.channels.items() if channel.accumulate}
+        self.untracked = self._keys(Kind.UNTRACKED)
+        self.conversations: dict[str, Any] = {
+            key: channel.reducer
+            for key, channel in self.channels.items()
+            if hasattr(channel.reducer, "merger")
+        }
+        """The keys that `add_messages` reduces."""
+        self.model: Any = state.schema if is_model(state.schema) else None
+        """The state schema, if it validates."""
+        self._state = state
+        self._order = tuple(self.channels)
+        self._position = {key: position for position, key in enumerate(self.channels)}.__getitem__
+
+    def fold(self, run: StepRun, writes: Iterable[Write], *, preview: bool = False) -> Changes:
+        """What `writes` would change in the run's values. A `preview` shields them from the reducers."""
+        changes, plain = Changes(), self.plain
+        reduced: dict[str, list[Any]] = {}
+        for key, write in writes:
+            if key in reduced:
+                reduced[key].append(write)
+            elif key not in plain:
+                reduced[key] = [write]
+            elif key in changes and self.channels[key].guard:
+                raise InvalidUpdateError(
+                    f"At key '{key}': Can receive only one value per step. To combine several, annotate the "
+                    "key with a reducer, as in Annotated[list, operator.add]."
+                )
+            else:
+                changes[key] = write.value if type(write) is Overwrite else write
+        for key, group in reduced.items():
+            channel = self.channels[key]
+            if channel.reducer is None:
+                self._publish(run, key, group, channel, changes)
+            else:
+                self._reduce(run, key, group, channel.reducer, changes, preview)
+        return changes
+
+    def applied(self, values: Values, changes: Values) -> Values:
+        """The state after a step that makes `changes`. `values` stays as it is."""
+        after = {**values, **changes}
+        for key in self.transient:
+            if key not in changes:
+                after.pop(key, None)
+        return after if after.keys() == values.keys() else self.ordered(after)
+
+    def ordered(self, values: Values) -> Values:
+        """`values`, or a copy, in declaration order: a node's input is then a plain copy of it."""
+        if len(values) < 2 or tuple(values) == self._order:
+            return values
+        return {key: values[key] for key in sorted(values, key=self._position)}
+
+    def validate(self, run: StepRun, changes: Values) -> None:
+        """Raise if the state's model refuses a key that was just written. Others may be yet to come."""
+        try:
+            if changes:
+                self._state.read_at(run.values, 1)
+        except ValueError as error:
+            for problem in getattr(error, "errors", list)():
+                if problem["loc"] and problem["loc"][0] in changes:
+                    run.reject(problem["loc"][0], ANY_WRITE)
+                    raise
+
+    def stamped(self, key: str, write: Any) -> Any:
+        """A write to a conversation, with the ids that its messages keep from now on."""
+        stamp = self.conversations[key].stamp
+        replaces, value = overwritten(write)
+        if not replaces:
+            return stamp(write)
+        return Overwrite(stamp(value)) if isinstance(write, Overwrite) else {"__overwrite__": stamp(value)}
+
+    def _keys(self, *kinds: Kind) -> frozenset[str]:
+        return frozenset(key for key, channel in self.channels.items() if channel.kind in kinds)
+
+    def _publish(self, run: StepRun, key: str, group: list[Any], topic: Channel, changes: Changes) -> None:
+        earlier = run.values.get(key) if topic.accumulate else None
+        items = [item for write in group for item in (write if isinstance(write, list) else (write,))]
+        if earlier:
+            changes[key] = earlier + items
+            changes.appended += (key,)
+        elif items:
+            changes[key] = items
+
+    def _reduce(
+        self,
+        run: StepRun,
+        key: str,
+        group: list[Any],
+        reducer: Callable[[Any, Any], Any],
+        changes: Changes,
+        preview: bool,
+    ) -> None:
+        value = run.values.get(key, _ABSENT)
+        if reducer is operator.add and type(value) is list and (joined := _joined(value, group)) is not None:
+            changes[key] = joined
+            changes.appended += (key,)
+        elif (replacement := _replacement(key, group)) is not _ABSENT:
+            changes[key] = replacement
+        elif reducer is operator.or_ and type(value) is dict and {*map(type, group)} == {dict}:
+            written = {name: item for write in group for name, item in write.items()}
+            changes[key] = value | written
+            changes.merged = {**changes.merged, key: written.keys()}
+        elif value is _ABSENT:
+            changes[key] = _call_in_turn(run, key, reducer, group[0], group[1:])
+        elif key in self.conversations:
+            self._converse(run, key, value, group, changes)
+        else:
+            shielded = preview and reducer is not operator.add
+            changes[key] = _call_in_turn(run, key, reducer, _copied(value) if shielded else value, group)
+
+    def _converse(self, run: StepRun, key: str, messages: Any, group: list[Any], changes: Changes) -> None:
+        merge = run.merger(key)
+        only_grew = type(messages) is list
+
+        def reducer(left: Any, write: Any) -> Any:
+            nonlocal only_grew
+            merged, kept = merge(left, write)
+            only_grew = only_grew and kept >= len(messages)
+            return merged
+
+        changes[key] = _call_in_turn(run, key, reducer, messages, group)
+        if only_grew:
+            changes.appended += (key,)
+
+
+def _joined(items: list[Any], writes: list[Any]) -> list[Any] | None:
+    """The sum of lists in one copy, where adding them in turn would take quadratic time."""
+    added: list[Any] = []
+    for write in writes:
+        if type(write) is not list:
+            return None
+        added += write
+    return items + added
+
+
+def _replacement(key: str, writes: list[Any]) -> Any:
+    found = _ABSENT
+    for write in writes:
+        replaces, value = overwritten(write)
+        if replaces and found is not _ABSENT:
+            raise InvalidUpdateError(f"At key '{key}': Can receive only one Overwrite value per super-step.")
+        if replaces:
+            found = value
+    return found
+
+
+def _call_in_turn(
+    run: StepRun, key: str, reducer: Callable[[Any, Any], Any], value: Any, writes: list[Any]
+) -> Any:
+    for write in writes:
+        try:
+            value = reducer(value, write)
+        except Exception as error:
+            error.add_note(f"Raised by the reducer of the key '{key}', given {write!r:.200}.")
+            run.reject(key, write)
+            raise
+    return value
+
+
+def _copied(value: Any) -> Any:
+    if type(value) in (list, dict, set):
+        return value.copy()
+    from copy import copy
+
+    try:
+        return copy(value)
+    except TypeError:  # A lock or a connection, say.
+        return value

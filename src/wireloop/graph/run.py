@@ -1,0 +1,257 @@
+"""The state of one call of a `StateGraph`, and how it moves from one step to the next."""
+
+from __future__ import annotations
+
+from collections.abc import Awaitable, Callable, Collection, Coroutine, Mapping, Sequence
+from contextvars import copy_context
+from itertools import chain
+from operator import attrgetter
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from wireloop.graph.configs import DEFAULT_RECURSION_LIMIT, Config, inherited_config
+from wireloop.graph.joins import Joins
+from wireloop.graph.layout import Values
+from wireloop.graph.node import Targets, in_write_order
+from wireloop.graph.reducing import Write
+from wireloop.graph.task import StepTask
+from wireloop.kernel.run import Run
+from wireloop.kernel.task import Task, task_id
+
+if TYPE_CHECKING:
+    from wireloop.graph.answers import Answers
+    from wireloop.graph.executor import NodeExecutor
+    from wireloop.graph.journaling import StepJournal
+    from wireloop.graph.opening import Reentry, Rewind
+    from wireloop.graph.streams import StreamView
+    from wireloop.graph.watch import Watch
+    from wireloop.kernel.hooks import Hook
+    from wireloop.runtime import RunControl
+    from wireloop.store.base import BaseStore
+    from wireloop.types import Interrupt, Send
+
+T = TypeVar("T")
+
+_writes_of, _node_of, _name_of = attrgetter("writes"), attrgetter("node"), attrgetter("name")
+
+
+class StepRun(Run):
+    """Between steps a run is its `values` and its frontier: `ready`, `sends` and `joins`."""
+
+    sends: Sequence[Send] = ()
+    joins: Joins | None = None
+    tasks: Sequence[StepTask] = ()
+    """The open step's tasks, in write order, once it has begun."""
+    last_output: Values | None = None
+    """The values when an output key was last written, if some have expired since."""
+    rejected: tuple[str, Any] | None = None
+    """The write that a reducer or the state's model refused."""
+
+    begun = False
+    paused = False
+    """A task of the open step was interrupted or drained."""
+    phase = "node_interrupt"
+    """Where it paused, as the journal names it."""
+    interrupts: tuple[Interrupt, ...] = ()
+
+    # What the call asked for
+
+    name = ""
+    recursion_limit = DEFAULT_RECURSION_LIMIT
+    max_concurrency: int | None = None
+    step_timeout: float | None = None
+    interrupt_before: Collection[str] = ()
+    interrupt_after: Collection[str] = ()
+    graph_hooks: Sequence[Hook] = ()
+    context: Any = None
+    store: BaseStore | None = None
+    control: RunControl | None = None
+    watch: Watch | None = None
+    stream: StreamView | None = None
+    has_config = False
+    _config: Config | None = None
+
+    # With a saver
+
+    journal: StepJournal | None = None
+    own_metadata: Mapping[str, Any] = {}
+    """The caller's entries in each checkpoint's metadata."""
+    stateful = False
+    """It is a subgraph whose state carries over from call to call."""
+    addressed: Mapping[str, str] = {}
+    """The checkpoint that the call names, for each namespace."""
+    answers: Answers | None = None
+    reentry: Reentry | None = None
+    rewind: Rewind | None = None
+
+    def __init__(self, executor: NodeExecutor, output_keys: frozenset[str]) -> None:
+        self.executor = executor
+        self.variables = copy_context()
+        """What each task gets a copy of."""
+        self.values = executor.layout.initial()
+        self.ready: Targets = executor.start.alone
+        self.step = -1
+        """The number of the last checkpoint, stored or not."""
+        self.stop = DEFAULT_RECURSION_LIMIT
+        """The last step that this call may commit."""
+        self.output_keys = output_keys
+        self.has_output = False
+        self.hands_up = False
+        """A task of the open step has a command for the parent graph."""
+        self.plain = True
+        if executor.has_joins:
+            self.joins = Joins()
+
+    def plan(self) -> list[StepTask]:
+        """The open step's tasks, in write order."""
+        step, values = self.step + 1, self.values
+        tasks = []
+        for node in self.ready:
+            read = node.read
+            given = read(values) if read else node.spec.view.read_at(values, self.stop - step)
+            tasks.append(StepTask(self, node, given, step))
+        if self.sends:
+            nodes = self.executor.nodes
+            for index, send in enumerate(self.sends):
+                task = StepTask(self, nodes[send.node], send.arg, step)
+                task.index = index
+                if send.timeout is not None:
+                    task.timeout = send.timeout
+                tasks.append(task)
+        return tasks
+
+    def commit(self, tasks: Sequence[StepTask]) -> Values:
+        """Apply the results of `tasks`, all or none, and move the frontier. Returns the keys that changed."""
+        reducers = self.executor.reducers
+        if len(tasks) == 1:
+            task = tasks[0]
+            changes = task.changes
+            if changes is None:
+                changes = reducers.fold(self, task.writes)
+            self.ready, self.sends = task.goto, task.sends
+        else:
+            changes = reducers.fold(self, chain.from_iterable(map(_writes_of, tasks)))
+            self._gather_routes(tasks)
+        if reducers.transient:
+            self._apply_with_expiry(changes)
+        else:
+            values = self.values
+            size = len(values)
+            values |= changes
+            if len(values) != size:
+                self.values = reducers.ordered(values)
+        if not self.has_output:
+            self.has_output = not self.output_keys.isdisjoint(changes)
+        if self.joins is not None:
+            if self.joins.due:
+                self.joins.use_up()
+            self.ready = self.joins.advance(self.ready, tasks, self.executor.nodes)
+        self.step += 1
+        return changes
+
+    def _gather_routes(self, tasks: Sequence[StepTask]) -> None:
+        ready: Targets = ()
+        others = set()
+        sends: list[Send] = []
+        for task in tasks:
+            if task.goto != ready:
+                others.add(ready)
+                ready = task.goto
+            if task.sends:
+                sends += task.sends
+        others.discard(())
+        self.ready = in_write_order(chain(ready, *others)) if others else ready
+        self.sends = sends
+
+    def _apply_with_expiry(self, changes: Values) -> None:
+        if not self.output_keys.isdisjoint(changes):
+            self.last_output = None
+        elif self.last_output is None:
+            self.last_output = self.values
+        self.values = self.executor.reducers.applied(self.values, changes)
+
+    def previewed(self, writes: Sequence[Write]) -> Values | None:
+        """The state with the writes of an open step's finished tasks; None if they do not apply together."""
+        reducers = self.executor.reducers
+        try:
+            changes = reducers.fold(self, writes, preview=True)
+        except Exception:  # The commit reports it, once the step gets that far.
+            return None
+        return reducers.applied(self.values, changes)
+
+    def next_names(self) -> list[str]:
+        """The nodes of the open step's tasks, those of Sends first."""
+        return [*map(_node_of, self.sends), *map(_name_of, self.ready)]
+
+    def reject(self, key: str, write: Any) -> None:
+        self.rejected = key, write
+
+    def merger(self, key: str) -> Callable[[Any, Any], tuple[list[Any], int]]:
+        mergers = self._shared("_mergers", dict)
+        if key not in mergers:
+            mergers[key] = self.executor.reducers.conversations[key].merger()
+        return mergers[key]  # type: ignore[no-any-return]
+
+    # What tasks ask of their run
+
+    @property
+    def config(self) -> Config:
+        if self._config is None:
+            self._config = inherited_config(self.parent)
+        return self._config
+
+    @config.setter
+    def config(self, config: Config) -> None:
+        self._config = config
+
+    def checkpoint_id(self, step: int) -> str:
+        """The id of the checkpoint that `step` starts from, which is made up if there is no saver."""
+        if self.writer is not None:
+            return self.writer.checkpoint_id  # type: ignore[no-any-return]
+        # A subgraph's ids follow from its parent's, so that its questions keep theirs across a resume.
+        return task_id(None if self.parent else self._shared("_salt", _salt), self.namespace, step)
+
+    def take_answer(self, task: Task, interrupt_id: str) -> Any:
+        answer = None if self.answers is None else self.answers.take(task, interrupt_id)
+        return super().take_answer(task, interrupt_id) if answer is None else answer
+
+    def use_up_answer(self, interrupt_id: str) -> None:
+        """Note that a task has the answer from its own record, so that it is not handed out again."""
+        run: Run | None = self
+        while run is not None:
+            if isinstance(run, StepRun) and run.answers is not None:
+                run.answers.use_up(interrupt_id)
+            run = run.parent and run.parent.run
+
+    def release(self) -> None:
+        if self.parent is None and self.claim is not None:
+            self.claim.close("cancelled", check=False)
+
+    async def report(
+        self, reporter: Callable[[Coroutine[Any, Any, Any]], Awaitable[Any]], work: Coroutine[Any, Any, Any]
+    ) -> Any:
+        """Await `work` inside `reporter`, which in an async run calls LangChain's handlers on the loop."""
+        if not self.is_async:
+            return await reporter(work)
+
+        async def there_and_back() -> Any:
+            try:
+                return await work
+            finally:
+                await self.on_loop()
+
+        await self.on_loop()
+        return await reporter(there_and_back())
+
+
+def _salt() -> bytes:
+    from os import urandom
+
+    return urandom(16)
+
+
+def call_async(steps: Coroutine[Any, Any, T], run: Run) -> Awaitable[T]:
+    """Run `steps` for an async caller, as `drive` does for a sync one."""
+    from wireloop.kernel.loops import drive_async
+
+    run.use_async()
+    return drive_async(steps, run)

@@ -1,0 +1,264 @@
+"""The super-step loop: plan, run, commit, until no task is left."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+from wireloop.constants import START
+from wireloop.errors import (
+    EmptyInputError,
+    GraphDrained,
+    GraphInterrupt,
+    GraphRecursionError,
+    ParentCommand,
+    RunCancelled,
+)
+from wireloop.graph.layout import Values, View
+from wireloop.graph.node import HandedUp
+from wireloop.graph.results import check_command
+from wireloop.graph.run import StepRun
+from wireloop.graph.task import StepTask
+from wireloop.kernel.invoker import describe
+from wireloop.types import Command
+
+# Async nodes that never wait would otherwise keep the event loop from every other task.
+STEPS_PER_TURN = 64
+
+
+async def run_graph(run: StepRun, input: Any) -> None:
+    """Take `run` to its end. A root run that pauses returns too, with `run.interrupts` set."""
+    try:
+        if run.saver is not None:
+            from wireloop.graph.opening import open_thread
+
+            tasks = await open_thread(run, input)
+        else:
+            if type(input) is not dict:
+                _check_unsaved_input(run, input)
+            tasks = [StepTask(run, run.executor.start, input, 0)]
+        if not run.plain:
+            await _begin_run(run)
+        while tasks:
+            if not run.plain:
+                await _begin_step(run, tasks)
+                await (run.executor.run_tasks if run.step_timeout is None else _run_in_time)(run, tasks)
+            elif len(tasks) == 1 and tasks[0].invoker.plain:
+                run.variables.copy().run(tasks[0].call)
+            else:
+                await run.executor.run_tasks(run, tasks)
+            if run.hands_up:
+                raise _hand_up(run, tasks)
+            changes = run.commit(tasks)
+            if not run.plain:
+                await _end_step(run, tasks, changes)
+            if run.step >= run.stop:
+                raise _out_of_steps(run)
+            tasks = run.plan()
+        if run.executor.reducers.model is not None and run.journal is None:
+            run.executor.reducers.validate(run, changes)
+    except BaseException as ending:
+        if not await _end_early(run, ending):
+            raise
+    else:
+        if not run.plain:
+            await _end_run(run, "done")
+    finally:
+        run.tasks = ()  # They refer back to the run, and would keep its values until the next collection.
+
+
+async def run_watched(run: StepRun, input: Any, output: View) -> None:
+    """`run_graph`, as one chain run for LangChain's callbacks."""
+    assert run.watch is not None
+
+    async def whole() -> Any:
+        await run_graph(run, input)
+        return output.pick(run.values if run.last_output is None else run.last_output)
+
+    await run.report(partial(run.watch.graph, run.name, run.config, input), whole())
+
+
+async def run_streamed(run: StepRun, input: Any, output: View) -> None:
+    assert run.stream is not None
+    try:
+        await (run_watched(run, input, output) if run.watch else run_graph(run, input))
+    finally:
+        run.stream.release()
+
+
+def _check_unsaved_input(run: StepRun, input: Any) -> None:
+    if input is None and run.parent is None:
+        raise EmptyInputError("Received no input. Only a graph with a checkpointer can continue from None.")
+    if isinstance(input, Command):
+        check_command(input)
+        if input.resume is not None:
+            raise RuntimeError(
+                "Cannot use Command(resume=...) without checkpointer: compile the graph with one."
+            )
+
+
+async def _begin_run(run: StepRun) -> None:
+    await _announce(run, "graph_start", node_count=len(run.executor.nodes) - 1)
+    run.begun = True
+    if run.reentry is not None:
+        run.emit("values")
+    if run.journal is not None:
+        run.emit("checkpoint")
+
+
+async def _begin_step(run: StepRun, tasks: Sequence[StepTask]) -> None:
+    run.tasks = ()
+    if (
+        run.interrupt_before
+        and run.reentry is None
+        and any(task.name in run.interrupt_before for task in tasks)
+    ):
+        raise _breakpoint(run, "before")
+    if run.stream is not None:
+        await run.stream.hand_over(run, len(tasks))
+    if run.cancelled:
+        raise RunCancelled
+    if run.control is not None and run.control.drain_reason is not None and _can_drain(run):
+        raise GraphDrained(run.control.drain_reason)
+    if "step_start" in run.wanted:
+        run.emit("step_start", step=run.step + 1, data=tasks)
+    if run.step % STEPS_PER_TURN == STEPS_PER_TURN - 2 and run.is_on_loop():
+        import asyncio
+
+        await asyncio.sleep(0)
+
+
+async def _end_step(run: StepRun, tasks: Sequence[StepTask], changes: Values) -> None:
+    if (journal := run.journal) is not None:
+        if run.executor.reducers.model is not None:
+            run.executor.reducers.validate(run, changes)
+        if journal.blocking:
+            await run.off_loop()
+        journal.commit_step(run, tasks, changes)
+        run.answers = run.reentry = None
+    run.tasks = ()
+    if run.wanted:
+        if changes and "values" in run.wanted:
+            run.emit("values", data=changes)
+        if journal is not None and "checkpoint" in run.wanted:
+            run.emit("checkpoint")
+        if "step_end" in run.wanted and tasks[0].name != START:
+            run.emit("step_end", data={"trace": [task.name for task in tasks]})
+            await run.deliver_events()
+    if run.interrupt_after and any(task.name in run.interrupt_after for task in tasks):
+        raise _breakpoint(run, "after")
+
+
+def _can_drain(run: StepRun) -> bool:
+    """A subgraph that does not save as it goes finishes instead, or a resume would repeat its steps."""
+    return run.parent is None or (run.journal is not None and run.durability != "exit")
+
+
+def _breakpoint(run: StepRun, phase: str) -> GraphInterrupt:
+    run.phase = phase
+    return GraphInterrupt()
+
+
+async def _run_in_time(run: StepRun, tasks: list[StepTask]) -> None:
+    from threading import Timer
+
+    assert run.step_timeout is not None
+    expired = []
+    alarm = Timer(run.step_timeout, lambda: (expired.append(True), run.cancel()))  # type: ignore[func-returns-value]
+    alarm.start()
+    try:
+        await run.executor.run_tasks(run, tasks)
+    except RunCancelled:
+        if not expired:
+            raise
+    finally:
+        alarm.cancel()
+    if expired:
+        raise TimeoutError(f"Step {run.step + 1} took longer than its step_timeout of {run.step_timeout} s.")
+
+
+def _hand_up(run: StepRun, tasks: Sequence[StepTask]) -> ParentCommand:
+    commands = [command for task in tasks for command in task.for_parent]
+    if run.parent is None:
+        signal = ParentCommand(commands[0])
+        signal.add_note("A node returned a Command for the parent graph, but this graph has no parent.")
+        return signal
+    signal = HandedUp(commands[0])
+    signal.commands = [Command(update=command.update, goto=command.goto) for command in commands]
+    return signal
+
+
+def _out_of_steps(run: StepRun) -> GraphRecursionError:
+    upcoming = ", ".join(dict.fromkeys(run.next_names())) or "none"
+    return GraphRecursionError(
+        f"Recursion limit of {run.recursion_limit} reached without hitting a stop condition (next: "
+        f"{upcoming:.200}). If the graph needs more steps, raise `recursion_limit` in the config."
+    )
+
+
+async def _end_early(run: StepRun, ending: BaseException) -> bool:
+    """Record how the run ended, and say whether that is a pause that the caller gets as a result."""
+    if isinstance(ending, GeneratorExit):  # Nobody drives this coroutine any more.
+        run.release()
+        return False
+    if isinstance(ending, GraphInterrupt):
+        if run.parent is None:
+            _show_pause(run, ending)
+        await _end_run(run, "interrupted", ending)
+        return run.parent is None
+    if not run.plain:
+        stopped = isinstance(ending, GraphDrained | ParentCommand)
+        status = "stopped" if stopped else "error" if isinstance(ending, Exception) else "cancelled"
+        await _end_run(run, status, ending)
+    return False
+
+
+def _show_pause(run: StepRun, pause: GraphInterrupt) -> None:
+    run.interrupts = pause.interrupts
+    writes = [write for task in run.tasks if task.finished for write in task.writes]
+    written = {key for key, _ in writes}
+    if pause.interrupts:
+        run.has_output, run.last_output = True, None
+    if writes and (values := run.previewed(writes)) is not None:
+        if not run.output_keys.isdisjoint(written):
+            run.has_output, run.last_output = True, values
+        run.emit("values", outputs=values, data=written)
+    if not pause.interrupts:
+        run.emit("breakpoint")
+
+
+async def _end_run(run: StepRun, status: str, ending: BaseException | None = None) -> None:
+    try:
+        if run.claim is not None and not run.abandoned:
+            if run.saver.blocking:
+                await run.off_loop()
+            _close_thread(run, status, ending)
+    except Exception as error:
+        status, ending = "error", error
+        raise
+    finally:
+        if run.begun and ending is not None and status == "error":
+            await _announce(run, "graph_error", status=status, error=describe(ending), exception=ending)
+        elif run.begun:
+            await _announce(run, "graph_complete", status=status, terminated=status == "done")
+
+
+def _close_thread(run: StepRun, status: str, ending: BaseException | None) -> None:
+    try:
+        if run.journal is not None:
+            run.journal.close(run, ending)
+    finally:
+        if run.parent is None:
+            run.claim.close(_THREAD_STATUS.get(status, status))
+        run.saver = run.claim = None  # A graph that a leftover asyncio Task runs later finds no open thread.
+
+
+_THREAD_STATUS = {"error": "failed", "stopped": "paused"}
+
+
+async def _announce(run: StepRun, kind: str, **facts: Any) -> None:
+    if run.hooks or run.graph_hooks or kind in run.wanted:
+        from wireloop.kernel.hooks import announce
+
+        await announce(run, kind, run.graph_hooks, graph_name=run.name, **facts)

@@ -1,0 +1,215 @@
+"""Reads a thread: `get_state`, history, and the chunks of the `checkpoints` stream."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from wireloop.checkpoint.records import PRIVATE, TaskState
+from wireloop.graph import stored
+from wireloop.graph.configs import Config, checkpoint_config, thread_of
+from wireloop.graph.layout import ROOT, Values
+from wireloop.graph.run import StepRun
+from wireloop.graph.streams import interrupt_dict, result_of
+from wireloop.graph.task import task_key, task_path
+from wireloop.kernel.task import task_id
+from wireloop.types import PregelTask, StateSnapshot
+
+if TYPE_CHECKING:
+    from wireloop.checkpoint.base import BaseCheckpointSaver
+    from wireloop.checkpoint.view import Checkpoint
+    from wireloop.graph.compiled import CompiledStateGraph
+    from wireloop.graph.executor import NodeExecutor
+
+
+class Place(NamedTuple):
+    """One namespace of a thread, and the graph that writes to it, if that can be found."""
+
+    saver: BaseCheckpointSaver
+    thread_id: str
+    ns: str
+    graph: CompiledStateGraph | None
+
+    @classmethod
+    def named_by(cls, config: Config, root: CompiledStateGraph) -> Place:
+        if root.checkpointer is None or isinstance(root.checkpointer, bool):
+            raise ValueError("No checkpointer set. Compile the graph with one, such as InMemorySaver().")
+        place = cls(root.checkpointer, thread_of(config), "", root)
+        ns = config["configurable"].get("checkpoint_ns")
+        if not ns:
+            return place
+        found = next(root.get_subgraphs(namespace=node_path(ns), recurse=True), None)
+        return place.within(ns, found and found[1])
+
+    def within(self, ns: str, graph: CompiledStateGraph | None) -> Place:
+        if graph is not None and graph.checkpointer is True:
+            ns = "|".join(part.partition(":")[0] for part in ns.split("|"))
+        return self._replace(ns=ns, graph=graph)
+
+
+def node_path(ns: str) -> str:
+    """A namespace without its task ids and call numbers."""
+    parts = ns.split("|")
+    return "|".join(part.partition(":")[0] for part in parts if part is parts[0] or not _is_number(part))
+
+
+def _is_number(part: str) -> bool:
+    return part.replace(".", "").isdigit()
+
+
+def read_state(place: Place, checkpoint_id: str | None, *, subgraphs: bool) -> StateSnapshot:
+    checkpoint = place.saver.load(place.thread_id, place.ns, checkpoint_id)
+    if checkpoint is not None:
+        return snapshot(place, checkpoint, live=checkpoint_id is None, subgraphs=subgraphs)
+    where = {"thread_id": place.thread_id, "checkpoint_ns": place.ns, "checkpoint_id": checkpoint_id}
+    config = {"configurable": {key: value for key, value in where.items() if value}}
+    return StateSnapshot({}, (), config, None, None, None, (), ())
+
+
+def read_history(place: Place, checkpoint_id: str | None, **narrowing: Any) -> Iterator[StateSnapshot]:
+    if checkpoint_id is None:
+        checkpoints: Any = place.saver.history(place.thread_id, place.ns, **narrowing)
+    else:
+        checkpoints = filter(None, [place.saver.load(place.thread_id, place.ns, checkpoint_id)])
+    for checkpoint in checkpoints:
+        yield snapshot(place, checkpoint, live=False, subgraphs=False)
+
+
+def snapshot(place: Place, checkpoint: Checkpoint, *, live: bool, subgraphs: bool) -> StateSnapshot:
+    """A `live` one shows what the open step has done so far; another is the record of that step."""
+    executor = None if place.graph is None else place.graph.executor
+    planned = _planned(executor, checkpoint.next, len(checkpoint.values.get(stored.SENDS, ())))
+    recorded = checkpoint.tasks if planned else {}
+    tasks = tuple(_tasks(place, executor, checkpoint.id, planned, recorded, live))
+    if subgraphs:
+        tasks = tuple(_with_subgraph_state(place, task) for task in tasks)
+    values, upcoming = _values(executor, checkpoint.values), tuple(name for name, _ in planned)
+    if live and executor is not None and (so_far := _so_far(executor, values, planned, recorded)):
+        values, upcoming = so_far
+    metadata = checkpoint.metadata
+    parents = metadata.get("parents", {})
+    return StateSnapshot(
+        values.get(ROOT) if (executor.layout.root if executor else ROOT in values) else values,
+        upcoming,
+        checkpoint_config(place.thread_id, place.ns, checkpoint.id, parents),
+        metadata,
+        checkpoint.created_at,
+        checkpoint_config(place.thread_id, place.ns, checkpoint.parent_id, parents)
+        if checkpoint.parent_id
+        else None,
+        tasks,
+        tuple(asked for task in tasks for asked in task.interrupts),
+    )
+
+
+Planned = list[tuple[str, int | None]]
+
+
+def _planned(executor: NodeExecutor | None, names: Any, send_count: int) -> Planned:
+    """Each task's node and Send index: Sends first, and then the others in declaration order."""
+    by_edge = [*names[send_count:]]
+    if executor is not None and len(by_edge) > 1:
+        by_edge.sort(key=lambda name: executor.nodes[name].declared if name in executor.nodes else 0)
+    return [*((names[index], index) for index in range(send_count)), *((name, None) for name in by_edge)]
+
+
+def _values(executor: NodeExecutor | None, saved: Values) -> Values:
+    if executor is None:
+        return stored.public(saved)
+    channels = executor.layout.channels
+    return executor.reducers.ordered(
+        executor.layout.initial() | {k: saved[k] for k in saved if k in channels}
+    )
+
+
+def _tasks(
+    place: Place,
+    executor: NodeExecutor | None,
+    checkpoint_id: str,
+    planned: Planned,
+    recorded: Mapping[str, TaskState],
+    live: bool,
+) -> Iterator[PregelTask]:
+    namespace = tuple(place.ns.split("|")) if place.ns else ()
+    for name, index in planned:
+        path = task_path(name, index)
+        id = task_id(checkpoint_id, namespace, path)
+        child = None
+        if executor is not None and name in executor.nodes and executor.nodes[name].spec.subgraph is not None:
+            ns = "|".join((*namespace, f"{name}:{id}"))
+            child = {"configurable": {"thread_id": place.thread_id, "checkpoint_ns": ns}}
+        state = recorded.get(task_key(name, index))
+        if state is None:
+            yield PregelTask(id, name, path, state=child)
+            continue
+        result = None
+        if state.result is not None:
+            result = result_of(write for write in state.result.writes if not write[0].startswith(PRIVATE))
+            result = result.get(ROOT) if executor is not None and executor.layout.root else result
+        asked = stored.load_questions(state.interrupts if live else state.asked)
+        yield PregelTask(id, name, path, state.error, asked, child, result)
+
+
+def _with_subgraph_state(place: Place, task: PregelTask) -> PregelTask:
+    if not isinstance(task.state, dict) or place.graph is None:
+        return task
+    child = place.within(task.state["configurable"]["checkpoint_ns"], place.graph.nodes[task.name].subgraph)
+    return task._replace(state=read_state(child, None, subgraphs=True))
+
+
+def _so_far(
+    executor: NodeExecutor, values: Values, planned: Planned, recorded: Mapping[str, TaskState]
+) -> tuple[Values, tuple[str, ...]] | None:
+    """The values with the finished tasks' writes, and the tasks that are left."""
+    results = {
+        task: state.result for task in planned if (state := recorded.get(task_key(*task))) and state.result
+    }
+    if not 0 < len(results) < len(planned):
+        return None
+    run = StepRun(executor, frozenset())
+    run.values = values
+    in_write_order = sorted(
+        results, key=lambda task: (False, task[0]) if task[1] is None else (True, task[1])
+    )
+    writes = [
+        write
+        for task in in_write_order
+        for write in results[task].writes
+        if write[0] in executor.layout.channels
+    ]
+    after = run.previewed(writes)
+    return None if after is None else (after, tuple(task[0] for task in planned if task not in results))
+
+
+def checkpoint_chunk(run: StepRun) -> dict[str, Any]:
+    """The checkpoint that `run` has just reached."""
+    journal, writer, executor = run.journal, run.writer, run.executor
+    assert journal is not None and run.thread_id is not None
+    place = Place(run.saver, run.thread_id, writer.ns, None)
+    planned = _planned(executor, run.next_names(), len(run.sends))
+
+    def config(checkpoint_id: str | None) -> Config | None:
+        return (
+            checkpoint_config(place.thread_id, place.ns, checkpoint_id, journal.parents)
+            if checkpoint_id
+            else None
+        )
+
+    return {
+        "config": config(writer.checkpoint_id),
+        "parent_config": config(writer.parent_id),
+        "values": run.values.get(ROOT) if executor.layout.root else run.values.copy(),
+        "metadata": {**journal.metadata, "source": journal.source, "step": run.step},
+        "next": [name for name, _ in planned],
+        "tasks": [
+            *map(_task_chunk, _tasks(place, executor, writer.checkpoint_id, planned, journal.recorded, False))
+        ],
+    }
+
+
+def _task_chunk(task: PregelTask) -> dict[str, Any]:
+    if task.error:
+        return {"id": task.id, "name": task.name, "error": task.error, "state": task.state}
+    result = {"result": task.result} if task.result else {}
+    asked = tuple(map(interrupt_dict, task.interrupts))
+    return {"id": task.id, "name": task.name, **result, "interrupts": asked, "state": task.state}

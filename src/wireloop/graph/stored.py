@@ -1,0 +1,162 @@
+"""How a run's frontier and its tasks' results are spelt in the journal.
+
+A checkpoint's `next` names the nodes of its Sends, in order, and then its other nodes. Its frontier is a
+dict: "ran", the latest nodes to have run by an edge; "held" and "due", as in `Joins`; "caller", the key
+of the task that runs a stateful subgraph; and "kept", the tasks that stayed finished through an update.
+Sends and unapplied input are private keys of the state.
+"""
+
+from __future__ import annotations
+
+import builtins
+from collections.abc import Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+from wireloop.checkpoint.records import PRIVATE, Question, TaskResult
+from wireloop.graph.layout import ROOT, Values
+from wireloop.graph.node import MissingNode, StepNode, in_write_order
+from wireloop.graph.reducing import Write
+from wireloop.graph.results import known_writes
+from wireloop.kernel.interrupts import Interrupt
+from wireloop.kernel.policies import TimeoutPolicy
+from wireloop.types import Command, Send
+
+if TYPE_CHECKING:
+    from wireloop.checkpoint.view import Checkpoint
+    from wireloop.graph.run import StepRun
+    from wireloop.graph.task import StepTask
+
+SENDS = f"{PRIVATE}sends"
+INPUT = f"{PRIVATE}input:"
+COMMAND = f"{PRIVATE}command"
+
+
+def restore(run: StepRun, checkpoint: Checkpoint) -> None:
+    """Put `run` where `checkpoint` was. A node that the graph has lost becomes a `MissingNode`."""
+    executor, stored = run.executor, checkpoint.values
+    channels = executor.layout.channels
+    values = executor.layout.initial()
+    values.update(
+        stored if stored.keys() <= channels.keys() else {k: stored[k] for k in stored if k in channels}
+    )
+    run.values, run.step = executor.reducers.ordered(values), checkpoint.step
+    run.sends = load_sends(stored.get(SENDS, ()))
+    run.ready = in_write_order([_node(run, name) for name in checkpoint.next[len(run.sends) :]])
+    if run.joins is not None:
+        frontier = checkpoint.frontier or {}
+        run.joins.arrived = {name: set(sources) for name, sources in checkpoint.barriers.items()}
+        run.joins.held = {cause: _node(run, name) for cause, name in frontier.get("held", {}).items()}
+        run.joins.due = {cause: _node(run, name) for cause, name in frontier.get("due", {}).items()}
+
+
+def _node(run: StepRun, name: str) -> StepNode:
+    return run.executor.nodes.get(name) or MissingNode(name)
+
+
+def dump_input(run: StepRun, given: Any) -> tuple[Any, Values]:
+    """The input with ids on its messages, and the private keys that hold it until it is applied."""
+    start, layout, untracked = run.executor.start, run.executor.layout, run.executor.reducers.untracked
+    if isinstance(given, Command):
+        writes = known_writes(start, layout.writes(given.update))
+        goto = given.goto if isinstance(given.goto, list | tuple) else [given.goto]
+        routes = [route if isinstance(route, Send) else str.__str__(route) for route in goto if route]
+        stored = [[[*write] for write in writes if write[0] not in untracked], routes]
+        return _command(run, writes, routes), {COMMAND: stored}
+    writes = known_writes(start, start.accepts.writes(given))
+    private = {INPUT + key: write for key, write in writes if key not in untracked}
+    if start.accepts.root:
+        return writes[0][1] if writes else None, private
+    return {**given, **dict(writes)} if isinstance(given, dict) else dict(writes), private
+
+
+def load_input(run: StepRun, stored: Values) -> Any:
+    if COMMAND in stored:
+        writes, routes = stored[COMMAND]
+        return _command(run, [(key, write) for key, write in writes], routes)
+    given = {key.removeprefix(INPUT): write for key, write in stored.items() if key.startswith(INPUT)}
+    return given.get(ROOT) if run.executor.start.accepts.root else given
+
+
+def _command(run: StepRun, writes: list[Write], routes: list[Any]) -> Command[Any]:
+    return Command(update=dict(writes).get(ROOT) if run.executor.layout.root else writes, goto=routes)
+
+
+def dump_sends(sends: Iterable[Send], untracked: frozenset[str]) -> list[list[Any]]:
+    rows = []
+    for send in sends:
+        row = [send.node if type(send.node) is str else str.__str__(send.node), send.arg]
+        if untracked and isinstance(send.arg, dict):
+            row[1] = {key: value for key, value in send.arg.items() if key not in untracked}
+        if (limits := send.timeout) is not None:
+            row += limits.run_timeout, limits.idle_timeout, limits.refresh_on
+        rows.append(row)
+    return rows
+
+
+def load_sends(rows: Iterable[Sequence[Any]]) -> list[Send]:
+    sends = []
+    for node, arg, *limits in rows:
+        names = ("run_timeout", "idle_timeout", "refresh_on")
+        timeout = TimeoutPolicy(**dict(zip(names, limits, strict=True))) if limits else None
+        sends.append(Send(node, arg, timeout=timeout))
+    return sends
+
+
+def dump_result(task: StepTask, key: str) -> TaskResult:
+    """Its extra part has the nodes that it triggers besides its edges', or its commands for the parent."""
+    node = task.invoker
+    untracked = node.reducers.untracked
+    writes = [write for write in task.writes if write[0] not in untracked] if untracked else [*task.writes]
+    if task.sends:
+        writes.append((SENDS, dump_sends(task.sends, untracked)))
+    extra: Any = None
+    if task.for_parent:
+        extra = {"parent": [[command.update, command.goto] for command in task.for_parent]}
+    elif task.goto is not node.successors:
+        extra = [target.name for target in task.goto if target not in node.successors]
+    return TaskResult(key, node.name, writes, extra, task.duration_ms / 1000, task.attempt)
+
+
+def load_result(task: StepTask, result: TaskResult) -> None:
+    run, channels = task.run, task.invoker.reducers.channels
+    task.writes = [write for write in result.writes if write[0] in channels]
+    task.sends = [send for key, rows in result.writes if key == SENDS for send in load_sends(rows)]
+    if isinstance(result.extra, dict):
+        task.for_parent = tuple(
+            Command(graph=Command.PARENT, update=update, goto=goto) for update, goto in result.extra["parent"]
+        )
+        run.hands_up = True
+    else:
+        task.goto = in_write_order([*task.invoker.successors, *(_node(run, n) for n in result.extra or ())])
+
+
+def targets_of(result: TaskResult) -> list[str]:
+    """The nodes that a recorded result triggers or sends to."""
+    sent = [row[0] for key, rows in result.writes if key == SENDS for row in rows]
+    return [*result.extra, *sent] if isinstance(result.extra, list) else sent
+
+
+def public(values: Mapping[str, Any]) -> Values:
+    return {key: value for key, value in values.items() if not key.startswith(PRIVATE)}
+
+
+def dump_questions(interrupts: Iterable[Interrupt]) -> list[Question]:
+    return [Question(asked.id, asked.value, asked.response_schema) for asked in interrupts]
+
+
+def load_questions(questions: Iterable[Question]) -> tuple[Interrupt, ...]:
+    return tuple(Interrupt(asked.value, asked.id, response_schema=asked.schema) for asked in questions)
+
+
+def dump_failure(error: BaseException) -> list[str]:
+    """What an error handler that runs in a later call is told: the nearest built-in class, and the text."""
+    kind = next(kind for kind in type(error).__mro__ if kind.__module__ == "builtins")
+    return [kind.__name__, str(error) if kind is type(error) else repr(error)]
+
+
+def load_failure(stored: Sequence[str]) -> BaseException:
+    kind = getattr(builtins, stored[0], None)
+    # The Unicode errors and exception groups cannot be made from a text alone.
+    simple = isinstance(kind, type) and issubclass(kind, Exception)
+    simple = simple and not issubclass(kind, UnicodeError | ExceptionGroup)  # type: ignore[arg-type]
+    return kind(stored[1]) if kind and simple else Exception(stored[1])

@@ -1,0 +1,267 @@
+"""The stream modes, each a view of the run's events."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Iterable, Mapping
+from typing import TYPE_CHECKING, Any
+
+from wireloop.constants import START, TAG_HIDDEN
+from wireloop.errors import GraphInterrupt
+from wireloop.graph.calls import listed, one_of
+from wireloop.graph.layout import ROOT, Values
+from wireloop.graph.outputs import INTERRUPT, picked, with_interrupts
+from wireloop.graph.reducing import Write
+from wireloop.graph.run import StepRun
+from wireloop.graph.task import StepTask
+from wireloop.kernel.streaming import Outbox
+from wireloop.unsupported import refuse
+
+if TYPE_CHECKING:
+    from wireloop.kernel.events import RunEvent
+    from wireloop.kernel.interrupts import Interrupt
+
+# The kinds of event that each mode is made from.
+_KINDS = {
+    "values": ("values", "task_end"),
+    "updates": ("task_end", "breakpoint"),
+    "custom": ("custom",),
+    "messages": ("message",),
+    "tasks": ("step_start", "task_end"),
+    "checkpoints": ("checkpoint",),
+    "debug": ("checkpoint", "step_start", "task_end"),
+}
+_WHILE_NODES_RUN = frozenset({"custom", "messages", "tasks", "debug"})
+
+
+def modes_in(given: Any) -> frozenset[str]:
+    if "tools" in listed(given):
+        refuse("stream_mode='tools'")
+    return frozenset(one_of("stream mode", mode, _KINDS) for mode in listed(given))
+
+
+class Chunks:
+    """Turns the events of a run into chunks of the chosen modes, and hands each to `put`."""
+
+    def __init__(self, run: StepRun, modes: frozenset[str], options: Mapping[str, Any]) -> None:
+        self.modes = modes
+        self.attempts = options.get("attempts", False)
+        self.typed = self.attempts or options.get("version") == "v2"
+        self.subgraphs = options.get("subgraphs", False)
+        self._namespace = run.namespace
+        self._keys = options.get("output_keys")
+        self.kinds = {kind for mode in modes for kind in _KINDS[mode]}
+        if self.attempts:
+            self.kinds |= {"node_retry", "node_error"}
+        run.listen(self)
+
+    def put(
+        self, event: RunEvent, mode: str, data: Any, interrupts: tuple[Interrupt, ...] | None = None
+    ) -> None:
+        """Take one chunk. `interrupts` is not None if it reports a pause."""
+        raise NotImplementedError
+
+    def __call__(self, event: RunEvent) -> None:
+        if self.subgraphs or event.namespace == self._namespace:
+            if isinstance(event.run, StepRun) or event.kind == "custom":
+                _VIEWS[event.kind](self, event)
+
+    def _custom(self, event: RunEvent) -> None:
+        self.put(event, "custom", event.data)
+
+    def _message(self, event: RunEvent) -> None:
+        self.put(event, "messages", event.data)
+
+    def _failed_attempt(self, event: RunEvent) -> None:
+        data = {
+            "id": event.task.id,
+            "name": event.node_id,
+            "attempt": event.attempt,
+            "error": event.exception,
+        }
+        self.put(event, "attempt_failed", data)
+
+    def _breakpoint(self, event: RunEvent) -> None:
+        if event.namespace == self._namespace:
+            self.put(event, "updates", {INTERRUPT: ()}, ())
+
+    def _values(self, event: RunEvent) -> None:
+        keys = self._keys_of(event)
+        if keys is None or event.data is None or any(key in event.data for key in listed(keys)):
+            self._put_values(event, event.outputs)
+
+    def _put_values(
+        self, event: RunEvent, values: Values | None, asked: tuple[Interrupt, ...] | None = None
+    ) -> None:
+        run: Any = event.run
+        data = picked(run.values if values is None else values, self._keys_of(event))
+        if self.typed and self._keys_of(event) is None:
+            data = run.executor.start.spec.view.coerce(data)
+        elif asked and not self.typed:
+            data = with_interrupts(data, asked)
+        self.put(event, "values", data, asked)
+
+    def _keys_of(self, event: RunEvent) -> str | Collection[str] | None:
+        if self._keys is not None and event.namespace == self._namespace:
+            return self._keys  # type: ignore[no-any-return]
+        return ROOT if event.run.executor.layout.root else None  # type: ignore[union-attr]
+
+    def _task_end(self, event: RunEvent) -> None:
+        task, modes = event.task, self.modes
+        if _is_hidden(task) and task.signal is None:
+            return
+        asked = task.signal.interrupts if isinstance(task.signal, GraphInterrupt) else ()
+        if asked:
+            if "updates" in modes:
+                self.put(event, "updates", {INTERRUPT: asked}, asked)
+            if "values" in modes:
+                self._put_values(event, None, asked)
+        elif task.finished and "updates" in modes and not task.for_parent:
+            update = {task.name: _update_of(task.writes, self._keys_of(event))}
+            if task.replayed or task.cached:
+                update["__metadata__"] = {"cached": True}
+            self.put(event, "updates", update)
+        if ("tasks" in modes or "debug" in modes) and not (task.replayed or task.cached):
+            if task.signal is None or asked:
+                payload = {
+                    "id": task.id,
+                    "name": task.name,
+                    "error": event.exception,
+                    "result": result_of(task.writes) if task.finished else {},
+                    "interrupts": [*map(interrupt_dict, asked)],
+                }
+                self._put_detail(event, "tasks", "task_result", payload)
+
+    def _step_start(self, event: RunEvent) -> None:
+        for task in sorted(event.data, key=_listing_order):
+            if not _is_hidden(task):
+                payload = {"id": task.id, "name": task.name, "input": task.input, "triggers": task.triggers}
+                if metadata := _own_metadata(task):
+                    payload["metadata"] = metadata
+                self._put_detail(event, "tasks", "task", payload)
+
+    def _checkpoint(self, event: RunEvent) -> None:
+        from wireloop.graph.snapshots import checkpoint_chunk
+
+        self._put_detail(event, "checkpoints", "checkpoint", checkpoint_chunk(event.run))  # type: ignore[arg-type]
+
+    def _put_detail(self, event: RunEvent, mode: str, kind: str, payload: dict[str, Any]) -> None:
+        if mode in self.modes:
+            self.put(event, mode, payload)
+        if "debug" in self.modes:
+            from datetime import UTC, datetime
+
+            now = datetime.now(UTC).isoformat()
+            self.put(event, "debug", {"step": event.step, "timestamp": now, "type": kind, "payload": payload})
+
+
+_VIEWS: dict[str, Callable[[Chunks, RunEvent], None]] = {
+    "custom": Chunks._custom,
+    "message": Chunks._message,
+    "node_retry": Chunks._failed_attempt,
+    "node_error": Chunks._failed_attempt,
+    "breakpoint": Chunks._breakpoint,
+    "values": Chunks._values,
+    "task_end": Chunks._task_end,
+    "step_start": Chunks._step_start,
+    "checkpoint": Chunks._checkpoint,
+}
+
+
+class StreamView(Chunks):
+    """The chunks of one `stream` call, in the shape that it asked for."""
+
+    def __init__(self, run: StepRun, stream_mode: Any, options: Mapping[str, Any]) -> None:
+        super().__init__(run, modes_in(stream_mode), options)
+        self.outbox = Outbox()
+        self._names_mode = not isinstance(stream_mode, str)
+        self._live = self.subgraphs or self.attempts or not self.modes.isdisjoint(_WHILE_NODES_RUN)
+        self._claims = run.saver is not None and run.parent is None
+        self._held: list[Any] = []
+        self.failure: Exception | None = None
+        run.stream = self
+
+    def __call__(self, event: RunEvent) -> None:
+        try:
+            super().__call__(event)
+        except Exception as error:  # The kernel would only log it, and the reader would miss a chunk.
+            self.failure = self.failure or error
+
+    def put(
+        self, event: RunEvent, mode: str, data: Any, interrupts: tuple[Interrupt, ...] | None = None
+    ) -> None:
+        chunk: Any
+        if self.typed:
+            chunk = {"type": mode, "ns": event.namespace, "data": data}
+            if mode == "values":
+                chunk["interrupts"] = interrupts or ()
+            if self.attempts and event.task is not None:
+                chunk["task"], chunk["attempt"] = event.task.id, event.attempt
+        elif self.subgraphs:
+            chunk = (event.namespace, mode, data) if self._names_mode else (event.namespace, data)
+        else:
+            chunk = (mode, data) if self._names_mode else data
+        # Whoever reads of a pause may answer at once, so that waits until the thread is free.
+        if self._claims and (interrupts is not None or (self._held and mode not in ("custom", "messages"))):
+            self._held.append(chunk)
+        else:
+            self.outbox.put(chunk)
+
+    def release(self) -> None:
+        """Let go of the chunks that waited for the run to free its thread."""
+        held, self._held = self._held, []
+        for chunk in held:
+            self.outbox.put(chunk)
+        if self.failure is not None:
+            failure, self.failure = self.failure, None
+            raise failure
+
+    async def hand_over(self, run: StepRun, task_count: int) -> None:
+        """Wait, between two steps, until the reader wants more. Meanwhile another call may take the thread."""
+        if self._held or self.failure:
+            self.release()
+        if not self._claims:
+            return await self.outbox.hand_over(run, live=self._live or task_count > 1)
+        run.claim.park()
+        await self.outbox.hand_over(run, live=self._live or task_count > 1)
+        if run.claim.parked_in_storage:
+            await run.off_loop()
+        run.claim.unpark()
+
+
+def _update_of(writes: Collection[Write], keys: str | Collection[str] | None) -> Any:
+    if isinstance(keys, str):
+        each = [write for key, write in writes if key == keys]
+        return each if len(each) > 1 else each[0] if each else None
+    if keys is not None:
+        writes = [write for write in writes if write[0] in keys]
+    update = dict(writes)
+    return (update or None) if len(update) == len(writes) else [{key: write} for key, write in writes]
+
+
+def result_of(writes: Iterable[Write]) -> dict[str, Any]:
+    """A task's writes by key. Several to one key read `{"$writes": [...]}`."""
+    grouped: dict[str, list[Any]] = {}
+    for key, write in writes:
+        grouped.setdefault(key, []).append(write)
+    return {key: each[0] if len(each) == 1 else {"$writes": each} for key, each in grouped.items()}
+
+
+def interrupt_dict(asked: Interrupt) -> dict[str, Any]:
+    return {"value": asked.value, "id": asked.id, "response_schema": asked.response_schema}
+
+
+def _is_hidden(task: StepTask) -> bool:
+    return task.invoker.name == START or (task.run.has_config and TAG_HIDDEN in task.run.config["tags"])
+
+
+def _listing_order(task: StepTask) -> tuple[bool, int]:
+    return (True, task.invoker.declared) if task.index is None else (False, task.index)
+
+
+def _own_metadata(task: StepTask) -> dict[str, Any]:
+    config = task.run.config
+    given = {**config["metadata"], **(task.invoker.spec.metadata or {})}
+    own = {
+        key: value for key, value in given.items() if key != "thread_id" and not key.startswith("langgraph_")
+    }
+    return own | {"tags": [*config["tags"]]} if config["tags"] else own

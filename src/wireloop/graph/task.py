@@ -1,0 +1,248 @@
+"""One task of a super-step: its node's body, then its routers, and the result that they leave."""
+
+from __future__ import annotations
+
+from collections.abc import Awaitable, Collection, Coroutine, Mapping, Sequence
+from contextvars import Context
+from functools import partial
+from time import perf_counter, time
+from typing import TYPE_CHECKING, Any
+
+from wireloop.constants import START
+from wireloop.errors import GraphBubbleUp, NodeError, ParentCommand
+from wireloop.graph.configs import task_config
+from wireloop.graph.layout import Values, View
+from wireloop.graph.node import StepNode, StepRouter, Targets, commands_in
+from wireloop.graph.reducing import Write
+from wireloop.graph.results import follow, read_result
+from wireloop.graph.schema import has_fields
+from wireloop.kernel.driver import SWITCH, relay
+from wireloop.kernel.task import Task, set_current, task_id
+from wireloop.runtime import ExecutionInfo, Runtime
+from wireloop.types import Command, Interrupt, Overwrite, Send
+
+if TYPE_CHECKING:
+    from wireloop.graph.run import StepRun
+
+PULL, PUSH = "__pregel_pull", "__pregel_push"
+
+# A sync router that takes longer may be blocking, and is kept off the event loop for a while.
+QUICK_SECONDS = 0.0001
+DISTRUSTED_CALLS = 20
+
+
+def task_key(name: str, index: int | None) -> str:
+    """What tells a task from the others of its step. A node's name holds no colon."""
+    return name if index is None else f":{index}"
+
+
+def task_path(name: str, index: int | None) -> tuple[Any, ...]:
+    return (PULL, name) if index is None else (PUSH, index, False)
+
+
+class StepTask(Task):
+    run: StepRun
+    invoker: StepNode
+
+    index: int | None = None
+    """For the task of a Send, its position among the step's Sends."""
+    handles: NodeError | None = None
+    """For an error handler's task, the failure that it stands in for."""
+    previous: Any = None
+
+    writes: Collection[Write] = ()
+    goto: Targets = ()
+    """The nodes that it triggers, in write order."""
+    sends: Sequence[Send] = ()
+    for_parent: tuple[Command[Any], ...] = ()
+    changes: Values | None = None
+    """What its writes alone would change, where that is known already."""
+    finished = False
+    recorded = False
+    signal: GraphBubbleUp | None = None
+    """The interrupt or drain that ended it."""
+    asked: tuple[Interrupt, ...] | None = None
+    """The questions that this call has recorded as open for it."""
+    _config: dict[str, Any] | None = None
+
+    # Running
+
+    def enter(self) -> Context:
+        context = self.run.variables.copy()
+        context.run(set_current, self)
+        return context
+
+    def call(self) -> None:
+        """Do a plain node's whole task. Run this in a copy of the run's context variables."""
+        set_current(self)
+        node = self.invoker
+        try:
+            try:
+                value = node.body(self.input)
+            except ParentCommand as signal:
+                value = commands_in(signal)
+            self.accept(value)
+            if node.routers and not self.for_parent:
+                for router in node.routers:
+                    follow(self, router, router.body(self.state_for(router, value)))
+        except GraphBubbleUp:
+            raise
+        except Exception as error:
+            self.blame(error)
+            raise
+        self.finished = True
+
+    async def conclude(self, value: Any) -> StepTask:
+        self.sends, self.for_parent, self.changes = (), (), None  # A failed attempt leaves nothing.
+        self.accept(value)
+        if not self.for_parent:
+            for router in self.invoker.routers:
+                state = self.state_for(router, value)
+                asking = self._ask(router, state)
+                if (watch := self.run.watch) is not None:
+                    asking = self.run.report(
+                        partial(watch.step, router.spec.name, self.config, state), asking
+                    )
+                follow(self, router, await asking)
+        return self
+
+    def accept(self, value: Any) -> None:
+        """Take what the node returned as this task's result."""
+        node = self.invoker
+        self.goto = node.successors
+        if type(value) is dict:
+            plain_keys = node.plain_keys
+            for key in value:
+                if key not in plain_keys or type(value[key]) is Overwrite:
+                    break
+            else:
+                if plain_keys:
+                    self.changes = changes = value.copy()
+                    self.writes = changes.items()
+                    return
+        read_result(self, value)
+
+    def state_for(self, router: StepRouter, value: Any) -> Any:
+        """What a router reads: the state before the step, with this task's own writes and no sibling's."""
+        run, reducers = self.run, self.invoker.reducers
+        if self.changes is None:
+            self.changes = reducers.fold(run, self.writes, preview=True)
+        if router.sees_all and not reducers.transient:
+            state = run.values | self.changes
+        else:
+            state = self._read(router.spec.view, reducers.applied(run.values, self.changes))
+        if (
+            type(value) is dict
+            and router.spec.sees_extras
+            and type(state) is dict
+            and not reducers.layout.root
+        ):
+            if not (router.sees_all and len(value) == len(self.writes)):
+                state = value | state
+        return state
+
+    async def _ask(self, router: StepRouter, state: Any) -> Any:
+        run = self.run
+        if router.coroutine is not None and run.is_async:
+            await run.on_loop()
+            context = self.enter()
+            return await relay(context.run(router.coroutine, state).__await__(), SWITCH, context=context)
+        if not run.is_async:
+            return self.enter().run(router.body, state)
+        if router.distrust:
+            await run.off_loop()
+        began = perf_counter()
+        labels = self.enter().run(router.body, state)
+        quick = perf_counter() - began < QUICK_SECONDS
+        router.distrust = max(router.distrust - 1, 0) if quick else DISTRUSTED_CALLS
+        return labels
+
+    def watched(self, attempt: Coroutine[Any, Any, Any]) -> Awaitable[Any]:
+        """`attempt`, reported to LangChain's callbacks and the `messages` stream."""
+        assert self.run.watch is not None
+        self._config = None  # The watch leaves its own callbacks in the config of each attempt.
+        emit = partial(self.write, "message")
+        return self.run.report(
+            partial(self.run.watch.node, self.name, self.config, self.input, emit=emit), attempt
+        )
+
+    # What a node may ask about its task
+
+    @property
+    def key(self) -> str:
+        return task_key(self.invoker.name if self.handles is None else self.handles.node, self.index)
+
+    @property
+    def path(self) -> tuple[Any, ...]:
+        return task_path(self.invoker.name, self.index)
+
+    @property
+    def triggers(self) -> tuple[str, ...]:
+        if self.index is not None:
+            return (PUSH,)
+        if self.name == START:
+            return (START,)
+        return (f"branch:to:{self.name}", *self.invoker.joins)
+
+    @property
+    def config(self) -> dict[str, Any]:
+        if self._config is None:
+            self._config = task_config(self)
+        return self._config
+
+    def runtime(self) -> Runtime[Any]:
+        run = self.run
+        run_id = run.config.get("run_id") or run.config["metadata"].get("run_id")
+        if self.started_at is None:
+            self.started_at = time()
+        info = ExecutionInfo(
+            run.checkpoint_id(self.step),
+            "|".join(self.namespace),
+            self.id,
+            run.thread_id,
+            None if run_id is None else str(run_id),
+            self.attempt,
+            self.started_at,
+        )
+        return Runtime(
+            context=run.context,
+            store=run.store,
+            stream_writer=partial(self.write, "custom"),
+            heartbeat=self.heartbeat,
+            previous=self.previous,
+            execution_info=info,
+            control=run.control,
+        )
+
+    def read_state(self) -> Any:
+        """The graph's state as of the last commit, which the task of a Send does not get as its input."""
+        return self._read(self.run.executor.start.spec.view, self.run.values)
+
+    def _read(self, view: View, values: Values) -> Any:
+        return view.read_at(values, self.run.stop - self.step) if view.managed else view.read(values)
+
+    # What the kernel asks
+
+    def make_id(self) -> str:
+        return task_id(self.run.checkpoint_id(self.step), self.run.namespace, self.path)
+
+    def shown_inputs(self) -> Any:
+        return self.input if isinstance(self.input, dict) else self._as_dict(self.input)
+
+    def modify_inputs(self, changes: Mapping[str, Any]) -> None:
+        view = self.invoker.spec.view
+        if isinstance(self.input, dict):
+            self.input = {**self.input, **changes}
+        elif self.index is None and not view.root:
+            self.input = view.coerce({**self._as_dict(self.input), **changes})
+        else:
+            self.input = changes.get("value", self.input)
+
+    def shown_outputs(self, value: Any) -> Any:
+        if isinstance(value, Command):
+            value = value.update
+        return value if isinstance(value, dict) else {} if value is None else self._as_dict(value)
+
+    def _as_dict(self, state: Any) -> Values:
+        layout = self.invoker.reducers.layout
+        return dict(layout.writes(state)) if has_fields(type(state)) and not layout.root else {"value": state}

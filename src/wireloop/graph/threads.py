@@ -1,0 +1,122 @@
+"""The methods that read and edit a graph's threads."""
+
+from __future__ import annotations
+
+from collections.abc import AsyncIterator, Callable, Coroutine, Iterator, Mapping, Sequence
+from functools import partial
+from itertools import islice
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from wireloop.graph.configs import inherited_config, merge_configs
+from wireloop.graph.run import StepRun, call_async
+from wireloop.kernel.driver import drive
+from wireloop.types import StateSnapshot, StateUpdate
+
+if TYPE_CHECKING:
+    from wireloop.graph.snapshots import Place
+
+T = TypeVar("T")
+Config = Mapping[str, Any]
+
+# How many snapshots one visit to a worker thread reads.
+_PAGE = 32
+
+
+class ThreadMethods:
+    config: dict[str, Any] | None
+    checkpointer: Any
+
+    def get_state(self, config: Config, *, subgraphs: bool = False) -> StateSnapshot:
+        """The thread now, with the writes of the open step's finished tasks; or at the checkpoint named."""
+        from wireloop.graph.snapshots import read_state
+
+        place, merged = self._place(config)
+        return read_state(place, merged["configurable"].get("checkpoint_id"), subgraphs=subgraphs)
+
+    async def aget_state(self, config: Config, *, subgraphs: bool = False) -> StateSnapshot:
+        return await self._read(partial(self.get_state, config, subgraphs=subgraphs))
+
+    def get_state_history(
+        self,
+        config: Config,
+        *,
+        filter: Mapping[str, Any] | None = None,
+        before: Config | None = None,
+        limit: int | None = None,
+    ) -> Iterator[StateSnapshot]:
+        """The thread's checkpoints, newest first, across all branches. `filter` matches their metadata."""
+        from wireloop.graph.snapshots import read_history
+
+        place, merged = self._place(config)
+        bound = before["configurable"].get("checkpoint_id") if before else None
+        only = merged["configurable"].get("checkpoint_id")
+        return read_history(place, only, filter=filter, before=bound, limit=limit)
+
+    async def aget_state_history(
+        self,
+        config: Config,
+        *,
+        filter: Mapping[str, Any] | None = None,
+        before: Config | None = None,
+        limit: int | None = None,
+    ) -> AsyncIterator[StateSnapshot]:
+        history = self.get_state_history(config, filter=filter, before=before, limit=limit)
+        while page := await self._read(lambda: [*islice(history, _PAGE)]):
+            for snapshot in page:
+                yield snapshot
+
+    def update_state(
+        self, config: Config, values: Any, as_node: str | None = None, task_id: str | None = None
+    ) -> dict[str, Any]:
+        """Save a step in which `as_node`, by default the last to run, returned `values`. Returns its config."""
+        return self.bulk_update_state(config, [[StateUpdate(values, as_node, task_id)]])
+
+    async def aupdate_state(
+        self, config: Config, values: Any, as_node: str | None = None, task_id: str | None = None
+    ) -> dict[str, Any]:
+        return await self.abulk_update_state(config, [[StateUpdate(values, as_node, task_id)]])
+
+    def bulk_update_state(
+        self, config: Config, supersteps: Sequence[Sequence[StateUpdate]]
+    ) -> dict[str, Any]:
+        """As `update_state`, with one step for each inner list."""
+        return drive(*self._updating(config, supersteps))
+
+    async def abulk_update_state(
+        self, config: Config, supersteps: Sequence[Sequence[StateUpdate]]
+    ) -> dict[str, Any]:
+        return await call_async(*self._updating(config, supersteps))
+
+    def _updating(
+        self, config: Config, supersteps: Sequence[Sequence[StateUpdate]]
+    ) -> tuple[Coroutine[Any, Any, dict[str, Any]], StepRun]:
+        from wireloop.graph.snapshots import node_path
+        from wireloop.graph.updates import update_thread
+
+        place, merged = self._place(config)
+        if not supersteps:
+            raise ValueError("No supersteps provided")
+        if not all(supersteps):
+            raise ValueError("No updates provided")
+        if place.graph is None:
+            raise ValueError(
+                f"Subgraph {node_path(place.ns)} not found. Only a graph that is a node, or that a node's "
+                "function refers to, can be updated."
+            )
+        run = StepRun(place.graph.executor, frozenset())
+        run.name, run.store, run.config = place.graph.name, place.graph.store, merged
+        return update_thread(run, place, supersteps), run
+
+    def _place(self, config: Config) -> tuple[Place, dict[str, Any]]:
+        from wireloop.graph.snapshots import Place
+
+        merged = merge_configs(inherited_config(None), self.config) if self.config else inherited_config(None)
+        merged = merge_configs(merged, config)
+        return Place.named_by(merged, self), merged  # type: ignore[arg-type]
+
+    async def _read(self, read: Callable[[], T]) -> T:
+        if not getattr(self.checkpointer, "blocking", False):
+            return read()
+        from asyncio import to_thread
+
+        return await to_thread(read)

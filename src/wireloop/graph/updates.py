@@ -1,0 +1,227 @@
+"""`update_state`: commits a made-up step, in which nodes returned the values given."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+from wireloop.checkpoint.records import TaskResult
+from wireloop.constants import END, START
+from wireloop.errors import InvalidUpdateError, NodeError
+from wireloop.graph import stored
+from wireloop.graph.configs import Config, checkpoint_config, checkpoint_metadata
+from wireloop.graph.journaling import StepJournal
+from wireloop.graph.node import MissingNode
+from wireloop.graph.opening import save_input
+from wireloop.graph.run import StepRun
+from wireloop.graph.snapshots import Place
+from wireloop.graph.task import StepTask
+from wireloop.kernel.suggest import did_you_mean
+from wireloop.types import StateUpdate
+
+if TYPE_CHECKING:
+    from wireloop.checkpoint.view import Checkpoint
+
+COPY, INPUT = "__copy__", "__input__"
+
+
+async def update_thread(run: StepRun, place: Place, supersteps: Sequence[Sequence[Any]]) -> Config:
+    """Commit one step for each list of updates, and return the config of the last checkpoint."""
+    if place.saver.blocking:
+        await run.off_loop()
+    run.saver, run.thread_id = place.saver, place.thread_id
+    run.namespace = tuple(place.ns.split("|")) if place.ns else ()
+    run.claim = place.saver.claim(place.thread_id, graph="" if place.ns else run.name, kind="stategraph")
+    checkpoint_id = run.config["configurable"].get("checkpoint_id")
+    try:
+        for updates in supersteps:
+            await _commit(run, _open(run, checkpoint_id), [StateUpdate(*update) for update in updates])
+            checkpoint_id = run.writer.checkpoint_id
+    finally:
+        if place.saver.blocking:
+            await run.off_loop()
+        run.claim.close("paused" if place.ns or run.ready or run.sends else "done")
+    assert run.journal is not None
+    return checkpoint_config(place.thread_id, place.ns, checkpoint_id, run.journal.parents)
+
+
+def _open(run: StepRun, checkpoint_id: str | None, *, fresh: bool = False) -> Checkpoint | None:
+    if run.writer is not None:
+        run.writer.close()
+    journal = StepJournal(run, run.claim.writer("|".join(run.namespace), checkpoint_id, fresh=fresh))
+    start: Checkpoint | None = run.writer.start
+    journal.use_metadata(checkpoint_metadata(run.config), start.metadata.get("parents", {}) if start else {})
+    if start is not None:
+        journal.open_on(start)
+        journal.caller = (start.frontier or {}).get("caller")
+        stored.restore(run, start)
+    return start
+
+
+async def _commit(run: StepRun, start: Checkpoint | None, updates: list[StateUpdate]) -> None:
+    values, as_node, _ = updates[0]
+    special = as_node in (COPY, INPUT) or (as_node == END and values is None)
+    if special and len(updates) > 1:
+        raise InvalidUpdateError(f"Cannot apply multiple updates beside one with as_node={as_node!r}.")
+    if as_node == INPUT:
+        save_input(run, values, start)
+    elif as_node == COPY:
+        _copy(run, start)
+        if isinstance(values, list) and values:
+            await _commit(run, _open(run, run.writer.checkpoint_id), [StateUpdate(*each) for each in values])
+    elif special:
+        finished = [task for task in _open_tasks(run, start) if task.finished]
+        _save(run, start, finished, used=None)
+    else:
+        await _stand_in(run, start, updates)
+
+
+def _copy(run: StepRun, original: Checkpoint | None) -> None:
+    """Save a copy of `original` as another child of its parent."""
+    if original is None:
+        raise InvalidUpdateError(f"Cannot copy a checkpoint of thread {run.thread_id!r}, which has none.")
+    parent = _open(run, original.parent_id, fresh=original.parent_id is None)
+    assert run.journal is not None
+    run.journal.open_on(original)
+    run.journal.use_metadata(checkpoint_metadata(run.config), original.metadata.get("parents", {}))
+    stored.restore(run, original)
+    run.step += 1
+    run.journal.commit(run, original.values, "fork", removed=parent.values if parent else ())
+
+
+async def _stand_in(run: StepRun, start: Checkpoint | None, updates: list[StateUpdate]) -> None:
+    open_tasks = _open_tasks(run, start)
+    others = [*open_tasks]
+    made = []
+    for values, as_node, task_id in updates:
+        name = _node_for(run, as_node, alone=len(updates) == 1)
+        task = StepTask(run, run.executor.nodes[name], values, run.step + 1)
+        if (replaced := _task_to_replace(others, name, task_id)) is not None:
+            others.remove(replaced)
+            task.index = replaced.index
+        made.append(await task.conclude(values))
+        if task.for_parent:
+            raise InvalidUpdateError("update_state cannot take a Command for the parent graph.")
+    # Where the update finishes a task of the open step, that step's other finished tasks commit with it.
+    siblings = [task for task in others if task.finished] if len(others) < len(open_tasks) else []
+    _let_update_win(run, made, siblings)
+    tasks = sorted([*siblings, *made], key=_write_order) if siblings else made
+    left = [task for task in others if task not in siblings] if start is not None and start.is_head else []
+    withdrawn = _save(
+        run, start, tasks, used=[task.invoker for task in siblings if task.index is None], left=left
+    )
+    if names := [name for name in dict.fromkeys(task.name for task in withdrawn) if name != START]:
+        warnings.warn(
+            f"update_state as {', '.join(repr(task.name) for task in made)} withdrew the pending "
+            f"{', '.join(map(repr, names))}. To keep such tasks, continue with Command(update=...) instead.",
+            stacklevel=1,
+        )
+
+
+def _open_tasks(run: StepRun, start: Checkpoint | None) -> list[StepTask]:
+    """The tasks of the step after `start`, Sends first. At the head, the finished ones have their results."""
+    if start is None:
+        return []
+    nodes, step = run.executor.nodes, run.step + 1
+    tasks = [
+        StepTask(run, nodes.get(send.node) or MissingNode(send.node), send.arg, step) for send in run.sends
+    ]
+    for index, task in enumerate(tasks):
+        task.index = index
+    tasks += [StepTask(run, node, None, step) for node in run.ready]
+    for task in tasks if start.is_head else ():
+        state = start.tasks.get(task.key)
+        if state is not None and state.result is not None and task.name in nodes:
+            if state.result.node != task.name and task.invoker.handler is not None:
+                task.handles, task.invoker = NodeError(task.name, Exception()), task.invoker.handler
+            stored.load_result(task, state.result)
+            task.finished = task.recorded = not task.for_parent
+    return tasks
+
+
+def _node_for(run: StepRun, as_node: str | None, *, alone: bool) -> str:
+    assert run.journal is not None
+    nodes, ran = run.executor.nodes, run.journal.ran
+    if as_node is None and not alone:
+        raise InvalidUpdateError("as_node is required when applying multiple updates.")
+    if as_node is None and len(ran) > 1:
+        raise InvalidUpdateError(
+            f"Ambiguous update, specify as_node: the last step ran {', '.join(ran):.300}."
+        )
+    name = as_node if as_node is not None else ran[0] if ran else START
+    if name not in nodes:
+        raise InvalidUpdateError(f"Node {name} does not exist.{did_you_mean(name, nodes)}")
+    return name
+
+
+def _task_to_replace(tasks: list[StepTask], name: str, task_id: str | None) -> StepTask | None:
+    candidates = [task for task in tasks if task.name == name and (task_id is None or task.id == task_id)]
+    return min(candidates, key=lambda task: task.finished, default=None)
+
+
+def _let_update_win(run: StepRun, made: list[StepTask], siblings: list[StepTask]) -> None:
+    """The caller saw the siblings' writes in the state, so an edit of one of them is no conflict."""
+    edited = {key for task in made for key, _ in task.writes} & run.executor.reducers.plain
+    for task in siblings:
+        task.writes = [write for write in task.writes if write[0] not in edited]
+
+
+def _write_order(task: StepTask) -> tuple[bool, Any]:
+    return (False, task.key) if task.index is None else (True, task.index)
+
+
+def _save(
+    run: StepRun, start: Checkpoint | None, tasks: list[StepTask], used: Any, left: Sequence[StepTask] = ()
+) -> list[StepTask]:
+    """Commit `tasks`, and return those of `left` that the new step does not plan again."""
+    journal, reducers = run.journal, run.executor.reducers
+    assert journal is not None
+    new_keys = {key: value for key, value in run.values.items() if start is None or key not in start.values}
+    joins, run.joins = run.joins, None
+    changes = run.commit(tasks)
+    if joins is not None:
+        joins.use_up(used)
+        joins.forget_missing(run.executor.nodes)
+        run.joins, run.ready = joins, joins.advance(run.ready, tasks, run.executor.nodes)
+    if reducers.model is not None:
+        reducers.validate(run, changes)
+    again = {id(task): task for task in left if _is_planned(run, task)}
+    kept = [stored.dump_result(task, task.key) for task in again.values() if task.finished]
+    journal.kept = [result.task for result in kept]
+    with run.writer.batch():
+        journal.commit(
+            run,
+            new_keys | changes if new_keys else changes,
+            "update",
+            results=_results(run, tasks),
+            removed=reducers.transient,
+        )
+        for result in kept:
+            run.writer.record(result)
+    return [task for task in left if id(task) not in again]
+
+
+def _results(run: StepRun, tasks: list[StepTask]) -> list[TaskResult]:
+    """Each task's result. One that stands in for a finished task takes the place of its record."""
+    results, keys = [], set()
+    start = run.writer.start
+    for position, task in enumerate(tasks):
+        key = task.key if task.key not in keys else f"{task.key}:{position}"
+        keys.add(key)
+        results.append(stored.dump_result(task, key))
+        if not task.recorded and start is not None and start.is_head and key in start.tasks:
+            run.writer.record(results[-1])
+    return results
+
+
+def _is_planned(run: StepRun, task: StepTask) -> bool:
+    name = task.handles.node if task.handles else task.name
+    if task.index is None:
+        return any(node.name == name for node in run.ready)
+    if task.index >= len(run.sends) or run.sends[task.index].node != name:
+        return False
+    try:
+        return bool(run.sends[task.index].arg == task.input)
+    except ValueError:  # Arrays have no one truth value; running the task again is the safe side.
+        return False
