@@ -11,7 +11,9 @@ def owners(flat):
 
 
 def test_each_node_belongs_to_the_innermost_loop_that_it_keeps_going():
-    flat = valid(graph([*NESTED, "sink", "end"], NESTED_WIRES + "B_end.final_x>after inner>sink A_end.final_x>end"))
+    flat = valid(
+        graph([*NESTED, "sink", "end"], NESTED_WIRES + "B_end.final_x>after inner>sink A_end.final_x>end")
+    )
     outer, inner = flat.scopes
     assert (flat.primary, inner.parent, inner.depth) == (outer, outer, 2)
     assert owners(flat) == {
@@ -32,7 +34,7 @@ def test_a_graph_out_fed_by_a_latch_belongs_to_the_parent_whatever_the_node_orde
 
 def test_a_graph_in_moves_to_the_deepest_loop_that_it_feeds():
     wires = "B_end.final_x>after k.value>before k.value>inner"
-    assert owners(valid(graph([*NESTED, boundary("k", "graphIn")], NESTED_WIRES + wires)))["k"] == "B"
+    assert owners(examine(graph([*NESTED, boundary("k", "graphIn")], NESTED_WIRES + wires)).flat)["k"] == "B"
 
 
 def test_slots_come_from_the_seeds_the_carried_ports_and_the_edges_but_never_from_the_cached_list():

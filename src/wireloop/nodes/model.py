@@ -10,6 +10,7 @@ import os
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from wireloop.kernel.driver import run_sync
 from wireloop.kernel.task import Task, current_task
 from wireloop.nodes.profiles import Endpoint, find_endpoint
 from wireloop.nodes.reply import Draft, ModelError, ModelUnavailableError, Reply
@@ -33,8 +34,6 @@ class ChatModel:
         self, messages: str | Sequence[Any], *, on_token: OnToken | None = None, **settings: Any
     ) -> Reply:
         """As `acomplete`, for sync code."""
-        from wireloop.kernel.loops import run_sync
-
         return run_sync(self.acomplete(messages, on_token=on_token, **settings))
 
     async def acomplete(
