@@ -21,13 +21,13 @@ def call_async(graph, method, *args, **options):
 @pytest.mark.filterwarnings("ignore::UserWarning")
 @pytest.mark.parametrize("options", [{}, {"call": call_async}], ids=["sync", "async"])
 @pytest.mark.parametrize("name", [name for name, case in CASES.items() if "topology" in case])
-def test_topology_gives_neographs_results(name, options):
+def test_topology_gives_neographs_results(name, options, saver):
     case = CASES[name]
     if case.get("load_error"):
         with pytest.raises(GraphValidationError):
             Script(case["topology"])
         return
-    script = Script(case["topology"], **options)
+    script = Script(case["topology"], saver, **options)
     for number, call in enumerate(case["calls"]):
         outcome = script.call(call)
         assert outcome.get("error") == call["expect"].get("error"), f"call {number}: {script.error!r}"

@@ -37,7 +37,7 @@ def topology(rng, depth=0, suffix=""):
     }
     add_sends(rng, document["nodes"], suffix)
     if any(config.keys() & {"definition", "fail"} for config in document["nodes"].values()):
-        # A subgraph that is ready twice runs once on NeoGraph, and two tasks would race for one count of failures.
+        # Ready twice, a subgraph runs once on NeoGraph, and a failing node races itself for its count.
         document["edges"] = list({edge["to"]: edge for edge in document["edges"]}.values())
     for position, name in enumerate(names):
         add_edges(rng, document, name, names if rng.random() < 0.2 else names[position + 1 :], strict)

@@ -19,7 +19,7 @@ class Channels:
     def __init__(self, records: Mapping[str, ChannelRecord], reducers: Mapping[str, Reducer]) -> None:
         self.rules = {name: (reducers[c.reducer], c.keep_last) for name, c in records.items()}
         self.ephemeral = frozenset(name for name, c in records.items() if not c.saved)
-        self._initial = {
+        self._initial: State = {
             name: [] if c.initial is None and c.reducer == "append" else _retained(c.initial, c.keep_last)
             for name, c in records.items()
         }

@@ -118,7 +118,7 @@ class Topology:
         on_event: OnEvent | None = None,
         global_hooks: Sequence[Any] = (),
     ) -> TopologyResult:
-        """Go on after an interrupt, a failure or the step limit. The node that the pause named gets `value`."""
+        """Go on after an interrupt, a failure or the step limit. The paused node gets `value`."""
         run = self._new_run(thread_id, max_steps, on_event, global_hooks)
         return drive(run.call(lambda: run.resume(value)), run)
 

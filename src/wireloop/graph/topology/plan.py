@@ -82,6 +82,7 @@ class Loader:
     def _invoker(self, name: str, plan: Plan, cache: CachePolicy | None, label: str | None) -> Invoker:
         node_type, config, _ = plan.document.nodes[name]
         owner: object
+        functions: tuple[Callable[[Any], Any] | None, Callable[[Any], Any] | None]
         if node_type == SUBGRAPH and SUBGRAPH not in self.registry.node_types:
             owner = child = self._subgraph(Place(config, f"nodes.{name}", label, []))
             plan.pauses |= child.plan.pauses

@@ -55,6 +55,12 @@ class Routes:
             for edge in reversed(document.conditional_edges)
         }
         self.barriers = {name: node.barrier for name, node in document.nodes.items() if node.barrier}
+        self._lone_routes = {
+            name: sorted(targets - {END})
+            for name in self.nodes.keys() - self.branches.keys()
+            if self.barriers.keys().isdisjoint(targets := set(self.plain.get(name, ())))
+        }
+        """What is ready after a node that runs alone, where its plain edges settle that."""
 
     def after(
         self, tasks: Sequence[TopologyTask], values: State, signals: Signals
@@ -65,6 +71,10 @@ class Routes:
                 if goto != END and goto not in self.nodes:
                     raise no_such_node(f"Node {task.name!r} returned a goto to", goto, self.nodes)
                 return ([], {}) if goto == END else ([goto], signals)
+        if len(tasks) == 1 and not signals:
+            name = tasks[0].invoker.name
+            if (ready := self._lone_routes.get(name)) is not None:
+                return ready, signals
         signalled: dict[str, list[str]] = {}
         for task in tasks:
             name = task.invoker.name

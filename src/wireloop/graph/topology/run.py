@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import Awaitable, Callable, Mapping, Sequence
+from contextvars import copy_context
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from wireloop.checkpoint.errors import UnknownThreadError
@@ -48,8 +49,6 @@ class TopologyResult(NamedTuple):
 
 
 class TopologyRun(Run):
-    claim: Any = None
-    writer: Any = None
     saving: Saving | None = None
     executor: Executor | None = None
     retry_policy_for: Callable[[str], RetryPolicy | Sequence[RetryPolicy] | None] | None = None
@@ -186,27 +185,25 @@ class TopologyRun(Run):
             return None
         step = self.open = self.open or OpenStep()
         if not step.phase:
-            step.phase, step.waiting = (
-                "before",
-                sorted(map(self.ready.index, before.intersection(self.ready))),
-            )
+            step.phase = "before"
+            step.waiting = sorted(map(self.ready.index, before.intersection(self.ready)))
         return self.ready[step.waiting[0]] if step.phase == "before" and step.waiting else None
 
     async def _step(self, tasks: list[TopologyTask]) -> None:
-        """Run the ready nodes, then their Sends, and commit. `tasks` shows how far an exception let it get."""
-        channels = self.plan.channels
+        """Run the ready nodes, then their Sends, and commit. After an exception, `tasks` has those begun."""
+        plan, values = self.plan, self.values.copy()
         for name in self.ready:
-            tasks.append(self._task(name, self.values.copy(), len(tasks)))
-        await self._dispatch(tasks)
-        values = self.values.copy()
+            tasks.append(self._task(name, values.copy(), len(tasks), name))
+        if len(tasks) > 1 or not self._call_directly(tasks[0]) or tasks[0].error:
+            await self._dispatch(tasks)
         grew: dict[str, bool] = {}
-        senders = False
+        sends = False
         for task in tasks:
-            channels.apply(values, task.writes, task.invoker.name, grew)
-            senders = senders or bool(task.sends)
-        if senders:
+            plan.channels.apply(values, task.writes, task.label, grew)
+            sends = sends or bool(task.sends)
+        if sends:
             await self._run_sends(tasks, values, grew)
-        self.ready, self.signals = self.plan.routes.after(tasks, values, self.signals)
+        self.ready, self.signals = plan.routes.after(tasks, values, self.signals)
         self.values = values
         self.step += 1
         for task in tasks:
@@ -228,7 +225,7 @@ class TopologyRun(Run):
                     raise no_such_node(f"Node {sender.name!r} returned a Send to", name, self.plan.invokers)
                 private = values.copy()
                 channels.apply(private, channels.declared(given), sender.name, {})
-                sent.append(self._task(name, private, len(tasks) + len(sent), sent=True))
+                sent.append(self._task(name, private, len(tasks) + len(sent), f"{name}[send]"))
         tasks += sent
         await self._dispatch(sent)
         grew_later: dict[str, bool] = {}
@@ -241,10 +238,9 @@ class TopologyRun(Run):
             channels.apply(values, task.writes, task.name, grew_later)
         grew.update({name: only and grew.get(name, True) for name, only in grew_later.items()})
 
-    def _task(self, name: str, state: State, position: int, *, sent: bool = False) -> TopologyTask:
+    def _task(self, name: str, state: State, position: int, label: str) -> TopologyTask:
         invoker = self.plan.invokers.get(name) or self._missing(name)
-        task = TopologyTask(self, invoker, state, self.step + 1)
-        task.position, task.sent = position, sent
+        task = TopologyTask(self, invoker, state, position, label)
         if self.retry_policy_for and (policy := self.retry_policy_for(name)) is not None:
             task.retry = retry_policies(policy)
         if (step := self.open) is not None:
@@ -257,7 +253,7 @@ class TopologyRun(Run):
 
     def _place_in_line(self, task: TopologyTask) -> int:
         """Its entry in `OpenStep.waiting`. A node that is ready twice waits, and is served, once."""
-        return task.position if task.sent else self.ready.index(task.name)
+        return self.ready.index(task.name) if task.position < len(self.ready) else task.position
 
     def _missing(self, name: str) -> Invoker:
         """Stands in for a node that a lenient topology lacks, and fails once its siblings have run."""
@@ -287,14 +283,21 @@ class TopologyRun(Run):
         await Overlap(self, self._perform).run_all(tasks, on_loop=on_loop, inline=self.executor is None)
 
     async def _perform(self, task: TopologyTask) -> None:
-        invoker = task.invoker
+        if task.error is None and not self._call_directly(task):
+            try:
+                await task.invoker.invoke(task)
+            except Exception as error:
+                task.error = error
+
+    def _call_directly(self, task: TopologyTask) -> bool:
+        """Do the task here and now if the invoker would add nothing to it, and say whether it did."""
+        if not (self.plain and task.invoker.plain and task.retry is None and self.loop is None):
+            return False
         try:
-            if self.plain and invoker.plain and task.retry is None:
-                task.accept(task.enter().run(invoker.function, task))  # type: ignore[arg-type]
-            else:
-                await invoker.invoke(task)
+            copy_context().run(task.call)
         except Exception as error:
             task.error = error
+        return True
 
     def _unfinished(self, tasks: list[TopologyTask]) -> Exception:
         step = self.open = self.open or OpenStep()

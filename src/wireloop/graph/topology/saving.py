@@ -124,7 +124,7 @@ class Saving:
         self._results, self._saved_open_step = {}, OpenStep()
 
     def stop(self, run: TopologyRun, phase: str, tasks: Sequence[TopologyTask] = ()) -> None:
-        """Leave the step open. A failure keeps the step's earlier pause, so that its answer can be sent again."""
+        """Leave the step open. A failure keeps its earlier pause, so that the answer can be sent again."""
         step = run.open or OpenStep()
         if phase == "failed":
             step = replace(self._saved_open_step, failures=step.failures)

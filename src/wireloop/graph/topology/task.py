@@ -7,18 +7,17 @@ from typing import TYPE_CHECKING, Any
 
 from wireloop.errors import InvalidUpdateError
 from wireloop.graph.topology.channels import Write
-from wireloop.kernel.task import Task, task_id
+from wireloop.kernel.task import Task, set_current, task_id
 from wireloop.types import Command, Send
 
 if TYPE_CHECKING:
+    from wireloop.graph.topology.registry import State
     from wireloop.graph.topology.run import TopologyRun
+    from wireloop.kernel.invoker import Invoker
 
 
 class TopologyTask(Task):
     run: TopologyRun
-    position = 0
-    """Its place in the step: the ready nodes, then the Sends."""
-    sent = False
     resume_value: Any = None
     first_attempt = 1
     """Above 1 when attempts were used up in an earlier call."""
@@ -29,14 +28,21 @@ class TopologyTask(Task):
     finished = False
     recorded = False
 
+    def __init__(self, run: TopologyRun, invoker: Invoker, state: State, position: int, label: str) -> None:
+        self.run, self.invoker, self.input, self.step = run, invoker, state, run.step + 1
+        self.position = position
+        """Its place in the step: the ready nodes, then the Sends."""
+        self.label = label
+        """Its entry in the trace."""
+
     @property
     def key(self) -> str:
         return str(self.position)
 
-    @property
-    def label(self) -> str:
-        """Its entry in the trace."""
-        return f"{self.invoker.name}[send]" if self.sent else self.invoker.name
+    def call(self) -> None:
+        """Do a plain node's whole task. Run this in a copy of the caller's context variables."""
+        set_current(self)
+        self.accept(self.invoker.function(self))  # type: ignore[misc]
 
     def make_id(self) -> str:
         return task_id(self.run.checkpoint_id(), self.run.namespace, (self.step, self.position))
@@ -58,7 +64,8 @@ class TopologyTask(Task):
     def parts_of(self, value: Any) -> tuple[list[Write], str, list[tuple[str, Mapping[str, Any]]]]:
         writes: list[Write] = []
         updates: list[Write] = []
-        goto, sends = "", []
+        sends: list[tuple[str, Mapping[str, Any]]] = []
+        goto = ""
         for part in value if isinstance(value, list | tuple) else (value,):
             if isinstance(part, dict):
                 writes += part.items()
