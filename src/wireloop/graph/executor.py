@@ -147,7 +147,10 @@ class NodeExecutor:
                 task.blame(error)
             if "task_end" in run.wanted:
                 task.emit("task_end", exception=error)
-            if node.handler is None or rejects_answer(error):
+            if rejects_answer(error):  # The siblings may have good answers, and go on.
+                task.signal, run.paused = error, True
+                return
+            if node.handler is None:
                 raise
             handler = _hand_to_handler(task, error)
             run.emit("step_start", data=[handler])
@@ -259,6 +262,9 @@ def _hand_to_handler(failed: StepTask, error: BaseException) -> StepTask:
 
 def _pause_of(tasks: Iterable[StepTask]) -> BaseException:
     signals = [task.signal for task in tasks if task.signal is not None]
+    for signal in signals:
+        if not isinstance(signal, GraphBubbleUp):
+            return signal
     if interrupts := [signal for signal in signals if isinstance(signal, GraphInterrupt)]:
         return GraphInterrupt([question for signal in interrupts for question in signal.interrupts])
     return signals[0]

@@ -34,10 +34,14 @@ _ARGUMENTS: dict[str, Callable[[StepTask], Any]] = {
 _name = attrgetter("name")
 
 
-class HandedUp(ParentCommand):
-    """Ends a subgraph. `commands` are the result of the task that called it."""
+class FromSubgraph(list[Any]):
+    """The commands that a subgraph handed up, which are the result of the task that called it."""
 
-    commands: Sequence[Any]
+
+class HandedUp(ParentCommand):
+    """Ends a subgraph."""
+
+    commands: FromSubgraph
 
 
 def in_write_order(nodes: Iterable[StepNode]) -> Targets:

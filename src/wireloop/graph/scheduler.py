@@ -16,7 +16,7 @@ from wireloop.errors import (
     RunCancelled,
 )
 from wireloop.graph.layout import Values, View
-from wireloop.graph.node import HandedUp
+from wireloop.graph.node import FromSubgraph, HandedUp
 from wireloop.graph.results import check_command
 from wireloop.graph.run import StepRun
 from wireloop.graph.task import StepTask
@@ -185,7 +185,7 @@ def _hand_up(run: StepRun, tasks: Sequence[StepTask]) -> ParentCommand:
         signal.add_note("A node returned a Command for the parent graph, but this graph has no parent.")
         return signal
     signal = HandedUp(commands[0])
-    signal.commands = [Command(update=command.update, goto=command.goto) for command in commands]
+    signal.commands = FromSubgraph(Command(update=command.update, goto=command.goto) for command in commands)
     return signal
 
 

@@ -59,8 +59,8 @@ class StepTask(Task):
     """What its writes alone would change, where that is known already."""
     finished = False
     recorded = False
-    signal: GraphBubbleUp | None = None
-    """The interrupt or drain that ended it."""
+    signal: Exception | None = None
+    """The interrupt, drain or refused answer that ended it, and that lets its siblings finish."""
     asked: tuple[Interrupt, ...] | None = None
     """The questions that this call has recorded as open for it."""
     _config: dict[str, Any] | None = None
