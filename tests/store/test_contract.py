@@ -3,6 +3,8 @@
 import asyncio
 from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime, timedelta
+from decimal import Decimal
+from http import HTTPMethod, HTTPStatus
 from types import MappingProxyType
 
 import pytest
@@ -135,6 +137,16 @@ def test_filters(make):
         assert "".join(sorted(keys(store.search(ADA, filter=filter)))) == expected, filter
     with pytest.raises(ValueError, match=r"Unsupported operator '\$in'"):
         store.search(ADA, filter={"n": {"$in": [1]}})
+
+
+def test_a_filter_finds_what_is_equal_whatever_its_type(make):
+    store = make()
+    values = [0, -0.0, False, 1, 1.0, True, Decimal(1), 200, HTTPStatus.OK, 0.5, "GET", HTTPMethod.GET, 2**60]
+    for n, value in enumerate(values):
+        store.put(ADA, n, {"v": value})
+    for wanted in values:
+        found = store.search(ADA, filter={"v": wanted})
+        assert {int(item.key) for item in found} == {n for n, value in enumerate(values) if value == wanted}
 
 
 def test_namespaces_are_listed_by_pattern_and_depth(make):

@@ -5,9 +5,8 @@ from collections.abc import Callable, Iterable, Mapping
 from itertools import islice
 from typing import Any, TypeVar
 
-from wireloop.store.filters import compile_filter
+from wireloop.store.filters import Filter
 from wireloop.store.items import (
-    PAYLOAD,
     VECTORS,
     Entry,
     InvalidNamespaceError,
@@ -66,7 +65,7 @@ class BaseStore(ABC):
         /,
         *,
         query: str | None = None,
-        filter: Mapping[str, Any] | None = None,
+        filter: Filter | None = None,
         limit: int = 10,
         offset: int = 0,
     ) -> list[SearchItem]:
@@ -120,7 +119,7 @@ class BaseStore(ABC):
         /,
         *,
         query: str | None = None,
-        filter: Mapping[str, Any] | None = None,
+        filter: Filter | None = None,
         limit: int = 10,
         offset: int = 0,
     ) -> list[SearchItem]:
@@ -155,16 +154,13 @@ class BaseStore(ABC):
         self,
         prefix: Namespace,
         query: bytes | None,
-        filter: Mapping[str, Any] | None,
+        filter: Filter | None,
         limit: int,
         offset: int,
     ) -> list[SearchItem]:
         _check_page(limit, offset)
         stop = offset + limit
-        entries = self._scan(check_namespace(prefix), None if query or filter else stop, bool(query))
-        if filter:
-            passes, peek = compile_filter(filter), self._peek
-            entries = (entry for entry in entries if passes(peek(entry[PAYLOAD])))
+        entries = self._scan(check_namespace(prefix), filter, None if query else stop)
         value_of = self._value_of
         if query is None:
             return [
@@ -186,10 +182,6 @@ class BaseStore(ABC):
     def _value_of(self, payload: Any) -> Value:
         """A copy of the value that the caller may change."""
 
-    def _peek(self, payload: Any) -> Value:
-        """The value, only to be read."""
-        return self._value_of(payload)
-
     @abstractmethod
     def _keep(self, namespace: Namespace, key: str, payload: Any, vectors: bytes | None) -> None:
         """Add or replace an entry, keeping its time of creation; drop it if `payload` is None."""
@@ -198,8 +190,11 @@ class BaseStore(ABC):
     def _find(self, namespace: Namespace, key: str) -> Entry | None: ...
 
     @abstractmethod
-    def _scan(self, prefix: Namespace, count: int | None, with_vectors: bool) -> Iterable[Entry]:
-        """The entries under a prefix, in the back end's order; the first `count` are enough, if given."""
+    def _scan(self, prefix: Namespace, filter: Filter | None, count: int | None) -> Iterable[Entry]:
+        """The entries under a prefix that pass `filter`, in the back end's order.
+
+        With a `count`, that many are enough, and their vectors are not needed.
+        """
 
     @abstractmethod
     def _namespaces(self, prefix: Namespace) -> list[Namespace]: ...

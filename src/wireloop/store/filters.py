@@ -4,12 +4,13 @@ import operator
 from collections.abc import Callable, Mapping
 from typing import Any
 
+Filter = Mapping[str, Any]
 Test = Callable[[Any], Any]
 
 _ORDERINGS = {"$gt": operator.gt, "$gte": operator.ge, "$lt": operator.lt, "$lte": operator.le}
 
 
-def compile_filter(fields: Mapping[str, Any]) -> Test:
+def compile_filter(fields: Filter) -> Test:
     """A test that a value has all of `fields`, each a plain value, a nested filter or a dict of operators."""
     tests = [(name, _compile_field(wanted)) for name, wanted in fields.items()]
 

@@ -7,7 +7,8 @@ from itertools import islice
 from typing import Any, TypeVar
 
 from wireloop.store.base import BaseStore, IndexConfig
-from wireloop.store.items import CREATED_AT, Entry, Namespace, Value
+from wireloop.store.filters import Filter, compile_filter
+from wireloop.store.items import CREATED_AT, PAYLOAD, Entry, Namespace, Value
 
 T = TypeVar("T")
 
@@ -31,9 +32,6 @@ class InMemoryStore(BaseStore):
 
     def _value_of(self, payload: tuple[Value, Callable[[Value], Value]]) -> Value:
         return payload[1](payload[0])
-
-    def _peek(self, payload: tuple[Value, Any]) -> Value:
-        return payload[0]
 
     def _keep(self, namespace: Namespace, key: str, payload: Any, vectors: bytes | None) -> None:
         with self._lock:
@@ -64,14 +62,18 @@ class InMemoryStore(BaseStore):
         entries = self._entries.get(namespace)
         return entries.get(key) if entries else None
 
-    def _scan(self, prefix: Namespace, count: int | None, with_vectors: bool) -> Iterable[Entry]:
+    def _scan(self, prefix: Namespace, filter: Filter | None, count: int | None) -> Iterable[Entry]:
         found: list[Entry] = []
+        enough = None if filter else count
         with self._lock:
             for namespace in self._under.get(prefix, ()):
-                found += islice(self._entries[namespace].values(), count)
-                if count is not None and len(found) >= count:
+                found += islice(self._entries[namespace].values(), enough)
+                if enough is not None and len(found) >= enough:
                     break
-        return found
+        if not filter:
+            return found
+        passes = compile_filter(filter)
+        return (entry for entry in found if passes(entry[PAYLOAD][0]))
 
     def _namespaces(self, prefix: Namespace) -> list[Namespace]:
         with self._lock:

@@ -9,8 +9,10 @@ from typing import Any, Self, TypeVar
 
 from wireloop.checkpoint.codec import dumps, loads
 from wireloop.checkpoint.database import Database, Rows
+from wireloop.checkpoint.packing import pack
 from wireloop.store.base import BaseStore, IndexConfig
-from wireloop.store.items import Entry, Namespace, Value
+from wireloop.store.filters import Filter, compile_filter
+from wireloop.store.items import PAYLOAD, Entry, Namespace, Value
 
 T = TypeVar("T")
 
@@ -30,8 +32,10 @@ _PUT = """
     INSERT INTO {prefix}items SELECT ?, ?, ?, ?, ?, ? WHERE {commit_mode} ON CONFLICT (namespace, name)
     DO UPDATE SET updated = excluded.updated, value = excluded.value, vectors = excluded.vectors"""
 _DELETE = "DELETE FROM {prefix}items WHERE namespace = ? AND name = ? AND {commit_mode}"
-_GET = "SELECT namespace, name, value, created, updated, NULL FROM {prefix}items WHERE namespace = ? AND name = ?"
-_UNDER = " FROM {prefix}items WHERE namespace >= ? AND namespace < ?"
+_SELECT = "SELECT namespace, name, value, created, updated, NULL FROM {prefix}items WHERE "
+_GET = _SELECT + "namespace = ? AND name = ?"
+_SCAN = _SELECT + "namespace >= ? AND namespace < ?"
+_SCAN_WITH_VECTORS = _SCAN.replace("NULL", "vectors")
 # One step through the index for each namespace, where DISTINCT would read an entry for each item.
 _NAMESPACES = """
     SELECT namespace FROM (
@@ -47,6 +51,9 @@ _NAMESPACES = """
 
 class SqlStore(BaseStore):
     """Values come back exactly, or `put` refuses them. A search lists the most recently put first."""
+
+    _value_contains: str
+    """The condition that the column `value` holds the bytes of a parameter."""
 
     def __init__(self, database: Database, index: IndexConfig | None, ttl: None) -> None:
         super().__init__(index=index, ttl=ttl)
@@ -98,11 +105,19 @@ class SqlStore(BaseStore):
         rows = self._query(_GET, (_path(namespace), _encode(key)))
         return _entry(rows[0]) if rows else None
 
-    def _scan(self, prefix: Namespace, count: int | None, with_vectors: bool) -> Iterator[Entry]:
-        columns = f"SELECT namespace, name, value, created, updated, {'vectors' if with_vectors else 'NULL'}"
-        limit = () if count is None else (count,)
-        order = " ORDER BY updated DESC, namespace, name" + " LIMIT ?" * len(limit)
-        return map(_entry, self._query(columns + _UNDER + order, (*_bounds(prefix), *limit)))
+    def _scan(self, prefix: Namespace, filter: Filter | None, count: int | None) -> Iterator[Entry]:
+        passes = compile_filter(filter) if filter else None
+        sql = _SCAN_WITH_VECTORS if count is None else _SCAN
+        parameters: list[Any] = [*_bounds(prefix)]
+        for needles in _needles(filter or {}):
+            sql += f" AND ({' OR '.join([self._value_contains] * len(needles))})"
+            parameters += needles
+        sql += " ORDER BY updated DESC, namespace, name"
+        if passes is None and count is not None:
+            sql += " LIMIT ?"
+            parameters.append(count)
+        rows = self._query(sql, parameters)
+        return (_entry(row) for row in rows if passes is None or passes(loads(row[PAYLOAD])))
 
     def _namespaces(self, prefix: Namespace) -> list[Namespace]:
         first, past = _bounds(prefix)
@@ -135,6 +150,26 @@ class SqlStore(BaseStore):
 class AsyncSqlStore(SqlStore):
     async def setup(self) -> None:
         await self._call(self._create_tables)
+
+
+def _needles(filter: Filter) -> Iterator[list[bytes]]:
+    """For each field that must equal a text or a number, byte strings of which a passing value holds one.
+
+    With these the database drops most rows unread; the filter itself still decides on the rest.
+    """
+    for name, wanted in filter.items():
+        if isinstance(wanted, dict):
+            wanted = wanted.get("$eq")
+        if type(wanted) is str:
+            equals = [wanted]
+        elif type(wanted) in (int, float, bool) and abs(wanted) < 2**53:
+            forms: list[Any] = [int(wanted), float(wanted), -float(wanted), bool(wanted)]
+            equals = [form for form in forms if form == wanted]
+        else:
+            continue
+        if type(name) is str:
+            # The codec marks with "$" whatever is not plain data, such as an enum, which may be equal too.
+            yield [*(pack(name) + pack(equal) for equal in equals), pack("$")]
 
 
 def _encode(text: str) -> bytes:

@@ -14,6 +14,8 @@ __all__ = ["AsyncSqliteStore", "SqliteStore"]
 class SqliteStore(SqlStore):
     """Keeps items in SQLite, given a connection or a path. Threads and processes may share the file."""
 
+    _value_contains = "instr(value, ?) > 0"
+
     def __init__(
         self,
         conn: sqlite3.Connection | str | os.PathLike[str],
