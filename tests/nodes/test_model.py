@@ -9,6 +9,7 @@ import numpy as np
 import openai
 import pydantic
 import pytest
+from langchain_core.messages import AIMessage
 from openai.types.chat import ChatCompletion, ChatCompletionChunk
 from PIL import Image
 
@@ -59,6 +60,15 @@ def test_a_reply_has_the_texts_the_tool_calls_and_the_usage(serve, model):
     }
     assert server.requests[0]["tools"] == [{"type": "function", "function": {"name": "add"}}]
     assert server.requests[0]["temperature"] == 0
+
+
+def test_messages_may_take_any_form_that_a_state_holds(serve):
+    server, call = serve("ok"), {"id": "c", "name": "add", "args": {"a": 1}}
+    forms = [AIMessage("", tool_calls=[call]), {"role": "ai", "content": "", "tool_calls": [call], "id": "m"}]
+    ChatModel().complete(["Hi", ("human", "Hi"), *forms])
+    sent = {"id": "c", "type": "function", "function": {"name": "add", "arguments": '{"a": 1}'}}
+    asked, answered = {"role": "user", "content": "Hi"}, {"role": "assistant", "content": "", "tool_calls": [sent]}
+    assert server.requests[0]["messages"] == [asked, asked, answered, answered]
 
 
 def test_a_pydantic_model_is_sent_as_a_schema_and_returned_as_an_instance(serve, model):

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import base64
 import io
+import json
 from collections.abc import Mapping, Sequence
 from itertools import zip_longest
 from typing import Any
 
 from wireloop.nodes.reply import ModelError
 
-_MESSAGE_KEYS = ("role", "content", "name", "tool_calls", "tool_call_id")
+_ROLES: dict[Any, str] = {"human": "user", "ai": "assistant"}
 
 
 def request_body(
@@ -43,13 +44,24 @@ def _message(message: Any) -> dict[str, Any]:
     if isinstance(message, str):
         return {"role": "user", "content": message}
     if isinstance(message, tuple):
-        return dict(zip(("role", "content"), message, strict=True))
-    if not isinstance(message, Mapping):
+        message = dict(zip(("role", "content"), message, strict=True))
+    elif not isinstance(message, Mapping):
         from langchain_core.messages import convert_to_openai_messages
 
         message = convert_to_openai_messages([message])[0]
     # A state's messages also carry ids and usage, which servers refuse.
-    return {key: message[key] for key in _MESSAGE_KEYS if key in message}
+    sent = {key: message[key] for key in ("content", "name", "tool_call_id") if message.get(key) is not None}
+    if calls := message.get("tool_calls"):
+        sent["tool_calls"] = [_tool_call(call) for call in calls]
+    role = message.get("role", message.get("type"))
+    return {"role": _ROLES.get(role, role), **sent}
+
+
+def _tool_call(call: Mapping[str, Any]) -> Mapping[str, Any]:
+    if "function" in call:
+        return call
+    function = {"name": call["name"], "arguments": json.dumps(call["args"])}
+    return {"id": call["id"], "type": "function", "function": function}
 
 
 def _response_format(given: Any) -> Any:
