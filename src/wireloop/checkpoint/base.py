@@ -128,6 +128,12 @@ class BaseCheckpointSaver:
         finally:
             claim.close("deleted")
 
+    def copy_thread(self, source_thread_id: object, target_thread_id: object) -> None:
+        """Copy a thread, as far as it has been written, to an id that is not in use."""
+        from wireloop.checkpoint.copying import copy_thread
+
+        copy_thread(self, str(source_thread_id), self, str(target_thread_id))
+
     def get_tuple(self, config: Config) -> CheckpointTuple | None:
         where = config["configurable"]
         try:
@@ -181,6 +187,9 @@ class BaseCheckpointSaver:
 
     async def adelete_thread(self, thread_id: object) -> None:
         await self._off_loop(self.delete_thread, thread_id)
+
+    async def acopy_thread(self, source_thread_id: object, target_thread_id: object) -> None:
+        await self._off_loop(self.copy_thread, source_thread_id, target_thread_id)
 
     async def _off_loop(self, function: Callable[..., T], *arguments: Any) -> T:
         if not self.blocking:

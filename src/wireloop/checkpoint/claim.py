@@ -17,7 +17,7 @@ from wireloop.checkpoint import parking
 from wireloop.checkpoint.errors import StorageError, ThreadBusyError, ThreadTakenError, UnstorableValueError
 from wireloop.checkpoint.reader import Reader
 from wireloop.checkpoint.records import Durability
-from wireloop.checkpoint.storage import Anchor, Ending, Lease, Storage, taken
+from wireloop.checkpoint.storage import Anchor, Ending, Lease, Storage, WholeLog, taken
 from wireloop.checkpoint.writer import Writer
 from wireloop.errors import JournalError
 
@@ -152,6 +152,12 @@ class Claim:
                 raise
         finally:
             _held.pop(self.lease.owner, None)
+
+    def adopt(self, logs: Sequence[WholeLog], ending: Ending) -> None:
+        """Fill an empty thread with logs from elsewhere, in one transaction."""
+        with self.guard:
+            self._storage.add_logs(self.lease, logs)
+            self._storage.release(self.lease, ending._replace(time=self.tick()))
 
     def park(self) -> None:
         """Let another run take the thread while this one waits for its reader. This never blocks."""

@@ -223,7 +223,7 @@ def _build_dataclass(cls: Any, slots: dict[str, Any], stored: dict[str, Any]) ->
                 stored[field.name] = field.default_factory()
             elif field.default is not dataclasses.MISSING and (field.init or field.name in slots):
                 stored[field.name] = field.default
-            elif field.init and not hasattr(cls, field.name):
+            elif field.init and (field.name in slots or not hasattr(cls, field.name)):
                 raise _missing_field(cls, field.name)
     value = object.__new__(cls)
     for name, slot in slots.items():

@@ -17,7 +17,9 @@ Record = list[Any]
 CHECKPOINT, RESULT, ERROR, INTERRUPTS, ANSWERS, STOP, AMENDMENT = range(7)
 
 # The fields of a checkpoint. In any other record, BACK leads to the checkpoint whose step it belongs to.
-TYPE, BACK, TIME, STEP, SOURCE, CHANGES, RESULTS, NEXT, BARRIERS, FRONTIER, METADATA, SNAPSHOT = range(12)
+TYPE, BACK, LINE, TIME, STEP, SOURCE, CHANGES, RESULTS = range(8)
+NEXT, BARRIERS, FRONTIER, METADATA, SNAPSHOT = range(8, 13)
+# LINE is the number of the checkpoint since which the log has neither branched nor gone back in its steps.
 
 # The fields of a task's result, whether it is a record's third item or lies within a checkpoint.
 TASK, NODE, WRITES, EXTRA, DURATION, ATTEMPTS = range(6)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import sys
+from bisect import bisect_right
 from collections.abc import Iterator
 from typing import Any
 
@@ -13,10 +15,12 @@ from wireloop.checkpoint.layout import (
     CHECKPOINT,
     GATHER,
     HOME,
+    LINE,
     METADATA,
     RECORD_COST,
     RESULTS,
     SNAPSHOT,
+    STEP,
     TAKE,
     TIME,
     TYPE,
@@ -101,6 +105,7 @@ class Log:
         self._rows: dict[int, bytes] = {}
         self._records: dict[int, Record] = {}
         self._states = {known.number: known} if known else {}
+        self._metadata: dict[int, Any] = {}
         self._page = 4
         self._enclosing: dict[str, Any] | None = None
 
@@ -178,6 +183,47 @@ class Log:
             self.record(number - result)[2] if type(result) is int else result
             for result in self.record(number)[RESULTS]
         ]
+
+    def metadata(self, number: int) -> Any:
+        """A checkpoint's metadata, which is its parent's unless it has its own. This replays no state."""
+        heirs = []
+        while number not in self._metadata:
+            record, known = self.record(number), self._states.get(number)
+            if known and known.time == record[TIME]:
+                self._metadata[number] = known.metadata
+            elif record[METADATA] is not None or record[BACK] <= 0:
+                self._metadata[number] = record[METADATA] or {}
+            else:
+                heirs.append(number)
+                number -= record[BACK]
+        self._metadata.update(dict.fromkeys(heirs, self._metadata[number]))
+        return self._metadata[number]
+
+    def find_step(self, step: int) -> int | None:
+        """The newest checkpoint of `step` on the head's branch, found by halving each line of the branch."""
+        end = self.head()
+        while end:
+            start = self.record(end)[LINE]
+            if not 0 < start <= end:
+                raise ValueError("a checkpoint's line starts after it")
+            line = range(start, end + 1)
+            found = self._checkpoint_at(start + bisect_right(line, step, key=self._step_at) - 1)
+            if found >= start and self.record(found)[STEP] == step:
+                return found
+            first = self.find(start)
+            end = start - first[BACK] if first and first[BACK] > 0 else 0
+        return None
+
+    def _checkpoint_at(self, number: int) -> int:
+        """The checkpoint that a record is or belongs to; 0 if it has been pruned."""
+        if number not in self._rows and number > 0:
+            self._fetch(number, 1)
+        record = self.find(number) if number in self._rows else None
+        return 0 if record is None else number if record[TYPE] == CHECKPOINT else number - record[BACK]
+
+    def _step_at(self, number: int) -> int:
+        found = self._checkpoint_at(number)
+        return self.record(found)[STEP] if found else -sys.maxsize
 
     def enclosing(self) -> dict[str, Any]:
         """The state of the graph that called this one, at the time of the call."""

@@ -14,6 +14,7 @@ from wireloop.checkpoint.storage import (
     LogInfo,
     Storage,
     ThreadRow,
+    WholeLog,
     taken,
     written_twice,
 )
@@ -117,6 +118,12 @@ class MemoryStorage(Storage):
                 target.rows[first] = row
                 first += 1
             lease.last_write = target.last = first - 1
+
+    def add_logs(self, lease: Lease, logs: Sequence[WholeLog]) -> None:
+        with self._lock:
+            for info, rows in logs:
+                log = self._logs[self.create_log(lease, info.ns, info.anchor)]
+                log.rows, log.last, log.prunings = dict(rows), info.last, info.prunings
 
     def prune_log(self, lease: Lease, log: int, below: int, rows: Mapping[int, bytes]) -> None:
         with self._lock:

@@ -65,7 +65,7 @@ class Reader:
             return log, None
         with log.checked:
             number = log.locate(checkpoint_id) if checkpoint_id else log.head()
-            return log, Checkpoint(log, number, live=live and number == log.head(), plain=plain)
+            return log, Checkpoint(log, number, live=live and number == log.head(), plain=plain).fetch()
 
     def history(
         self,
@@ -84,7 +84,7 @@ class Reader:
             with log.checked:
                 checkpoint = Checkpoint(log, number, live=False, plain=plain, walking=walking)
             if all(checkpoint.metadata.get(key) == value for key, value in filter.items()):
-                yield checkpoint
+                yield checkpoint.fetch()
                 if limit is not None and (limit := limit - 1) == 0:
                     return
 
@@ -98,14 +98,12 @@ class Reader:
     def find_step(self, thread: str, ns: str, step: int) -> Checkpoint:
         log = self.existing_log(thread, ns)
         with log.checked:
-            steps = []
-            for number in log.branch():
-                steps.append(log.record(number)[STEP])
-                if steps[-1] == step:
-                    return Checkpoint(log, number, live=False, plain=True)
-        raise UnknownCheckpointError(
-            f"Thread {thread!r} has no step {step}; its steps run from {steps[-1]} to {steps[0]}."
-        )
+            number = log.find_step(step)
+            if number:
+                return Checkpoint(log, number, live=False, plain=True)
+            latest = log.record(log.head())[STEP]
+        pruned = ", and earlier ones have been pruned" if log.info.prunings else ""
+        raise UnknownCheckpointError(f"Thread {thread!r} has no step {step}; its latest is {latest}{pruned}.")
 
 
 def _numbers_before(log: Log, before: str | None) -> Iterator[int]:

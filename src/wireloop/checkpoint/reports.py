@@ -28,12 +28,12 @@ def timeline(
     """
     thread = str(thread_id)
     log = saver.reader.existing_log(thread, ns)
-    last = saver.reader.find_step(thread, ns, step).stored.number if step is not None else None
+    last = saver.reader.find_step(thread, ns, step).number if step is not None else None
     with log.checked:
         numbers = log.branch(last)
         end = Checkpoint(log, next(numbers), live=step is None, plain=True)
         steps = [_step(end)]
-        later = end.stored.number
+        later = end.number
         for number in islice(numbers, None if limit is None else max(limit - 1, 0)):
             steps.append(_step(Checkpoint(log, number, live=False, plain=True, walking=True, child=later)))
             later = number

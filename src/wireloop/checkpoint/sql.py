@@ -17,6 +17,7 @@ from wireloop.checkpoint.storage import (
     LogInfo,
     Storage,
     ThreadRow,
+    WholeLog,
     taken,
     written_twice,
 )
@@ -63,6 +64,10 @@ _LOGS = f"""
         SELECT MAX(record.id) FROM {{prefix}}records AS record
         WHERE record.id > log.id * {_SPAN} AND record.id < (log.id + 1) * {_SPAN})
     FROM {{prefix}}logs AS log WHERE thread = ?"""
+_CREATE_LOG = f"""
+    INSERT INTO {{prefix}}logs (thread, ns, prunings, anchor_ns, anchor_number)
+    SELECT ?, ?, ?, ?, CAST(? AS BIGINT) WHERE EXISTS ({_OWNED}) AND {{commit_mode}} ON CONFLICT DO NOTHING"""
+_FIND_LOG = "SELECT id FROM {prefix}logs WHERE thread = ? AND ns = ?"
 _READ = "SELECT id, body FROM {prefix}records WHERE id BETWEEN ? AND ? ORDER BY id"
 
 
@@ -146,15 +151,8 @@ class SqlStorage(Storage):
             self._refuse_if_lost(lease)
 
     def create_log(self, lease: Lease, ns: str, anchor: Anchor | None) -> int:
-        self.database.execute(
-            "INSERT INTO {prefix}logs (thread, ns, prunings, anchor_ns, anchor_number) "
-            f"SELECT ?, ?, 0, ?, CAST(? AS BIGINT) WHERE EXISTS ({_OWNED}) AND {{commit_mode}} "
-            "ON CONFLICT DO NOTHING",
-            (lease.name, _text(ns), *(anchor or (None, None)), lease.name, lease.owner),
-        )
-        for (log,) in self.database.query(
-            "SELECT id FROM {prefix}logs WHERE thread = ? AND ns = ?", (lease.name, ns)
-        ):
+        self.database.execute(_CREATE_LOG, _log_fields(lease, ns, 0, anchor))
+        for (log,) in self.database.query(_FIND_LOG, (lease.name, ns)):
             return int(log)
         raise taken(lease.name)
 
@@ -193,6 +191,16 @@ class SqlStorage(Storage):
             work(query)
 
         self.database.transaction(fenced_work, sync=True)
+
+    def add_logs(self, lease: Lease, logs: Sequence[WholeLog]) -> None:
+        def add(query: Query) -> None:
+            for info, rows in logs:
+                query(_CREATE_LOG, _log_fields(lease, info.ns, info.prunings, info.anchor))
+                base = query(_FIND_LOG, (lease.name, info.ns))[0][0] * _SPAN
+                values = [field for number, row in rows for field in (base + number, seal(row, number))]
+                _append_in_parts(query, values, (lease.name, lease.owner, 0, 0))
+
+        self._fenced(lease, add)
 
     def prune_log(self, lease: Lease, log: int, below: int, rows: Mapping[int, bytes]) -> None:
         def prune(query: Query) -> None:
@@ -271,6 +279,10 @@ def _append_in_parts(query: Query, values: list[Any], fence: tuple[Any, ...]) ->
         part = values[start : start + 2 * _ROWS_IN_A_STATEMENT]
         query(_append_statement(len(part) // 2), (*part, *fence))
     return 0
+
+
+def _log_fields(lease: Lease, ns: str, prunings: int, anchor: Anchor | None) -> tuple[Any, ...]:
+    return (lease.name, _text(ns), prunings, *(anchor or (None, None)), lease.name, lease.owner)
 
 
 def _text(name: str) -> str:

@@ -21,6 +21,10 @@ class LogInfo(NamedTuple):
     anchor: Anchor | None
 
 
+WholeLog = tuple[LogInfo, Sequence[tuple[int, bytes]]]
+"""A log with all its numbered records."""
+
+
 class ThreadRow(NamedTuple):
     name: str
     owner: str | None
@@ -92,6 +96,10 @@ class Storage(ABC):
     @abstractmethod
     def append(self, lease: Lease, log: int, first: int, rows: Sequence[bytes], sync: bool) -> None:
         """Add `rows`, numbered from `first`, all or none."""
+
+    @abstractmethod
+    def add_logs(self, lease: Lease, logs: Sequence[WholeLog]) -> None:
+        """Give a thread that has no logs all of these, or none."""
 
     @abstractmethod
     def prune_log(self, lease: Lease, log: int, below: int, rows: Mapping[int, bytes]) -> None:

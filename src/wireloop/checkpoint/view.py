@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from functools import cached_property
-from typing import Any
+from typing import Any, Generic, TypeVar
 
 from wireloop.checkpoint import layout
-from wireloop.checkpoint.changes import Patch, apply, patched
+from wireloop.checkpoint.changes import SET, Patch, apply, patched
 from wireloop.checkpoint.codec import thaw, to_json
 from wireloop.checkpoint.layout import (
     AMENDMENT,
@@ -21,8 +20,22 @@ from wireloop.checkpoint.layout import (
     TYPE,
     Record,
 )
-from wireloop.checkpoint.log import Log
+from wireloop.checkpoint.log import Log, State
 from wireloop.checkpoint.records import Question, Stop, TaskResult, TaskState
+
+T = TypeVar("T")
+
+
+class _Lazy(Generic[T]):
+    """`cached_property` without the lock that Python 3.11 shares among all instances."""
+
+    def __init__(self, compute: Callable[[Any], T]) -> None:
+        self._compute = compute
+        self.__doc__ = compute.__doc__
+
+    def __get__(self, instance: Any, owner: type) -> T:
+        value = vars(instance)[self._compute.__name__] = self._compute(instance)
+        return value
 
 
 def _as_json(tree: Any, name: str) -> Any:
@@ -40,8 +53,8 @@ class Checkpoint:
         self._log = log
         self._record = record
         self._decode: Callable[[Any, str], Any] = _as_json if plain else thaw
-        self.stored = log.state(number, walking)
-        """The state as plain trees, before any amendment."""
+        self._walking = walking
+        self.number = number
         self.thread_id = log.thread
         self.ns = log.info.ns
         self.id = layout.checkpoint_id(record[layout.TIME], number)
@@ -81,12 +94,29 @@ class Checkpoint:
     def _results_within(self, number: int) -> list[Record]:
         """The results that record `number` holds, if it is a child of this checkpoint."""
         child = self._log.find(number, forward=True)
-        if child is None or child[TYPE] != CHECKPOINT or child[BACK] != number - self.stored.number:
+        if child is None or child[TYPE] != CHECKPOINT or child[BACK] != number - self.number:
             return []
         return [result for result in child[layout.RESULTS] if type(result) is not int]
 
+    def fetch(self) -> Checkpoint:
+        """Read the state from storage now, so that asking for `values` later does not block."""
+        self.trees()
+        return self
+
     def __repr__(self) -> str:
         return f"<Checkpoint {self.id} of thread {self.thread_id!r}, step {self.step}>"
+
+    @_Lazy
+    def stored(self) -> State:
+        """The state as plain trees, before any amendment."""
+        with self._log.checked:
+            return self._log.state(self.number, self._walking)
+
+    @property
+    def line(self) -> int:
+        """The line that a child would continue; 0 if the log has moved on since this checkpoint."""
+        is_newest = self.number + len(self.step_records) == self._log.info.last
+        return self._record[layout.LINE] if is_newest else 0
 
     def trees(self) -> dict[str, Any]:
         """The state as plain trees. They are shared, and must not be changed."""
@@ -98,26 +128,26 @@ class Checkpoint:
                 apply(trees, key, patch, {})
         return trees
 
-    @cached_property
+    @_Lazy
     def values(self) -> dict[str, Any]:
         with self._log.checked:
             return {key: self._decode(tree, key) for key, tree in self.trees().items()}
 
-    @cached_property
+    @_Lazy
     def metadata(self) -> dict[str, Any]:
         with self._log.checked:
             return {
-                **self._decode(self.stored.metadata, "metadata"),
+                **self._decode(self._log.metadata(self.number), "metadata"),
                 "source": self.source,
                 "step": self.step,
             }
 
-    @cached_property
+    @_Lazy
     def frontier(self) -> Any:
         with self._log.checked:
             return self._decode(self._plan[2], "frontier")
 
-    @cached_property
+    @_Lazy
     def tasks(self) -> dict[str, TaskState]:
         """What is known of the tasks that ran from this checkpoint."""
         tasks: dict[str, TaskState] = {}
@@ -156,4 +186,5 @@ class Checkpoint:
             task.interrupts = tuple(q for q in task.interrupts if q.id not in task.answers)
 
     def _written(self, key: str, patch: Patch) -> Any:
-        return patched(self.stored.trees.get(key), layout.write_patch(key, patch, self._log.enclosing))
+        patch = layout.write_patch(key, patch, self._log.enclosing)
+        return patch[1] if patch[0] == SET else patched(self.stored.trees.get(key), patch)

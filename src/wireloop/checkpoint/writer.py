@@ -53,8 +53,6 @@ class Writer:
             log, start = reader.log(thread, self.ns, importing=True), None
         else:
             log, start = reader.open(thread, self.ns, checkpoint_id, live=True)
-        if log and log.info.last:
-            self._claim.move_clock_past(log.record(log.head())[layout.TIME])
         self._log_id = log.info.id if log else 0
         self._prunings = log.info.prunings if log else 0
         self._stored = self._last = log.info.last if log else 0
@@ -68,15 +66,23 @@ class Writer:
         self._parent = (0, 0)
         self._tracker = Tracker(self._origin, {} if log else self._enclosing)
         self.step = start.step if start else None
-        if start:
-            self._parent = layout.parse_checkpoint_id(start.parent_id or "")
-            self._tracker.load_amendments(start.amended)
-            for number, record in start.step_records if start.is_head else ():
-                if record[layout.TYPE] == RESULT:
-                    self._recorded[record[2][layout.TASK]] = (number, record[2], RECORD_COST)
-                elif record[layout.TYPE] in (layout.ERROR, layout.INTERRUPTS):
-                    self._recorded.pop(record[2][layout.TASK], None)
+        self._line = 0
+        if log and log.info.last:
+            with log.checked:
+                self._claim.move_clock_past(log.record(log.head())[layout.TIME])
+                if start:
+                    self._go_on_from(start)
         return start
+
+    def _go_on_from(self, start: Checkpoint) -> None:
+        self._line = start.line
+        self._parent = layout.parse_checkpoint_id(start.parent_id or "")
+        self._tracker.load_amendments(start.amended)
+        for number, record in start.step_records if start.is_head else ():
+            if record[layout.TYPE] == RESULT:
+                self._recorded[record[2][layout.TASK]] = (number, record[2], RECORD_COST)
+            elif record[layout.TYPE] in (layout.ERROR, layout.INTERRUPTS):
+                self._recorded.pop(record[2][layout.TASK], None)
 
     @property
     def checkpoint_id(self) -> str | None:
@@ -134,9 +140,11 @@ class Writer:
             changes, patches = tracker.changes(values, appended, merged, removed, step_results)
             new_metadata = None if metadata is None else freeze(dict(metadata), "metadata")
             time = self._claim.tick()
+            line = self._line if self._line and self.step is not None and step >= self.step else number
             record = [
                 CHECKPOINT,
                 state.number and number - state.number,
+                line,
                 time,
                 step,
                 source,
@@ -156,7 +164,7 @@ class Writer:
             tracker.advance(number, time, values, patches)
             if new_metadata is not None:
                 state.metadata = new_metadata
-            self.step = step
+            self.step, self._line = step, line
             self._last = number
             self._step_has_records = False
             if self._recorded:

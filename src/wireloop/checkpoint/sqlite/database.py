@@ -99,8 +99,9 @@ class SqliteDatabase(Database):
     def _cursor(self, writing: bool, sync: bool) -> sqlite3.Cursor:
         link = self._link
         cursor = sqlite3.Cursor(link.connection or self._connection())  # Unlike cursor(), no row factory.
+        if writing and self._is_borrowed:
+            _commit(cursor)  # What the user has begun must not be rolled back with a write of ours.
         if writing and link.syncs is not sync:
-            _commit(cursor)
             # In WAL mode NORMAL survives the process, and a FULL commit syncs all that came before it too.
             cursor.execute("PRAGMA synchronous = FULL" if sync else "PRAGMA synchronous = NORMAL")
             if link.syncs is None:
@@ -126,7 +127,6 @@ class SqliteDatabase(Database):
         with self._link.lock:
             try:
                 cursor = self._cursor(True, sync)
-                _commit(cursor)
                 cursor.execute("BEGIN IMMEDIATE")
                 result = work(
                     lambda sql, parameters=(): cursor.execute(_translate(sql)[0], parameters).fetchall()

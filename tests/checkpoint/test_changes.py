@@ -1,0 +1,80 @@
+import copy
+import random
+
+import pytest
+from hypothesis import given
+
+from tests.checkpoint.values import seeded, storable
+from wireloop.checkpoint.changes import apply, diff, patched
+from wireloop.checkpoint.codec import freeze
+from wireloop.checkpoint.packing import pack
+
+ITEMS = [{"id": n, "text": f"{n:>200}"} for n in range(100)]
+TABLE = {f"key {n}": item for n, item in enumerate(ITEMS)}
+
+
+@seeded
+@given(storable, storable)
+def test_a_patch_turns_any_tree_into_any_other(old, new):
+    for before, after in (
+        (old, new),
+        ([old, *ITEMS[:2]], [*ITEMS[:2], new]),
+        ({"a": old, **TABLE}, {**TABLE, "a": new}),
+    ):
+        before, after = freeze(before), freeze(after)
+        untouched = pack(before)
+        assert pack(patched(before, diff(before, after))) == pack(after)
+        assert pack(before) == untouched
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        (ITEMS, [*ITEMS, 1]),
+        (ITEMS, [1, *ITEMS]),
+        (ITEMS, [*ITEMS[1:], 1]),
+        (ITEMS, ITEMS[:40] + ITEMS[41:]),
+        (ITEMS, [*ITEMS[:7], {**ITEMS[7], "id": 7.0}, *ITEMS[8:]]),
+        ({"log": {"items": ITEMS}}, {"log": {"items": [*ITEMS, 1]}}),
+        (TABLE, {**TABLE, "new": 1}),
+        (TABLE, {key: TABLE[key] for key in sorted(TABLE, key=lambda key: key == "key 3")}),
+        (tuple(ITEMS), (*ITEMS, 1)),
+        (dict(enumerate(ITEMS)), dict(enumerate([*ITEMS, 1]))),
+        (set(range(5000)), set(range(5001))),
+        ("x" * 9000, "x" * 9000 + "y"),
+    ],
+    ids=lambda value: type(value).__name__,
+)
+def test_a_small_change_to_a_large_value_is_a_small_patch(old, new):
+    patch = diff(freeze(old), freeze(new))
+    assert len(pack(patch)) < 80
+    assert pack(patched(freeze(old), patch)) == pack(freeze(new))
+
+
+def edit(value, rng):
+    """Change one random place in a nest of lists and dicts."""
+    places = list(value) if isinstance(value, dict) else range(len(value))
+    place = rng.choice(places) if places else None
+    if place is not None and isinstance(value[place], list | dict) and rng.random() < 0.7:
+        edit(value[place], rng)
+    elif place is not None and rng.random() < 0.2:
+        del value[place]
+    else:
+        new = rng.choice([[], {}, "x" * rng.randrange(120), 1, 1.0, True])
+        if isinstance(value, dict):
+            value[str(rng.randrange(9))] = new
+        else:
+            value.insert(rng.choice([len(value), rng.randint(0, len(value))]), new)
+
+
+def test_patching_in_place_never_changes_a_tree_that_was_shared():
+    rng = random.Random(1)
+    value, holder, owned, shared = {}, {"key": {}}, {}, []
+    for _ in range(1500):
+        edit(value, rng)
+        apply(holder, "key", diff(holder["key"], copy.deepcopy(value)), owned)
+        assert pack(holder["key"]) == pack(value)
+        if rng.random() < 0.1:
+            owned.clear()
+            shared.append((holder["key"], pack(value)))
+    assert all(pack(tree) == data for tree, data in shared)
