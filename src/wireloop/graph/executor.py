@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Coroutine, Iterable, Mapping, Sequence
+from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple, TypedDict, Unpack
 
 from wireloop.constants import START
@@ -90,6 +91,12 @@ class NodeExecutor:
         if retry_policy_for is not None:
             for node in self.nodes.values():
                 node.plain = False
+        if pool is not None:
+            from wireloop.graph.pooling import call_on
+
+            for node in self.nodes.values():
+                if node is not start and node.function is not None:
+                    node.function, node.plain = partial(call_on, pool, node.function), False
 
     # The scheduler's entry
 

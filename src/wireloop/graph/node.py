@@ -61,7 +61,7 @@ class StepNode(Invoker):
 
     def __init__(self, spec: NodeSpec, reducers: Reducers, hooks: Sequence[Hook] = ()) -> None:
         assert spec.callee is not None
-        self.body, coroutine = _bodies(spec.callee, f"Node '{spec.name}'")
+        self.body, coroutine = bodies(spec.callee, f"Node '{spec.name}'")
         super().__init__(
             spec.name,
             partial(_call, self.body),
@@ -130,7 +130,7 @@ class StepRouter:
 
     def __init__(self, spec: Router, targets: dict[Any, Targets]) -> None:
         self.spec = spec
-        self.body, self.coroutine = _bodies(spec.callee, f"Router '{spec.name}'")
+        self.body, self.coroutine = bodies(spec.callee, f"Router '{spec.name}'")
         self.routes = targets
         """The nodes that each label leads to."""
         if spec.path_map is not None:
@@ -166,7 +166,7 @@ def _is_graph(callee: Callee) -> bool:
     return callee.runnable and hasattr(type(callee.target), "needs_async")
 
 
-def _bodies(callee: Callee, role: str) -> tuple[Body, Body | None]:
+def bodies(callee: Callee, role: str) -> tuple[Body, Body | None]:
     """The sync and async ways to call `callee` with just its input."""
     function, coroutine = callee.function, callee.coroutine
     if _is_graph(callee):

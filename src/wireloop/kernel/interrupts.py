@@ -50,7 +50,7 @@ def interrupt(value: Any, *, response_schema: Any = None) -> Any:
             raise GraphInterrupt([question])
         task.answers = [*task.answers, (value, given)]
     task.taken += (position,)
-    _forbid_caching(task)
+    forbid_caching(task)
     answer = task.answers[position][1]
     if adapter is None:
         return answer
@@ -101,7 +101,7 @@ def _runs_alone(task: Task) -> bool:
     return strand is not None
 
 
-def _forbid_caching(task: Task | None) -> None:
+def forbid_caching(task: Task | None) -> None:
     while task is not None:
         task.used_answer = True
         task = task.run.parent
