@@ -1,0 +1,93 @@
+"""The containers as they were at the newest steps of the primary loop, for `restore_step`."""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Callable
+from typing import Any
+
+from wireloop.dataflow.containers import Address, Containers
+
+KEPT = 100
+Warn = Callable[[str, str], None]
+
+_EVICTED = object()
+_UNCOPYABLE = object()
+
+
+class Checkpoints:
+    """Each checkpoint holds only the partitions touched since the one before."""
+
+    def __init__(self, containers: Containers) -> None:
+        self._containers = containers
+        self._touched = containers.watch()
+        self._before_oldest: dict[Address, Any] = {}
+        self._changes: deque[dict[Address, Any]] = deque()
+        self._newest = 0
+        self._oldest = 1
+        self._load_stored: Callable[[int], bool] = lambda step: False
+
+    def steps(self) -> list[int]:
+        return list(range(self._oldest, self._newest + 1))
+
+    def continue_from(self, step: int, load_stored: Callable[[int], bool]) -> None:
+        """In a resumed run, leave the steps up to `step` to `load_stored`, which fills the containers."""
+        self._oldest, self._newest = max(1, step - KEPT + 1), step
+        self._load_stored = load_stored
+
+    def save(self, warn: Warn) -> None:
+        """Add the checkpoint of the next step."""
+        self._changes.append({address: _copy(address, warn) for address in self._touched})
+        self._touched.clear()
+        self._newest += 1
+        if self._newest - self._oldest == KEPT:
+            self._oldest += 1
+        if len(self._changes) > KEPT:
+            for address, saved in self._changes.popleft().items():
+                self._before_oldest[address] = saved
+                if saved is _EVICTED:
+                    del self._before_oldest[address]
+
+    def restore(self, step: int) -> bool:
+        """Make the containers a copy of that checkpoint, and drop the later ones."""
+        if step not in range(self._oldest, self._newest + 1):
+            return False
+        dropped = self._newest - step
+        if dropped < len(self._changes):
+            for _ in range(dropped):
+                self._changes.pop()
+            self._load_newest()
+        elif self._load_stored(step):
+            self._changes.clear()
+            self._touched.update(
+                (state, key) for state in self._containers.states() for key in state.partitions
+            )
+        else:
+            return False
+        self._newest = step
+        return True
+
+    def _load_newest(self) -> None:
+        whole = self._before_oldest.copy()
+        for changes in self._changes:
+            whole |= changes
+        for state in self._containers.states():
+            for key in [key for key in state.partitions if whole.get((state, key), _EVICTED) is _EVICTED]:
+                state.drop(key)
+        for (state, key), saved in whole.items():
+            if saved is not _EVICTED and saved is not _UNCOPYABLE:
+                state.open(key).load(saved)
+
+
+def _copy(address: Address, warn: Warn) -> Any:
+    state, key = address
+    partition = state.partitions.get(key)
+    try:
+        return _EVICTED if partition is None else partition.save()
+    except Exception as error:
+        warn(
+            "not_checkpointed",
+            f"State {state.name!r} of container {state.container_id!r} cannot be copied "
+            f"({type(error).__name__}: {error}), so restore_step will leave it as it is.",
+        )
+        return _UNCOPYABLE

@@ -1,0 +1,73 @@
+"""The `ctx` that a node's `forward` gets."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, NoReturn
+
+if TYPE_CHECKING:
+    from wireloop.dataflow.containers import Container
+    from wireloop.dataflow.executor import GraphExecutor
+    from wireloop.dataflow.flat import FlatNode
+    from wireloop.dataflow.run import FlowRun
+
+
+class NodeContext:
+    """A node's own state, which lasts for the run, and its view of the run. An unset name reads as None.
+
+    The state is the instance's `__dict__`. The properties below cannot be assigned.
+    """
+
+    __slots__ = ("__dict__", "__granted", "__node", "__run")
+
+    def __init__(self, run: FlowRun, node: FlatNode) -> None:
+        self.__run = run
+        self.__node = node
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("__") and name.endswith("__"):
+            raise AttributeError(name)
+        return None
+
+    def __repr__(self) -> str:
+        return f"<ctx of node {self.__node.id!r}: {vars(self)}>"
+
+    @property
+    def step(self) -> int:
+        """How many iterations the primary loop has finished."""
+        return self.__run.step
+
+    @property
+    def containers(self) -> dict[str, Container]:
+        """The containers granted to this node, by id."""
+        granted: _Granted | None = self.__granted
+        if granted is None:
+            containers = self.__run.containers
+            granted = _Granted({name: containers[found] for name, found in self.__node.grants.items()})
+            granted.place = self.__node.place
+            self.__granted: _Granted | None = granted
+        return granted
+
+    @property
+    def graph_state(self) -> Container | None:
+        return self.containers.get("graph_state")
+
+    @property
+    def signal(self) -> Callable[..., None]:
+        """`signal(name, payload=None)` resets every state that listens to `name`."""
+        return self.__run.signal
+
+    @property
+    def executor(self) -> GraphExecutor | None:
+        """None once the run has ended."""
+        return self.__run.executor
+
+    _executor = executor
+
+
+class _Granted(dict[str, "Container"]):
+    place = ""
+
+    def __missing__(self, name: str) -> NoReturn:
+        known = ", ".join(map(repr, self)) or "none"
+        raise KeyError(f"Node {self.place} has no grant to a container {name!r}; it has {known}.")

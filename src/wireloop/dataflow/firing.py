@@ -1,0 +1,130 @@
+"""One firing of a dataflow node, in the kernel's terms: its `Task` and its `Invoker`."""
+
+from __future__ import annotations
+
+import os
+from inspect import iscoroutinefunction
+from typing import TYPE_CHECKING, Any
+
+from wireloop.dataflow.node import FireList
+from wireloop.errors import GraphBubbleUp, GraphInterrupt, StopExecution
+from wireloop.kernel.hooks import hooks_for_node
+from wireloop.kernel.invoker import Invoker
+from wireloop.kernel.task import Task, task_id
+
+if TYPE_CHECKING:
+    from wireloop.dataflow.flat import FlatGraph
+    from wireloop.dataflow.flow import Values
+    from wireloop.dataflow.plan import PlannedNode
+    from wireloop.dataflow.run import FlowRun
+
+
+class Abort(GraphBubbleUp):
+    """Cuts the main loop short. The cause is `stopped`, `strict`, `firing_limit` or `stalled`."""
+
+    def __init__(self, cause: str, message: str = "") -> None:
+        super().__init__(message or cause)
+        self.cause = cause
+
+
+CONTROL_FLOW = (Abort, StopExecution, GraphInterrupt)
+"""What a firing may raise without having failed."""
+
+
+class Firing(Task):
+    run: FlowRun
+    path: tuple[Any, ...] | None = None
+    """Names the firing in a journaled run, alike on every resume."""
+
+    def __init__(self, run: FlowRun, node: PlannedNode, inputs: Values) -> None:
+        self.run = run
+        self.node = node
+        self.invoker = node.invoker
+        self.input = inputs
+        self.step = run.step
+
+    def make_id(self) -> str:
+        return task_id(None, self.run.namespace, self.path or os.urandom(16))
+
+    def error_in(self, value: Values) -> str | None:
+        error = None if self.node.reports_errors else value.get("error")
+        return None if error is None else str(error)
+
+    async def wait_for_turn(self) -> None:
+        """Return once every earlier firing has been routed."""
+
+
+class NodeInvoker(Invoker):
+    """Makes one attempt the whole of a node's work: set-up, `forward`, and the children of a `FireList`."""
+
+    async def _call(self, task: Any) -> Values:
+        run, node = task.run, task.node
+        if node.has_lifecycle and node not in run.instances:
+            await run.initialize(node)
+        value = await super()._call(task)
+        if type(value) is FireList:
+            from wireloop.dataflow.dynamic import fire_children
+
+            await task.wait_for_turn()
+            value = await fire_children(task, value)
+        return as_result(value)
+
+
+def invoker_for(node: PlannedNode, graph: FlatGraph) -> Invoker:
+    flat = node.flat
+    hooks = hooks_for_node((*graph.hooks, *flat.hooks), flat.type, flat.id)
+    if node.is_control:
+        return Invoker(flat.id, _echo, node_type=flat.type, label=flat.label, instant=True, hooks=hooks)
+    is_async = iscoroutinefunction(flat.cls.forward)
+    also_sync = hasattr(flat.cls, "forward_sync")
+    return NodeInvoker(
+        flat.id,
+        _forward_sync if also_sync else None if is_async else _forward,
+        _forward if is_async else None,
+        node_type=flat.type,
+        label=flat.label,
+        retry=flat.retry,
+        timeout=flat.timeout,
+        cache=flat.cache,
+        cache_owner=_cache_owner(node) if flat.cache else None,
+        hooks=hooks,
+    )
+
+
+def as_result(value: Any) -> Values:
+    """What `forward` returned, as a result."""
+    if isinstance(value, dict):
+        return value
+    if value is None:
+        return {}
+    return {
+        "error": f"forward returned {value!r:.60}, of type {type(value).__name__}; "
+        "expected a dict of outputs by port name, or None."
+    }
+
+
+def _echo(task: Firing) -> Values:
+    return {**task.input, "step": task.step} if task.node.is_iter_in else dict(task.input)
+
+
+def _forward(task: Firing, method: str = "forward") -> Any:
+    run, node = task.run, task.node
+    instance, ctx = run.instances.get(node) or run.instantiate(node)
+    if run.wanted:
+        instance.firing_log = task.log = []
+    # A copy, so that a retry and the events see the inputs as they were.
+    return getattr(instance, method)(dict(task.input), ctx)
+
+
+def _forward_sync(task: Firing) -> Any:
+    return _forward(task, "forward_sync")
+
+
+def _cache_owner(node: PlannedNode) -> tuple[object, ...]:
+    """A cache entry belongs to the class together with its config."""
+    from wireloop.kernel.caching import Unkeyable, fingerprint
+
+    try:
+        return node.flat.cls, fingerprint((dict(node.flat.config),), {}).hex()
+    except Unkeyable:
+        return (os.urandom(16).hex(),)

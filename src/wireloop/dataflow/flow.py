@@ -1,0 +1,229 @@
+"""Where a run's values are, as plain data, and the rules by which they move.
+
+Nothing here runs a node or waits for anything. `queued` has the nodes of `queue` and `passed_over`, and
+the one whose turn it is until `take`.
+"""
+
+from __future__ import annotations
+
+from collections import deque
+from dataclasses import dataclass, field
+from operator import itemgetter
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from wireloop.dataflow.plan import Plan, PlannedLoop, PlannedNode, Wire
+
+Values = dict[str, Any]
+
+_position = itemgetter(0)
+
+
+@dataclass(slots=True)
+class LoopState:
+    """Of a loop that has opened at least once."""
+
+    is_open: bool = True
+    count: int = 0
+    """The iterations finished since it last opened."""
+    last: Values = field(default_factory=dict)
+    """What its iterOut gave at the end of the last of those."""
+
+
+def gather(buffer: Values, wire: Wire, value: Any) -> None:
+    """Add a delivery to a LIST port, which holds (edge position, item) pairs until the node fires."""
+    entries = buffer.get(wire.port)
+    if entries is None:
+        entries = buffer[wire.port] = []
+    if isinstance(value, list):
+        entries.extend([(wire.position, item) for item in value])
+    else:
+        entries.append((wire.position, value))
+
+
+def order_lists(node: PlannedNode, buffer: Values) -> None:
+    """Turn what was gathered into the lists that the node receives: by edge, and then by arrival."""
+    for port in node.gathers:
+        if port in buffer:
+            buffer[port] = [item for _, item in sorted(buffer[port], key=_position)]
+
+
+class Flow:
+    __slots__ = ("closing", "latched", "loops", "passed_over", "pending", "queue", "queued", "taken")
+
+    def __init__(self, entries: list[PlannedNode]) -> None:
+        self.queue = deque(entries)
+        self.queued = set(entries)
+        self.pending: dict[PlannedNode, Values] = {}
+        """Each node's waiting inputs; an iterIn's slots."""
+        self.loops: dict[PlannedLoop, LoopState] = {}
+        self.taken: dict[PlannedNode, Any] = {}
+        """The last value of each graphOut."""
+        self.latched: dict[PlannedNode, Values] = {}
+        self.closing: tuple[PlannedLoop, Values] | None = None
+        """The loop whose iteration is settling, and the result of its iterOut."""
+        self.passed_over: tuple[PlannedNode, ...] | list[PlannedNode] = ()
+        """The front of the queue, set aside while only some nodes may fire."""
+
+    # Delivery
+
+    def route(self, node: PlannedNode, result: Values) -> None:
+        """Send `result` along the node's wires."""
+        for wire in node.wires:
+            if wire.handle in result:
+                self.deliver(wire, result[wire.handle])
+            elif wire.handle == "default":
+                self.deliver(wire, result)
+
+    def deliver(self, wire: Wire, value: Any) -> None:
+        target = wire.target
+        if wire.passes:
+            return self._pass_through(target, value)
+        buffer = self.pending.get(target)
+        if buffer is None:
+            buffer = self.pending[target] = {}
+        if wire.gathers:
+            gather(buffer, wire, value)
+        else:
+            buffer[wire.port] = value
+        if target not in self.queued and (wire.suffices or self.is_ready(target, buffer)):
+            self.queued.add(target)
+            self.queue.append(target)
+
+    def is_ready(self, node: PlannedNode, buffer: Values) -> bool:
+        if node.required and not node.required <= buffer.keys():
+            return False
+        loop = node.loop
+        if loop is None:
+            return True
+        state = self.loops.get(loop)
+        if state is not None and (node.is_iter_in if state.is_open else loop.is_root):
+            return False
+        return node.is_iter_in or len(buffer) > 1 or "stop" not in buffer
+
+    def enqueue(self, node: PlannedNode) -> None:
+        if node not in self.queued:
+            self.queued.add(node)
+            self.queue.append(node)
+
+    def keep(self, graph_out: PlannedNode, result: Values) -> bool:
+        """Let a graphOut note its value. False if it is a latch, which passes nothing on for now."""
+        if "value" in result:
+            self.taken[graph_out] = result["value"]
+            if graph_out.flat.is_latch:
+                self.latched[graph_out] = result
+        return not graph_out.flat.is_latch
+
+    def _pass_through(self, graph_out: PlannedNode, value: Any) -> None:
+        """Give `value` to a graphOut that does not fire, and depth first to those like it downstream."""
+        result = {"value": value}
+        if not (self.keep(graph_out, result) and graph_out.wires):
+            return
+        path = {graph_out: (iter(graph_out.wires), result)}
+        while path:
+            source, (wires, result) = path.popitem()
+            if (wire := next(wires, None)) is None:
+                continue
+            path[source] = wires, result
+            onward = {"value": result.get(wire.handle, result)}
+            if not wire.passes:
+                self.deliver(wire, onward["value"])
+            elif wire.target in path:  # A ring of graphOuts must fire, so that the firing limit ends it.
+                self.pending[wire.target] = onward
+                self.enqueue(wire.target)
+            elif self.keep(wire.target, onward):
+                path[wire.target] = iter(wire.target.wires), onward
+
+    # Firing
+
+    def take(self, node: PlannedNode) -> Values:
+        """The inputs of the node whose turn it is. Its buffer is left empty, but for persistent slots."""
+        self.queued.remove(node)
+        buffer = self.pending.pop(node, None)
+        if buffer is None:
+            return {}
+        if node.gathers:
+            order_lists(node, buffer)
+        elif node.is_iter_in and node.loop is not None:
+            slots = self.pending[node] = buffer.copy()
+            if not node.loop.one_shot.isdisjoint(slots):
+                for name in node.loop.one_shot.intersection(buffer):
+                    del slots[name]
+        return buffer
+
+    def must_wait(self, pivot: PlannedNode, plan: Plan) -> bool:
+        """Whether a node in the queue can still feed `pivot`."""
+        if pivot.feeders is None and plan.before_pivots.isdisjoint(self.queue):
+            return False  # Spares a long series of loops from working out every pivot's feeders.
+        return not self.queued.isdisjoint(plan.feeders_of(pivot))
+
+    def bring_forward(self, wanted: set[PlannedNode]) -> bool:
+        """Set nodes aside until one of `wanted` heads the queue. With none left, put them back: False."""
+        queue = self.queue
+        if queue and queue[0] in wanted:
+            return True
+        if self.queued.isdisjoint(wanted):
+            queue.extendleft(reversed(self.passed_over))
+            self.passed_over = ()
+            return False
+        aside = self.passed_over = self.passed_over if isinstance(self.passed_over, list) else []
+        while queue[0] not in wanted:
+            aside.append(queue.popleft())
+        return True
+
+    def discard_queue(self) -> None:
+        self.queue.clear()
+        self.queued.clear()
+        self.passed_over, self.closing = (), None
+
+    # Loops
+
+    def open(self, loop: PlannedLoop) -> LoopState:
+        state = self.loops.get(loop)
+        if state is None or not state.is_open:
+            state = self.loops[loop] = LoopState()
+        return state
+
+    def open_loops(self) -> list[PlannedLoop]:
+        return sorted([loop for loop, state in self.loops.items() if state.is_open], key=lambda x: x.index)
+
+    def has_ended(self, loop: PlannedLoop) -> bool:
+        return loop in self.loops and not self.loops[loop].is_open
+
+    def hand_off(self, loop: PlannedLoop, result: Values) -> None:
+        """Carry an iteration's result to the slots, and queue the next iteration."""
+        slots = self.pending.setdefault(loop.iter_in, {})
+        carries = loop.carries
+        for name in result:
+            if name in carries:
+                slots[carries[name]] = result[name]
+        self.enqueue(loop.iter_in)
+
+    def end(self, loop: PlannedLoop) -> dict[PlannedNode, Values]:
+        """End the loop, send out its final side and its latches, and return the inputs that this drops."""
+        state = self.loops[loop]
+        final = {f"final_{name}": value for name, value in state.last.items()}
+        state.is_open, state.last = False, {}
+        self.route(loop.iter_out, final | {"final_stop": True})
+        for latch in loop.latches:
+            if latch in self.latched:
+                self.route(latch, self.latched.pop(latch))
+        slots = self.pending.get(loop.iter_in, {})
+        for name in loop.carries.values():
+            slots.pop(name, None)
+        if loop.is_root:
+            for pivot in self.queued & {loop.iter_in, loop.iter_out}:
+                self.queue.remove(pivot)
+                self.queued.remove(pivot)
+        return {node: self.pending.pop(node) for node in (loop.members & self.pending.keys()) - self.queued}
+
+    # Reports
+
+    def lacking(self, node: PlannedNode) -> list[str]:
+        """The ports that keep the node from firing: its empty required ones, or all if any one would do."""
+        buffer = self.pending.get(node, {})
+        if missing := [port for port in node.flat.inputs if port in node.required and port not in buffer]:
+            return missing
+        if node.loop and not node.is_iter_in and buffer.keys() == {"stop"}:
+            return list(node.loop.scope.carried)
+        return []

@@ -1,0 +1,99 @@
+"""The options of `Graph.run`, and how they are checked and given to a run."""
+
+from __future__ import annotations
+
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, TypedDict
+
+from wireloop.errors import BadInputError, GraphValidationError, Issue
+from wireloop.kernel.hooks import Hook, parse_hooks
+from wireloop.kernel.suggest import did_you_mean
+
+if TYPE_CHECKING:
+    from wireloop.cache.base import BaseCache
+    from wireloop.checkpoint.base import BaseCheckpointSaver
+    from wireloop.checkpoint.records import Durability
+    from wireloop.dataflow.nodeset import EnvPanel
+    from wireloop.dataflow.run import FlowRun
+    from wireloop.dataflow.steering import Flag
+    from wireloop.kernel.events import OnEvent
+
+
+class RunOptions(TypedDict, total=False):
+    """Giving None is the same as leaving an option out, except for `resume`, where it is an answer."""
+
+    on_event: OnEvent | None
+    step_budget_override: int | None
+    step_delay_ms: float
+    global_hooks: Sequence[Hook | Mapping[str, Any]]
+    strict: bool
+    """Abort at the first node failure."""
+    stop_event: Flag | None
+    """Set it to stop the run."""
+    pause_event: Flag | None
+    """The run is paused while this is clear."""
+    llm: Callable[..., Awaitable[list[str]]] | None
+    resources: Mapping[str, Any] | None
+    """By node set. The run uses them and leaves them open."""
+    env_panel_overrides: Mapping[str, EnvPanel] | None
+    server_url_overrides: Mapping[str, str] | None
+    cache: BaseCache[Any] | None
+    max_concurrency: int | None
+    """How many independent nodes may run at once."""
+    checkpointer: BaseCheckpointSaver | None
+    thread_id: str | None
+    durability: Durability
+    resume: Any
+    """The answer to the thread's open question, or a dict of answers by interrupt id."""
+    from_step: int | None
+    """Go back to the end of that step, and go on from there on a new branch."""
+    from_thread: str | None
+    """Start `thread_id` as a copy of this other thread."""
+
+
+_JOURNAL_OPTIONS = ("resume", "from_step", "from_thread")
+
+
+def configure(run: FlowRun, options: RunOptions) -> None:
+    for name in options.keys() - RunOptions.__optional_keys__:
+        raise TypeError(f"A run has no option {name!r}.{did_you_mean(name, RunOptions.__optional_keys__)}")
+    run.options = options
+    run.cache = options.get("cache")
+    run.step_delay = (options.get("step_delay_ms") or 0) / 1000
+    if (on_event := options.get("on_event")) is not None:
+        run.listen(on_event)
+    if hooks := options.get("global_hooks"):
+        run.use_hooks(parse_hooks(hooks))
+    if (budget := options.get("step_budget_override")) is not None:
+        if problem := _count_problem("step_budget_override", budget, 1):
+            raise GraphValidationError([Issue("bad_budget", problem)])
+        run.budgets, run.firing_limit = run.plan.limits(budget)
+    for name, least in (("max_concurrency", 1), ("from_step", 0)):
+        if problem := _count_problem(name, options.get(name), least):
+            raise BadInputError(problem)
+    if options.get("stop_event") is not None or options.get("pause_event") is not None:
+        controls = run.steer()
+        controls.stop_event, controls.pause_event = options.get("stop_event"), options.get("pause_event")
+    _configure_journal(run, options)
+
+
+def _configure_journal(run: FlowRun, options: RunOptions) -> None:
+    saver, thread_id = options.get("checkpointer"), options.get("thread_id")
+    if saver is None:
+        for name in _JOURNAL_OPTIONS:
+            if options.get(name) is not None:
+                raise BadInputError(
+                    f"{name!r} continues a stored run, so give a checkpointer and a thread_id."
+                )
+        run.thread_id = thread_id
+    elif thread_id is None:
+        raise BadInputError("A run with a checkpointer needs a thread_id, under which it can be resumed.")
+    else:
+        run.saver, run.thread_id = saver, str(thread_id)
+        run.durability = options.get("durability") or run.durability
+
+
+def _count_problem(name: str, value: object, least: int) -> str:
+    if value is None or (type(value) is int and value >= least):
+        return ""
+    return f"{name!r} is {value!r:.40}; use an integer of at least {least}, or None."

@@ -1,0 +1,192 @@
+"""What the scheduler needs to know of a graph, worked out once and shared by all its runs."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from functools import cached_property
+
+from wireloop.dataflow.firing import invoker_for
+from wireloop.dataflow.flat import (
+    BOUNDARIES,
+    GRAPH_OUT,
+    ITER_IN,
+    ITER_OUT,
+    PIVOTS,
+    FlatEdge,
+    FlatGraph,
+    FlatNode,
+    Scope,
+)
+from wireloop.dataflow.node import Node
+from wireloop.dataflow.walk import reach
+
+CARRY = "iterout_"
+FIRINGS_PER_NODE_AND_STEP = 3
+
+
+class PlannedNode:
+    """A node, with the answer to every question that a firing would ask of it."""
+
+    __slots__ = (
+        "feeders",
+        "flat",
+        "gathers",
+        "has_lifecycle",
+        "id",
+        "independent",
+        "invoker",
+        "is_control",
+        "is_graph_out",
+        "is_iter_in",
+        "loop",
+        "needs_own_config",
+        "output_name",
+        "plain",
+        "reports_errors",
+        "required",
+        "wires",
+    )
+
+    def __init__(self, flat: FlatNode, graph: FlatGraph) -> None:
+        cls = flat.cls
+        self.flat = flat
+        self.id = flat.id
+        self.is_control = flat.type in PIVOTS or flat.type in BOUNDARIES
+        """It returns its inputs, and runs none of the user's code."""
+        self.is_iter_in = flat.type == ITER_IN
+        self.is_graph_out = flat.type == GRAPH_OUT
+        self.required = frozenset(name for name, port in flat.inputs.items() if not port.optional)
+        if hasattr(cls, "waits_for_wired_inputs"):
+            self.required = frozenset(edge.target_handle for edge in flat.incoming)
+        self.gathers = () if self.is_iter_in else tuple(n for n, port in flat.inputs.items() if port.is_list)
+        self.reports_errors = "error" in (flat.inputs if flat.type == ITER_OUT else flat.outputs)
+        """Its `error` is plain data, not a failure."""
+        self.needs_own_config = flat.config.is_nested
+        self.has_lifecycle = cls.initialize is not Node.initialize or cls.shutdown is not Node.shutdown
+        self.invoker = invoker_for(self, graph)
+        self.independent = cls.independent and not (flat.grants or self.invoker.hooks)
+        self.plain = self.invoker.plain and self.invoker.afunction is None
+        """Unless the run is watched, firing it is one direct call."""
+        self.wires: tuple[Wire, ...] = ()
+        self.loop: PlannedLoop | None = None
+        """Of a pivot."""
+        self.feeders: frozenset[PlannedNode] | None = None
+        """Of a pivot, once `Plan.feeders_of` has been asked."""
+        self.output_name: str | None = None
+
+    def __repr__(self) -> str:
+        return f"<node {self.id!r}>"
+
+    def targets(self) -> list[PlannedNode]:
+        return [wire.target for wire in self.wires]
+
+
+class Wire:
+    __slots__ = ("gathers", "handle", "passes", "port", "position", "suffices", "target")
+
+    def __init__(self, edge: FlatEdge, target: PlannedNode) -> None:
+        self.position = edge.index
+        self.handle = edge.source_handle
+        self.target = target
+        self.port = edge.target_handle
+        self.gathers = self.port in target.gathers
+        self.suffices = edge.target.type not in PIVOTS and len(target.required) == (
+            self.port in target.required
+        )
+        """One delivery makes the target ready, whatever else it holds."""
+        in_open_band = edge.target.in_band and edge.target.owner is None
+        self.passes = target.is_graph_out and (in_open_band or edge.source.type == ITER_OUT)
+        """The target is a graphOut that takes the value without firing."""
+
+
+class PlannedLoop:
+    def __init__(self, scope: Scope, nodes: list[PlannedNode], is_primary: bool) -> None:
+        self.scope = scope
+        self.id = scope.id
+        self.index = scope.index
+        self.is_primary = is_primary
+        self.is_root = scope.parent is None
+        self.iter_in, self.iter_out = nodes[scope.iter_in.index], nodes[scope.iter_out.index]
+        self.iter_in.loop = self.iter_out.loop = self
+        self.iter_in.required = frozenset(slot.name for slot in scope.slots.values() if slot.required)
+        self.one_shot = frozenset(slot.name for slot in scope.slots.values() if not slot.persist)
+        self.carries = {name.removeprefix(CARRY): name for name in scope.slots if name.startswith(CARRY)}
+        """The slot for each key of the iterOut's result."""
+        self.latches = [nodes[latch.index] for latch in scope.latches]
+        self.members = {nodes[node.index] for node in scope.region if node.owner is scope} - {self.iter_in}
+        """Those whose waiting inputs are dropped when the loop ends."""
+        self.settled: set[PlannedNode] = set()
+        """Those that fire before a boundary is recorded, if they are in the queue."""
+
+
+class Plan:
+    def __init__(self, graph: FlatGraph) -> None:
+        self.graph = graph
+        self.nodes = nodes = [PlannedNode(node, graph) for node in graph.nodes]
+        self.loops = [PlannedLoop(scope, nodes, scope is graph.primary) for scope in graph.scopes]
+        self.primary = self.loops[graph.primary.index] if graph.primary else None
+        self.entries = [nodes[node.index] for node in graph.entry_nodes]
+        self.inputs = {name: [nodes[n.index] for n in same] for name, same in graph.input_nodes.items()}
+        for name, output in graph.run_outputs.items():
+            nodes[output.index].output_name = name
+        for node in nodes:
+            node.wires = tuple(Wire(edge, nodes[edge.target.index]) for edge in node.flat.outgoing)
+            if node.loop is None and (scope := node.flat.owner or graph.primary):
+                self.loops[scope.index].settled.add(node)
+        self.budgets, self.firing_limit = self.limits(None)
+        forks = len(self.entries) > 1 or any(len(set(node.targets())) > 1 for node in nodes)
+        self.can_overlap = forks and any(node.independent for node in nodes)
+
+    def limits(self, override: int | None) -> tuple[list[int], int]:
+        """Each loop's budget, by its index, and the run's firing limit."""
+        run_budget = override or self.graph.step_budget
+        budgets = [run_budget] * len(self.loops)
+        products = budgets.copy()
+        for scope in sorted(self.graph.scopes, key=lambda scope: scope.depth):
+            if scope.parent is None:
+                budgets[scope.index] = products[scope.index] = override or scope.step_budget or run_budget
+            else:
+                budgets[scope.index] = scope.step_budget or budgets[scope.parent.index]
+                products[scope.index] = budgets[scope.index] * products[scope.parent.index]
+        return budgets, FIRINGS_PER_NODE_AND_STEP * len(self.nodes) * max([run_budget, *products])
+
+    @cached_property
+    def by_id(self) -> dict[str, PlannedNode]:
+        return {node.id: node for node in self.nodes}
+
+    @cached_property
+    def unowned(self) -> set[PlannedNode]:
+        """The nodes of the graph scope."""
+        return {node for node in self.nodes if node.flat.owner is None}
+
+    @cached_property
+    def before_pivots(self) -> set[PlannedNode]:
+        """The pivots, and all that can reach one."""
+        return reach([node for node in self.nodes if node.loop], self.sources_of)
+
+    def sources_of(self, node: PlannedNode) -> list[PlannedNode]:
+        return [self.nodes[edge.source.index] for edge in node.flat.incoming]
+
+    def feeders_of(self, pivot: PlannedNode) -> frozenset[PlannedNode]:
+        """The nodes that reach `pivot` within one iteration of its loop, and that it does not reach."""
+        if pivot.feeders is not None:
+            return pivot.feeders
+        enclosing, scope = set(), pivot.flat.owner
+        while scope is not None:
+            enclosing.add(scope)
+            scope = scope.parent
+
+        def before(node: PlannedNode) -> Iterator[PlannedNode]:
+            yield from self.sources_of(node)
+            if node.loop and node.is_iter_in and node.loop.scope not in enclosing:
+                yield node.loop.iter_out
+
+        def after(node: PlannedNode) -> Iterator[PlannedNode]:
+            if node in upstream:
+                yield from node.targets()
+                if node.loop and not node.is_iter_in and node.loop.scope not in enclosing:
+                    yield node.loop.iter_in
+
+        upstream = reach([pivot], before)
+        pivot.feeders = frozenset(upstream - reach([pivot], after))
+        return pivot.feeders

@@ -1,0 +1,203 @@
+"""One run of a dataflow graph: its data, its nodes' instances, and what they may ask of it."""
+
+from __future__ import annotations
+
+from _thread import RLock, get_ident
+from collections.abc import Callable, Mapping, Sequence
+from inspect import isawaitable, iscoroutinefunction
+from types import MappingProxyType
+from typing import TYPE_CHECKING, Any
+
+from wireloop.dataflow.checkpoints import Checkpoints
+from wireloop.dataflow.containers import Containers
+from wireloop.dataflow.context import NodeContext
+from wireloop.dataflow.flow import Flow, Values
+from wireloop.dataflow.registry import find_nodeset
+from wireloop.kernel.run import Run
+
+if TYPE_CHECKING:
+    from wireloop.dataflow.durable import Journal
+    from wireloop.dataflow.executor import GraphExecutor
+    from wireloop.dataflow.firing import Abort
+    from wireloop.dataflow.lookahead import Lookahead
+    from wireloop.dataflow.node import Node
+    from wireloop.dataflow.options import RunOptions
+    from wireloop.dataflow.plan import Plan, PlannedNode
+    from wireloop.dataflow.result import NodeFailure
+    from wireloop.dataflow.steering import Controls
+    from wireloop.kernel.interrupts import Interrupt
+
+_NO_CONTAINERS = Containers(())
+_NOTHING: Any = MappingProxyType({})
+
+
+class FlowRun(Run):
+    """As on `Run`, whatever a run may not need has its default on the class."""
+
+    options: RunOptions = {}
+    step_delay = 0.0
+    executor: GraphExecutor | None = None
+    """Set only while the run goes on, so that a finished one is freed without a garbage collection."""
+    thread = 0
+    """The thread on which the ordinary sync nodes run."""
+
+    containers = _NO_CONTAINERS
+    checkpoints: Checkpoints | None = None
+    controls: Controls | None = None
+    journal: Journal | None = None
+    lookahead: Lookahead | None = None
+    attended = False
+    """One of the three above has a say before and after each firing."""
+    direct = True
+    """The scheduler is where a sync node may be called, and no journal stands between."""
+    in_single_step = False
+
+    firings = 0
+    terminated = False
+    metrics: Any = None
+    winding_down = False
+    """The run has been aborted, and only the graph scope is left to fire."""
+    aborts: Sequence[Abort] = ()
+    failures: Sequence[NodeFailure] = ()
+    first_exception: BaseException | None = None
+    interrupts: tuple[Interrupt, ...] = ()
+    result_is_ready = False
+    _resources: Mapping[str, Any] = {}
+    """Those that this run has built."""
+    needs_tidying = False
+
+    def __init__(self, plan: Plan) -> None:
+        self.plan = plan
+        self.flow = Flow(plan.entries)
+        self.budgets, self.firing_limit = plan.budgets, plan.firing_limit
+        self.instances: dict[PlannedNode, tuple[Node, NodeContext]] = {}
+        self.contexts: dict[str, NodeContext] = {}
+        if plan.graph.containers:
+            self.containers = Containers(plan.graph.containers)
+            if plan.primary is not None:
+                self.checkpoints = Checkpoints(self.containers)
+
+    def steer(self) -> Controls:
+        from wireloop.dataflow.steering import Controls
+
+        self.controls = controls = self._shared("_controls", lambda: Controls(self))
+        self.attended = True
+        return controls  # type: ignore[no-any-return]
+
+    def end(self) -> None:
+        """Let go of all that points back at the run, and wake those who wait for it."""
+        self.executor = self.lookahead = self.journal = self.recorder = None
+        self.instances = self.contexts = _NOTHING
+        self.result_is_ready = True
+        if self.controls is not None:
+            self.controls.run_ended()
+
+    def signal(self, name: str, payload: Any = None) -> None:
+        """Reset every state that listens to `name`."""
+        self.containers.signal(name)
+        if "signal" in self.wanted:
+            self.emit("signal", data={"name": name, "payload": payload})
+
+    def restore_step(self, step: int) -> bool:
+        if self.checkpoints is None or self.plan.primary is None or not self.checkpoints.restore(step):
+            return False
+        self.step = self.flow.loops[self.plan.primary].count = step
+        if self.journal is not None:
+            self.journal.loop_changed(self.plan.primary)
+        return True
+
+    async def off_loop(self) -> None:
+        await super().off_loop()
+        self.thread = self.thread or get_ident()
+
+    def take_answer(self, task: Any, interrupt_id: str) -> Any:
+        return None if self.journal is None else self.journal.answer_to(task, interrupt_id)
+
+    def release(self) -> None:
+        if self.journal is not None:
+            self.journal.release("cancelled")
+
+    # Nodes
+
+    def instantiate(self, node: PlannedNode) -> tuple[Node, NodeContext]:
+        flat = node.flat
+        instance = flat.cls()
+        instance.node_id = node.id
+        instance.config = flat.config.isolated() if node.needs_own_config else flat.config
+        ctx = self.contexts.get(node.id)
+        if ctx is None:
+            ctx = self.contexts[node.id] = NodeContext(self, flat)
+        made = self.instances[node] = instance, ctx
+        return made
+
+    async def initialize(self, node: PlannedNode) -> None:
+        """Make the node's instance and set it up. If that fails, its next firing tries again."""
+        await self.off_loop()
+        instance, _ = self.instantiate(node)
+        self.needs_tidying = True
+        try:
+            await self.call_plain_or_async(instance.initialize)
+        except BaseException:
+            del self.instances[node]
+            raise
+
+    async def retire(self, node: PlannedNode) -> None:
+        """Shut the node down, and forget it."""
+        instance, _ = self.instances.pop(node, (None, None))
+        if node.id not in self.plan.by_id:
+            self.contexts.pop(node.id, None)
+        if instance is not None and node.has_lifecycle:
+            await self._close(instance.shutdown, f"Node {node.flat.place}", node.id)
+
+    async def call_plain_or_async(self, function: Callable[..., Any], *arguments: Any) -> Any:
+        if not iscoroutinefunction(function):
+            await self.off_loop()
+        value = function(*arguments)
+        if isawaitable(value):
+            await self.on_loop()
+            value = await value
+        return value
+
+    # Resources
+
+    def resource(self, name: str) -> Any:
+        found = self.built_resource(name)
+        if found is not None:
+            return found
+        nodeset = find_nodeset(name)
+        if nodeset is None or nodeset.resource is None:
+            raise LookupError(
+                f"The run has no resource {name!r}, and no node set of that name builds one. "
+                f"Pass resources={{{name!r}: ...}} to run()."
+            )
+        with self._shared("_building", RLock):
+            if name not in self._resources:
+                self._resources = {**self._resources, name: nodeset.resource()}
+                self.needs_tidying = True
+        return self._resources[name]
+
+    def built_resource(self, name: str) -> Any:
+        """The node set's resource, or None if it has none yet."""
+        given = self.options.get("resources")
+        return given[name] if given and name in given else self._resources.get(name)
+
+    async def tidy(self) -> None:
+        """Shut down the nodes, then close the resources that the run built; each newest first."""
+        for node in reversed([node for node in self.instances if node.has_lifecycle]):
+            await self.retire(node)
+        resources, self._resources = self._resources, {}
+        for name, resource in reversed([*resources.items()]):
+            if (close := getattr(resource, "close", None)) is not None:
+                await self._close(close, f"The resource {name!r}", None)
+
+    async def _close(self, close: Callable[[], Any], subject: str, node_id: str | None) -> None:
+        try:
+            await self.call_plain_or_async(close)
+        except Exception as error:
+            self.warn("shutdown_failed", f"{subject} failed to shut down: {error!r}", node_id)
+
+    def warn_of_unconsumed(self, buffers: Mapping[PlannedNode, Values], fate: str) -> None:
+        for node in sorted(buffers, key=lambda node: node.flat.index):
+            if buffers[node] and not node.is_iter_in:
+                ports = ", ".join(map(repr, buffers[node]))
+                self.warn("unconsumed", f"Node {node.flat.place} never used {ports}: {fate}.", node.id)

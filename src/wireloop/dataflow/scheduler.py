@@ -1,0 +1,325 @@
+"""Decides which node fires next, for every run: serial, overlapped or journaled.
+
+The meaning of a graph is the order in which `drain` takes nodes from one first-in, first-out queue.
+Steering, the journal and the lookahead only attend to that order, before and after each firing.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+from typing import TYPE_CHECKING, Any
+
+from wireloop.dataflow.firing import CONTROL_FLOW, Abort, Firing, as_result
+from wireloop.dataflow.node import FireList
+from wireloop.dataflow.result import NodeFailure
+from wireloop.errors import GraphInterrupt, JournalError, StopExecution
+from wireloop.kernel.interrupts import rejects_answer
+from wireloop.kernel.invoker import describe
+
+if TYPE_CHECKING:
+    from wireloop.dataflow.flow import Values
+    from wireloop.dataflow.plan import PlannedLoop, PlannedNode
+    from wireloop.dataflow.run import FlowRun
+
+_STARVED_SHOWN = 20
+
+
+async def schedule(run: FlowRun) -> None:
+    """Fire nodes until the queue is empty. After an abort, end the open loops and fire what follows them."""
+    try:
+        if not run.winding_down:
+            try:
+                if run.flow.closing is not None:  # A resumed run.
+                    await settle(run)
+                await drain(run)
+                if run.flow.loops:
+                    _check_for_stall(run)
+                return
+            except (Abort, StopExecution) as abort:
+                await _abort(run, abort)
+                for loop in run.flow.open_loops():
+                    if loop.is_root:
+                        _end_loop(run, loop)
+        try:
+            await drain(run, only=run.plan.unowned)
+        except (Abort, StopExecution) as abort:
+            await _abort(run, abort)
+    except GraphInterrupt as interrupt:
+        run.interrupts = interrupt.interrupts
+
+
+async def drain(run: FlowRun, only: set[PlannedNode] | None = None) -> None:
+    """Fire the queue's nodes, or `only` those among them, until none is left."""
+    flow = run.flow
+    queue = flow.queue
+    waits = 0
+    while queue if only is None else flow.bring_forward(only):
+        node = queue.popleft()
+        loop = node.loop
+        # Once every node in the queue has waited in vain, the head fires.
+        if loop is not None and queue and waits <= len(queue) and flow.must_wait(node, run.plan):
+            waits += 1
+            queue.append(node)
+            if run.journal is not None:
+                run.journal.sent_to_back(node)
+            continue
+        waits = 0
+
+        if run.attended:
+            await _attend(run, node)
+        if run.firings >= run.firing_limit:
+            raise _firing_limit(run, node)
+        run.firings += 1
+        if loop is not None:
+            state = flow.open(loop)
+            if node.is_iter_in and (run.containers or run.wanted):
+                run.signal("step_start", {"step": state.count + 1, "scope_id": loop.id})
+        inputs = flow.take(node)
+
+        try:
+            if not (node.plain and run.plain and (node.is_control or run.direct)):
+                result = await _invoke(run, node, inputs)
+            elif node.is_control:
+                result = inputs
+                if node.is_iter_in:
+                    result["step"] = run.step
+            elif (prepared := run.instances.get(node)) is None and node.has_lifecycle:
+                result = await _invoke(run, node, inputs)
+            else:
+                instance, ctx = prepared or run.instantiate(node)
+                task = Firing(run, node, inputs)
+                result = task.enter().run(instance.forward, inputs, ctx)
+                if type(result) is not dict:
+                    result = await _complete(task, result)
+        except Exception as error:
+            result = _result_of_raising(run, node, error)
+        else:
+            if "error" in result or "metrics" in result:
+                _examine(run, node, result)
+        if run.attended:
+            _fired(run, node, result)
+
+        if loop is None or node.is_iter_in:
+            if not node.is_graph_out or flow.keep(node, result):
+                flow.route(node, result)
+        elif queue or run.attended or run.containers or run.wanted or run.step_delay:
+            await _close_iteration(run, loop, result)
+        else:
+            _record(run, loop, result)
+            _decide(run, loop, result)
+
+
+# One firing
+
+
+async def _attend(run: FlowRun, node: PlannedNode) -> None:
+    """Store what is done, wait while paused, honour a stop, and start what may run ahead."""
+    controls, journal = run.controls, run.journal
+    must_hold = controls is not None and controls.must_hold()
+    if journal is not None and (must_hold or journal.is_due_before(node)):
+        await journal.commit(node)
+    if controls is not None:
+        if must_hold:
+            await controls.hold()
+            if journal is not None:
+                await journal.commit(node)
+        if controls.is_stopping:
+            raise Abort("stopped")
+        run.in_single_step = controls.steps_by_firing
+    if run.lookahead is not None:
+        run.lookahead.advance(node)
+
+
+def _fired(run: FlowRun, node: PlannedNode, result: Values) -> None:
+    if run.journal is not None:
+        run.journal.fired(node, result)
+    if run.lookahead is not None:
+        run.lookahead.fired(node, result)
+    if run.in_single_step and run.controls is not None:
+        run.controls.step_taken()
+
+
+async def _invoke(run: FlowRun, node: PlannedNode, inputs: Values) -> Values:
+    try:
+        if run.lookahead is not None and node.independent and (early := run.lookahead.claim(node, inputs)):
+            return await run.lookahead.finish(early)
+        result: Values = await node.invoker.invoke(Firing(run, node, inputs))
+        return result
+    finally:
+        run.direct = run.journal is None and not run.is_on_loop()
+
+
+async def _complete(task: Firing, value: Any) -> Values:
+    """The result of a direct call that returned something other than a plain dict."""
+    if type(value) is not FireList:
+        return as_result(value)
+    from wireloop.dataflow.dynamic import fire_children
+
+    try:
+        return await fire_children(task, value)
+    finally:
+        task.run.direct = not task.run.is_on_loop()
+
+
+def _result_of_raising(run: FlowRun, node: PlannedNode, error: Exception) -> Values:
+    if isinstance(error, CONTROL_FLOW) or rejects_answer(error):
+        if isinstance(error, StopExecution) and run.journal is not None:
+            run.journal.fired(node, {})
+        raise error
+    if isinstance(error, JournalError) and run.journal is not None:
+        raise error
+    if not node.reports_errors:
+        _fail(run, node, describe(error), error)
+    return {"error": str(error)}
+
+
+def _examine(run: FlowRun, node: PlannedNode, result: Values) -> None:
+    """Note the failure or the metrics that a result reports."""
+    if result.get("error") is not None and not node.reports_errors:
+        _fail(run, node, str(result["error"]))
+    try:
+        if result.get("done") and result.get("metrics"):
+            run.metrics = result["metrics"]
+    except ValueError:  # An array is neither true nor false, and so is no verdict.
+        pass
+
+
+def _fail(run: FlowRun, node: PlannedNode, message: str, error: Exception | None = None) -> None:
+    if not isinstance(run.failures, list):
+        run.failures = []
+    run.failures.append(NodeFailure(node.id, node.flat.type, run.step, message))
+    if error is not None and run.first_exception is None:
+        Firing(run, node, {}).blame(error)
+        run.first_exception = error
+    if run.journal is not None:
+        run.journal.failed(node, message)
+    if run.options.get("strict"):
+        raise Abort("strict")
+
+
+# Loops
+
+
+async def _close_iteration(run: FlowRun, loop: PlannedLoop, result: Values) -> None:
+    """Finish the boundary whose iterOut has given `result`."""
+    flow, journal = run.flow, run.journal
+    if not flow.queued.isdisjoint(loop.settled):
+        flow.closing = loop, result
+        await settle(run)
+        return
+    _record(run, loop, result)
+    run.signal("step_end", {"step": flow.loops[loop].count, "scope_id": loop.id})
+    if loop.is_primary and run.checkpoints is not None:
+        run.checkpoints.save(run.warn)
+    shown = _step_view(run, loop) if "step_end" in run.wanted else None
+    goes_on = _decide(run, loop, result)
+    if journal is not None:
+        await journal.step_ended(loop)
+    if loop.is_primary and run.controls is not None and not run.in_single_step:
+        run.controls.step_taken()
+    if shown is not None:
+        run.emit("step_end", scope_id=loop.id, data=shown)
+        await run.deliver_events()
+    if goes_on and loop.is_primary and run.step_delay:
+        await run.wait(lambda: run.controls and run.controls.is_stopping, run.step_delay)
+
+
+async def settle(run: FlowRun) -> None:
+    """Fire what still belongs to the iteration that is closing, and then close it."""
+    flow = run.flow
+    assert flow.closing is not None
+    loop, result = flow.closing
+    await drain(run, only=loop.settled)
+    flow.closing = None
+    await _close_iteration(run, loop, result)
+
+
+def _record(run: FlowRun, loop: PlannedLoop, result: Values) -> None:
+    state = run.flow.loops[loop]
+    state.count += 1
+    state.last = result
+    if loop.is_primary:
+        run.step += 1
+
+
+def _decide(run: FlowRun, loop: PlannedLoop, result: Values) -> bool:
+    """End the loop or hand off to its next iteration, and say whether it goes on."""
+    try:
+        goes_on = not result.get("stop") and run.flow.loops[loop].count < run.budgets[loop.index]
+    except ValueError as error:
+        _fail(run, loop.iter_out, f"its 'stop' is neither true nor false: {error}", error)
+        goes_on = False
+    if goes_on:
+        run.flow.hand_off(loop, result)
+    else:
+        run.terminated |= loop.is_primary
+        _end_loop(run, loop)
+    return goes_on
+
+
+def _end_loop(run: FlowRun, loop: PlannedLoop) -> None:
+    if dropped := run.flow.end(loop):
+        run.warn_of_unconsumed(dropped, f"the loop {loop.id!r} ended first")
+    if run.journal is not None:
+        run.journal.loop_ended(loop, dropped)
+
+
+def _step_view(run: FlowRun, loop: PlannedLoop) -> dict[str, Any]:
+    """The `data` of a `step_end` event."""
+    if not loop.is_primary:
+        return {"primary": False}
+    latest = sorted(run.flow.taken.items(), key=lambda pair: pair[0].flat.is_top_level)
+    outputs = {node.flat.config.get("portName") or node.id: value for node, value in latest}
+    return {"primary": True, "outputs": outputs, "containers": run.containers}
+
+
+# Aborts
+
+
+async def _abort(run: FlowRun, abort: Abort | StopExecution) -> None:
+    if run.lookahead is not None:
+        await run.lookahead.close()
+        run.lookahead = None
+    if isinstance(abort, Abort):
+        run.aborts = [*run.aborts, abort.with_traceback(None)]
+    else:
+        run.terminated = True
+    if run.journal is not None:
+        await run.journal.aborted(abort)
+    if run.controls is not None:
+        run.controls.clear_stop()
+    run.flow.discard_queue()
+    run.winding_down = True
+    run.firings = 0
+
+
+def _firing_limit(run: FlowRun, node: PlannedNode) -> Abort:
+    return Abort(
+        "firing_limit",
+        f"The run reached its limit of {run.firing_limit} firings with node {node.flat.place} still due. "
+        "Look for a cycle of wires that nothing ends, or raise the step_budget.",
+    )
+
+
+def _check_for_stall(run: FlowRun) -> None:
+    flow = run.flow
+    if not (open_loops := flow.open_loops()):
+        return
+    loop = max(open_loops, key=lambda loop: loop.scope.depth)
+    starved = [
+        f"node {node.flat.place} has {_names(buffer)} but lacks {_names(lacking)}"
+        for node, buffer in flow.pending.items()
+        if buffer and (lacking := flow.lacking(node)) and not (node.is_iter_in and node.loop in flow.loops)
+    ]
+    if len(starved) > _STARVED_SHOWN:
+        starved[_STARVED_SHOWN:] = [f"and {len(starved) - _STARVED_SHOWN} more"]
+    raise Abort(
+        "stalled",
+        f"The loop {loop.id!r} stalled in its iteration {flow.loops[loop].count + 1}: "
+        f"{'; '.join(starved) or f'no value reached its iterOut {loop.iter_out.flat.place}'}. "
+        "A value that every iteration needs must come through a persistent slot of the iterIn.",
+    )
+
+
+def _names(ports: Collection[str]) -> str:
+    return ", ".join(map(repr, ports))
