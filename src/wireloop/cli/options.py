@@ -49,10 +49,7 @@ _hooks_option = click.option(
     callback=_last_hook_file,
     help="Run the shell hooks in this JSON list. A later file replaces an earlier one.",
 )
-_allowdry_run_option = click.option(
-    "--dry-run", is_flag=True, help="Test a dataflow graph's wiring, with stand-ins for its nodes."
-)
-_hooks_option = click.option(
+_allow_hooks_option = click.option(
     "--allow-hooks", is_flag=True, help="Let the graph file's own shell hooks run. They are commands."
 )
 
