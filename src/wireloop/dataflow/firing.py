@@ -57,11 +57,11 @@ class Firing(Task):
 class NodeInvoker(Invoker):
     """Makes one attempt the whole of a node's work: set-up, `forward`, and the children of a `FireList`."""
 
-    async def _call(self, task: Any) -> Values:
+    async def call(self, task: Any) -> Values:
         run, node = task.run, task.node
         if node.has_lifecycle and node not in run.instances:
             await run.initialize(node)
-        value = await super()._call(task)
+        value = await super().call(task)
         if type(value) is FireList:
             from wireloop.dataflow.dynamic import fire_children
 

@@ -95,8 +95,8 @@ class StepNode(Invoker):
     def is_graph(self) -> bool:
         return self.spec.callee is not None and _is_graph(self.spec.callee)
 
-    def _call(self, task: Any) -> Awaitable[Any]:  # type: ignore[override]
-        attempt = super()._call(task)
+    def call(self, task: Any) -> Awaitable[Any]:  # type: ignore[override]
+        attempt = super().call(task)
         return attempt if task.run.watch is None else task.watched(attempt)
 
 

@@ -111,7 +111,7 @@ class Invoker:
         task.started_at, began = time(), perf_counter()
         while True:
             try:
-                value = await (self._call(task) if self.cache is None else self._call_or_reuse(task))
+                value = await (self.call(task) if self.cache is None else self._call_or_reuse(task))
                 if hooks is not None:
                     value = await hooks.after(task, value)
                 result = await task.conclude(value)
@@ -138,12 +138,13 @@ class Invoker:
         self.look_up(task)
         if task.cached:
             return task.cached_value
-        value = await self._call(task)
+        value = await self.call(task)
         if self.cache is not None and task.run.cache is not None and task.error_in(value) is None:
             self.cache.store(task.run.cache, task, value)
         return value
 
-    async def _call(self, task: Task) -> Any:
+    async def call(self, task: Task) -> Any:
+        """One attempt of the node's own function, in its place, its context and its time limit."""
         run = task.run
         awaited = self.afunction is not None and (task.timeout is not None or self.wants_loop(run.is_async))
         if awaited:
