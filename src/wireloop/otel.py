@@ -33,7 +33,6 @@ _CALL_ATTRIBUTES = {
     "input_tokens": "gen_ai.usage.input_tokens",
     "output_tokens": "gen_ai.usage.output_tokens",
     "server_address": "server.address",
-    "server_port": "server.port",
     "tool": "gen_ai.tool.name",
     "tool_call_id": "gen_ai.tool.call.id",
 }
@@ -173,7 +172,8 @@ class Tracing:
             return
         span.set_attributes(_call_attributes(event.data))
         if error := event.data.get("error"):
-            _mark_failed(span, str(error), error if isinstance(error, BaseException) else event.exception)
+            span.set_status(StatusCode.ERROR)
+            span.set_attribute("error.type", error)
         span.end()
 
 

@@ -193,7 +193,7 @@ class Dispatcher:
 
     def conclude(self, task: _Task, worker: _Worker, outcome: Outcome) -> None:
         """Take the outcome of one attempt: try again, or end the episode."""
-        if outcome["cause"] and task.failures < self.retries:
+        if "cause" in outcome and task.failures < self.retries:
             task.failures += 1
             self.requeue(task)
             return

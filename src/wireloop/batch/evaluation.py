@@ -141,14 +141,19 @@ class Evaluation:
         self._began = monotonic()
         self._on_progress, self._on_episode = on_progress or _ignore, on_episode or _ignore
         self._is_watched = on_progress is not None
-        async with AsyncExitStack() as self._held:
-            try:
-                await self._dispatch()
-            except Exception as error:
-                self.error = str(error)
-                raise
-            finally:
-                await self._conclude()
+        try:
+            async with AsyncExitStack() as self._held:
+                try:
+                    await self._dispatch()
+                except Exception as error:
+                    self.error = str(error)
+                    raise
+                finally:
+                    await self._conclude()
+        except OSError as error:  # A full disk, most likely.
+            self.status = "error"
+            self.error = f"The evaluation in {self.folder} cannot go on: {error}. Run it again to finish."
+            raise EvalError(self.error) from error
         return EvalResult(self.summary(), self.folder, self.episodes)
 
     async def _dispatch(self) -> None:
@@ -241,9 +246,6 @@ class Evaluation:
             if self._results is not None:
                 summary = await asyncio.to_thread(self._publish, self._results, status)
                 self._comparison = summary["comparison"]
-        except OSError as error:
-            status, self.error = "error", f"Cannot write to {self.folder}: {error}"
-            raise EvalError(self.error) from error
         finally:
             self.status = status
 

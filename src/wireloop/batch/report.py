@@ -169,7 +169,8 @@ def show_command(folder: Path, record: Record) -> str:
 def describe_pairing(comparison: dict[str, Any]) -> str:
     return (
         "{paired:,} episodes are in both, {only_here:,} only here and {only_there:,} only there. "
-        "Left out as failed: {failed_only_here:,} here, {failed_only_there:,} there, {failed_in_both:,} in both."
+        "Left out as failed: {failed_only_here:,} here, {failed_only_there:,} there, "
+        "{failed_in_both:,} in both."
     ).format_map(comparison)
 
 

@@ -7,8 +7,9 @@ import threading
 import traceback
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack
+from copy import deepcopy
 from time import perf_counter
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from wireloop.batch.errors import EvalError
 from wireloop.batch.folder import journal_path
@@ -17,11 +18,9 @@ from wireloop.batch.metrics import gather
 from wireloop.dataflow.nodeset import EnvPanel, NodeSet
 from wireloop.errors import BadInputError
 from wireloop.kernel.driver import run_sync
-from wireloop.kernel.jsonable import summarise
+from wireloop.kernel.jsonable import is_a, summarise
 from wireloop.kernel.suggest import did_you_mean
-
-if TYPE_CHECKING:
-    from wireloop.targets import RunReport
+from wireloop.targets import RunReport, Target, as_target
 
 DEFAULT_STEP_BUDGET = 1000
 MAX_ERROR_CHARACTERS = 8000
@@ -37,8 +36,8 @@ class Subject:
         self.is_dataflow = self.target.kind == "dataflow"
         graph = self.target.graph
         self.nodesets: Mapping[str, NodeSet] = graph.node_sets() if self.is_dataflow else {}
-        self.needs_metrics = self.is_dataflow and graph.definition.eval_graph
-        self.step_budget = (self.is_dataflow and graph.definition.step_budget) or DEFAULT_STEP_BUDGET
+        self.needs_metrics = self.is_dataflow and graph.flat.eval_graph
+        self.step_budget = graph.flat.step_budget if self.is_dataflow else DEFAULT_STEP_BUDGET
         self.env = self._environment() if job.uses_panel else None
         paces = [
             nodeset.per_step_budget_sec for nodeset in ([self.env] if self.env else self.nodesets.values())
@@ -46,6 +45,13 @@ class Subject:
         self.step_seconds = job.per_step_budget_sec or max(paces, default=NodeSet.per_step_budget_sec)
         if job.record_in is not None and not job.record_in.is_dir():
             raise EvalError(f"Recording needs the folder {job.record_in} on every worker's machine.")
+
+    def fresh_target(self) -> Target:
+        """The graph as it was loaded: an in-memory store must not carry one episode's writes into the next."""
+        graph = self.target.graph
+        if is_a(store := getattr(graph, "store", None), "wireloop.store.memory", "InMemoryStore"):
+            return as_target(graph.copy({"store": deepcopy(store)}))
+        return self.target
 
     def _environment(self) -> NodeSet | None:
         """The node set whose panel starts each episode."""
@@ -145,8 +151,9 @@ class Slot:
 
     def _run_graph(self, position: int, inputs: Any, budget: int | None, stop: threading.Event) -> RunReport:
         options = {"hooks": self._job.graph.hooks, "step_budget": budget, "stop_event": stop, **self._options}
+        target = self._subject.fresh_target()
         if self._job.record_in is None:
-            return self._subject.target.run(inputs, **options)
+            return target.run(inputs, **options)
         from wireloop.checkpoint import open_saver
 
         path = journal_path(self._job.record_in, position)
@@ -154,7 +161,7 @@ class Slot:
         for suffix in ("", "-wal", "-shm"):  # An earlier attempt's.
             path.with_name(path.name + suffix).unlink(missing_ok=True)
         with open_saver(str(path), create=True) as saver:
-            return self._subject.target.run(inputs, saver=saver, thread_id=THREAD_ID, **options)
+            return target.run(inputs, saver=saver, thread_id=THREAD_ID, **options)
 
     def _judge(self, report: RunReport) -> Outcome:
         metrics = gather(report.outputs, report.metrics)

@@ -89,7 +89,8 @@ def command(
     elif count is not None:
         raise click.UsageError("--count is for an environment's own list, not for --episodes or --seeds.")
     # A job scheduler's SIGTERM then closes the workers and writes the report, as Ctrl-C does.
-    signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))
+    if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
+        signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))
     result = evaluate(GraphSource(target, nodes, allow_hooks), global_hooks=hooks, progress=True, **options)
     if as_json:
         print_json(result.summary)
