@@ -14,18 +14,23 @@ from wireloop.graph.inspection import Inspectable
 
 def find_subgraph(node: Any) -> Any:
     """The first compiled graph that `node` is, is made of, or names in its code; None if there is none."""
+    node = _owner(node)
     candidates, seen = [node], {id(node)}
     for candidate in candidates:
         if issubclass(type(candidate), Inspectable):
             if candidate.checkpointer is not False:
                 return candidate
             continue
-        for found in _inside(candidate):
-            owner = found.__self__ if type(found) is MethodType else found
+        for owner in map(_owner, _inside(candidate)):
             if id(owner) not in seen and is_runnable(owner):
                 seen.add(id(owner))
                 candidates.append(owner)
     return None
+
+
+def _owner(found: Any) -> Any:
+    """The graph or Runnable, given one of its methods."""
+    return found.__self__ if type(found) is MethodType and is_runnable(found.__self__) else found
 
 
 def _inside(candidate: Any) -> Iterator[Any]:

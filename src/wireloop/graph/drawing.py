@@ -127,7 +127,9 @@ def draw(spec: GraphSpec, before: Sequence[str], after: Sequence[str]) -> Drawin
             nodes[shown.name] = Node(shown.name, shown.name, shown.callee and shown.callee.target, metadata)
     found, farthest = _reachable_edges(spec)
     edges: dict[tuple[str, str], Edge] = {}
-    for edge in sorted(found, key=lambda edge: (edge.source, edge.target, edge.conditional, edge.data or "")):
+    for edge in sorted(
+        found, key=lambda edge: (edge.source, edge.target, not edge.conditional, edge.data or "")
+    ):
         edges.setdefault(edge[:2], edge._replace(data=None) if edge.data == edge.target else edge)
     targets = {target for _, target in edges}
     dead_ends = sorted(targets - {source for source, _ in edges} - {END})
@@ -158,16 +160,18 @@ def _reachable_edges(spec: GraphSpec) -> tuple[list[Edge], list[str]]:
     missing = {barrier: len(barrier.sources) for barrier in spec.barriers}
     while True:
         found = [edge for name in level for edge in _edges_from(spec.nodes[name])]
-        for barrier in (barrier for name in level for barrier in spec.nodes[name].barriers):
-            missing[barrier] -= 1
-            if not missing[barrier]:
-                found += [Edge(source, barrier.target) for source in barrier.sources]
+        reached = {edge.target for edge in found}
+        for name in level:
+            for barrier in spec.nodes[name].barriers:
+                found.append(Edge(name, barrier.target))
+                missing[barrier] -= 1
+                if not missing[barrier]:
+                    reached.add(barrier.target)
         edges += found
-        reached = {edge.target for edge in found} - seen
-        if not reached:
-            return edges, level
+        if reached <= seen:
+            return [edge for edge in edges if edge.target in seen], level
+        level = list(reached - seen)
         seen |= reached
-        level = list(reached)
 
 
 def _edges_from(node: NodeSpec) -> Iterator[Edge]:

@@ -76,7 +76,7 @@ class Inspectable(Subscriptable):
         from wireloop.graph.jsonschema import json_schema
 
         schema = self.spec.context_schema
-        return None if schema is None else json_schema(schema, f"{self.name}Context")
+        return None if schema is None else json_schema(schema, "Context", titled=True)
 
     def _draw(self, xray: int | bool, ancestors: tuple[Inspectable, ...]) -> Drawing:
         from wireloop.graph.drawing import draw

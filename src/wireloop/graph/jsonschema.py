@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any, get_type_hints, is_typeddict
 
-from wireloop.graph.schema import ROOT, read_schema
+from wireloop.graph.schema import NO_DEFAULT, ROOT, is_model, read_schema
 
 try:
     import pydantic
@@ -13,16 +13,19 @@ except ImportError as error:
     raise ImportError("JSON Schemas are made by pydantic. Install it with `pip install pydantic`.") from error
 
 
-def json_schema(annotation: Any, title: str) -> dict[str, Any]:
-    """`title` names a schema that has no name of its own."""
+def json_schema(annotation: Any, title: str, *, titled: bool = False) -> dict[str, Any]:
+    """A model or a TypedDict keeps its own name as the title, and with `titled` so does a dataclass."""
     if is_typeddict(annotation):
         annotation = _portable(annotation)
+    if is_model(annotation) or typing_extensions.is_typeddict(annotation) or titled:
+        return pydantic.TypeAdapter(annotation).json_schema()
     schema = read_schema(annotation)
     if ROOT in schema.channels:
         return {**pydantic.TypeAdapter(schema.channels[ROOT].annotation).json_schema(), "title": title}
-    if schema.builds or typing_extensions.is_typeddict(annotation):
-        return pydantic.TypeAdapter(annotation).json_schema()
-    fields: dict[str, Any] = {key: (channel.annotation, ...) for key, channel in schema.channels.items()}
+    fields: dict[str, Any] = {
+        key: (channel.annotation, ... if (default := schema.default(key)) is NO_DEFAULT else default)
+        for key, channel in schema.channels.items()
+    }
     return pydantic.TypeAdapter(pydantic.create_model(title, **fields)).json_schema()
 
 

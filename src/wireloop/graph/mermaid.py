@@ -26,16 +26,21 @@ def render(drawing: Drawing, with_styles: bool) -> str:
         style = "last" if node is last else "first" if node is first else None
         nodes[_box_of(node)].append(_node_line(node, style))
     for edge in drawing.edges:
-        edges[_shared_box(drawing.nodes[edge.source], drawing.nodes[edge.target])].append(edge)
+        source, target = drawing.nodes[edge.source], drawing.nodes[edge.target]
+        # A node's edge to itself is listed among the boxes, as one that has no frame.
+        edges[source.id if source is target else _shared_box(source, target)].append(edge)
     inner: dict[str, list[str]] = defaultdict(list)
     for box in _with_ancestors([*edges, *nodes]):
-        inner[box.rpartition(":")[0]].append(box)
+        inner[_box_of(drawing.nodes[box]) if box in drawing.nodes else box.rpartition(":")[0]].append(box)
 
     def contents(box: str) -> Iterator[str]:
         yield from nodes[box]
         yield from map(_edge_line, edges[box])
         for child in inner[box]:
-            yield from (f"subgraph {_escape_name(child.rpartition(':')[2])}", *contents(child), "end")
+            if child in drawing.nodes:
+                yield from contents(child)
+            else:
+                yield from (f"subgraph {_escape_name(child.rpartition(':')[2])}", *contents(child), "end")
 
     body = list(contents(""))
     if with_styles:

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Hashable
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
 
 from wireloop.constants import END, START
 from wireloop.graph.layout import Layout, View
+from wireloop.unsupported import refuse
 
 if TYPE_CHECKING:
     from wireloop.graph.callee import Callee
@@ -57,6 +58,12 @@ class NodeSpec:
         self.callee = callee
         """None for `START`, whose result is the run's input."""
         self.view = view
+
+    @property
+    def bound(self) -> NoReturn:
+        refuse("graph.nodes[...]")
+
+    writers = triggers = channels = mapper = runnable = bound
 
     @cached_property
     def subgraph(self) -> CompiledStateGraph | None:

@@ -43,7 +43,7 @@ def check_graph(graph: StateGraph, breakpoints: Iterable[str]) -> None:
                     problem = f"At '{start}' node, '{name}' branch found unknown target '{end}'"
                     raise missing_node(problem, end, nodes)
     for name in breakpoints:
-        if name not in nodes:
+        if name.removeprefix("__error_handler__") not in nodes:
             raise missing_node(f"Interrupt node `{name}` not found", name, nodes)
 
 
