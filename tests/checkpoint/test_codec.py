@@ -37,7 +37,7 @@ def test_messages_commands_and_validated_fields_come_back():
 
     page = Page(url="https://example.org/a", key="hunter2", seen="2024-01-01T00:00:00+02:00")
     message = AIMessage("hi", id="1", tool_calls=[{"name": "f", "args": {"x": (1,)}, "id": "c"}])
-    for value in (page, message, Command(update={"a": 1}, goto=[Send("b", (2,))])):
+    for value in (page, message, message.text, Command(update={"a": 1}, goto=[Send("b", (2,))])):
         assert exactly(loads(dumps(value))) == exactly(value)
     assert "hunter2" not in json.dumps(to_json(freeze(page)))
 

@@ -336,6 +336,18 @@ def test_loading_reads_about_the_state_and_an_unchanged_key_is_stored_once(saver
     assert sum(counts) < 400
 
 
+@pytest.mark.parametrize("hints", [{}, {"appended": ["key"]}])
+def test_input_is_stored_once(saver, hints):
+    given = [message(n) for n in range(10)]
+    with writing(saver) as writer:
+        writer.commit({"~input:key": given}, step=-1)
+        result = TaskResult("0", "__start__", [("key", given)])
+        writer.commit({"key": [*given]}, step=0, results=[result], removed=["~input:key"], **hints)
+    applied, unapplied = cold(saver).history("t")
+    assert (applied.values, unapplied.tasks["0"].result.writes) == ({"key": given}, [("key", given)])
+    assert stored_bytes(saver) < 11_000
+
+
 def call_child(claim, root, ns, messages):
     child = claim.writer(ns, parent=root)
     child.commit({"messages": list(messages)}, step=0, next=["inner"])

@@ -307,7 +307,7 @@ def test_a_record_that_makes_no_sense_gives_a_result_or_our_own_error(number, pa
 def drop_connections(url):
     with psycopg.connect(url, autocommit=True) as connection:
         connection.execute(
-            "SELECT pg_terminate_backend(pid, 5000) FROM pg_stat_activity WHERE application_name = 'dropped' AND pid <> pg_backend_pid()"
+            "SELECT pg_terminate_backend(pid, 5000) FROM pg_stat_activity WHERE application_name = 'dropped'"
         )
 
 

@@ -111,7 +111,7 @@ EXAMPLES = {
 
 
 def exactly(value):
-    """A form of `value` that equals another's only if both agree in type, content and order at every depth."""
+    """A form of `value` that equals another's only if both agree throughout in type, content and order."""
     cls = type(value)
     if isinstance(value, float):
         content = struct.pack("d", value)

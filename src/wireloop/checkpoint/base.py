@@ -204,7 +204,7 @@ class BaseCheckpointSaver:
             "or wireloop.checkpoint.import_threads to copy threads."
         )
 
-    put_writes = aput = aput_writes = put
+    put_writes = aput = aput_writes = get_next_version = put
 
     def close(self) -> None:
         """Close what the saver opened itself. A connection or pool that it was given stays open."""

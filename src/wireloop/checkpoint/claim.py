@@ -31,6 +31,10 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_held.clear)
 
 
+def _now() -> int:
+    return time_ns() // 1000
+
+
 def is_held(storage: Storage, owner: str) -> bool:
     """Whether a run that is still going on has the claim named `owner`."""
     if owner in _held:
@@ -66,6 +70,8 @@ class Claim:
         self.guard = _Guard(self, on_refusal)
         self.parked_in_storage = False
         """If so, `unpark` has to write, and may block."""
+        self.now: Callable[[], int] = _now
+        """In microseconds. An import sets it to the times of the original."""
         self._storage = storage
         self._sync = durability == "sync"
         self._writers: dict[Writer, None] = {}
@@ -80,7 +86,7 @@ class Claim:
         _held[owner] = weakref.ref(self, lambda _: _held.pop(owner, None))
         try:
             holder = None
-            while holder := self._storage.acquire(self.lease, holder, self.tick()):
+            while holder := self._storage.acquire(self.lease, holder, _now()):
                 if not self._has_lapsed(holder):
                     raise ThreadBusyError(
                         f"Thread {self.thread_id!r} is being written by another run, and a thread has one "
@@ -196,7 +202,7 @@ class Claim:
 
     def tick(self) -> int:
         """The time in microseconds; later than any that this thread has seen, whatever the clock does."""
-        now = time_ns() // 1000
+        now = self.now()
         self._clock = now if now > self._clock else self._clock + 1
         return self._clock
 

@@ -142,6 +142,8 @@ def _recipe(cls: Any) -> Kind | None:
         return Kind("", partial(_attributes, slots), partial(_build_dataclass, cls, slots), "fields")
     if cls.__module__.startswith(("pydantic.", "pydantic_core.")):
         return _pydantic_value(cls)
+    if (cls.__module__, cls.__name__) == ("langchain_core.messages.base", "TextAccessor"):
+        return Kind("", str.__str__, partial(str.__new__, cls))  # What `message.text` gives.
     return None
 
 

@@ -6,11 +6,11 @@ the other one is. A checkpoint is followed by the records of its open step.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
-from wireloop.checkpoint.changes import EXTEND, MERGE, SET, Patch, patched
+from wireloop.checkpoint.changes import EXTEND, MERGE, SET, Patch
 
 Record = list[Any]
 
@@ -30,8 +30,10 @@ TAKE = 6
 GATHER = 7
 """`[GATHER]`: the value is extended by, or merged with, each of the step's writes to its key."""
 INHERIT = 8
-"""`[INHERIT, patch]`: the enclosing graph's value of this key, patched."""
-HOME = 9
+"""`[INHERIT, key, patch]`: the enclosing graph's value of `key`, patched."""
+STAGED = 9
+"""`[STAGED, key]`: the value that the checkpoint which began this step gave to `key`."""
+HOME = 10
 """`[HOME, back]`, in a snapshot: the value is whole in that earlier checkpoint."""
 
 RECORD_COST = 200
@@ -70,8 +72,3 @@ def gathered(old: Any, operands: Sequence[Any]) -> Patch:
     for operand in operands:
         items += operand if type(operand) is list else [operand]
     return [EXTEND, items]
-
-
-def write_patch(key: str, stored: Patch, enclosing: Callable[[], dict[str, Any]]) -> Patch:
-    """`stored` as an ordinary patch, reading the enclosing graph's state only if that is needed."""
-    return [SET, patched(enclosing()[key], stored[1])] if stored[0] == INHERIT else stored

@@ -7,7 +7,7 @@ from bisect import bisect_right
 from collections.abc import Iterator
 from typing import Any
 
-from wireloop.checkpoint.changes import KEEP, SET, Owned, Patch, apply
+from wireloop.checkpoint.changes import KEEP, SET, Owned, Patch, apply, patched
 from wireloop.checkpoint.errors import DamagedJournalError, UnknownCheckpointError
 from wireloop.checkpoint.layout import (
     BACK,
@@ -15,11 +15,13 @@ from wireloop.checkpoint.layout import (
     CHECKPOINT,
     GATHER,
     HOME,
+    INHERIT,
     LINE,
     METADATA,
     RECORD_COST,
     RESULTS,
     SNAPSHOT,
+    STAGED,
     STEP,
     TAKE,
     TIME,
@@ -28,7 +30,6 @@ from wireloop.checkpoint.layout import (
     Record,
     gathered,
     parse_checkpoint_id,
-    write_patch,
 )
 from wireloop.checkpoint.packing import unpack
 from wireloop.checkpoint.storage import LogInfo, Storage
@@ -225,7 +226,7 @@ class Log:
         found = self._checkpoint_at(number)
         return self.record(found)[STEP] if found else -sys.maxsize
 
-    def enclosing(self) -> dict[str, Any]:
+    def _enclosing_state(self) -> dict[str, Any]:
         """The state of the graph that called this one, at the time of the call."""
         if self._enclosing is None:
             ns, number = self.info.anchor or ("", 0)
@@ -288,15 +289,24 @@ class Log:
                 homes.pop(key, None)
 
     def _resolve(self, number: int, key: str, change: Patch, old: Any) -> Patch:
+        """The ordinary patch for one of a checkpoint's changes."""
+        record = self.record(number)
+        parent = number - record[BACK]
         if change[0] == GATHER:
             writes = [write for result in self.results(number) for write in result[WRITES] if write[0] == key]
-            return gathered(old, [write_patch(key, patch, self.enclosing)[1] for _, patch in writes])
+            return gathered(old, [self.ordinary(patch, parent)[1] for _, patch in writes])
         if change[0] == TAKE:
-            result = self.record(number)[RESULTS][change[1]]
-            key, change = (self.record(number - result)[2] if type(result) is int else result)[WRITES][
-                change[2]
+            result = record[RESULTS][change[1]]
+            change = (self.record(number - result)[2] if type(result) is int else result)[WRITES][change[2]][
+                1
             ]
-        return write_patch(key, change, self.enclosing)
+        return self.ordinary(change, parent)
+
+    def ordinary(self, stored: Patch, checkpoint: int) -> Patch:
+        """`stored`, from the step that follows `checkpoint`, with any pointer in it followed."""
+        if stored[0] == INHERIT:
+            return [SET, patched(self._enclosing_state()[stored[1]], stored[2])]
+        return [SET, self._whole(checkpoint, stored[1])] if stored[0] == STAGED else stored
 
     def _whole(self, number: int, key: str) -> Any:
         if number not in self._rows:

@@ -9,6 +9,8 @@ Durability = Literal["sync", "async", "exit"]
 
 PRIVATE = "~"
 """State keys that start with this belong to the scheduler, and are not shown as the user's state."""
+INPUT = f"{PRIVATE}input:"
+"""With a key after it, names that key's input until it is applied. That write points at it."""
 
 
 class TaskResult:

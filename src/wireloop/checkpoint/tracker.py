@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from operator import is_
 from typing import Any
 
@@ -20,10 +20,10 @@ from wireloop.checkpoint.changes import (
 )
 from wireloop.checkpoint.codec import ATOMS, freeze
 from wireloop.checkpoint.errors import UnstorableValueError
-from wireloop.checkpoint.layout import GATHER, HOME, INHERIT, TAKE, WRITES, Record, gathered, write_patch
+from wireloop.checkpoint.layout import GATHER, HOME, INHERIT, STAGED, TAKE, WRITES, Record, gathered
 from wireloop.checkpoint.log import State
 from wireloop.checkpoint.packing import pack, same
-from wireloop.checkpoint.records import TaskResult
+from wireloop.checkpoint.records import INPUT, TaskResult
 
 _ABSENT: Any = object()
 _SCALARS = frozenset({type(None), bool, int, float})
@@ -44,11 +44,12 @@ Write = tuple[int, int, Any, Patch]
 class Tracker:
     """The stored state of one log, kept in step with the run that writes to it."""
 
-    def __init__(self, state: State, enclosing: dict[str, Any]) -> None:
+    def __init__(self, state: State, enclosing: dict[str, Any], stores_steps: bool) -> None:
         self.state = state.copy()
         self.amended: dict[str, Any] = {}
         """Trees that differ from the checkpoint's own. The next commit takes them along."""
         self._enclosing = enclosing
+        self._stores_steps = stores_steps
         self._owned: Owned = {}
         self._live: dict[str, Any] = {}
         self._large: dict[str, tuple[int, int]] = {}
@@ -73,15 +74,22 @@ class Tracker:
         return [result.task, node, writes, extra, result.duration, result.attempts]
 
     def _patch(self, key: str, tree: Any) -> Patch:
-        patch = diff(self.state.trees.get(key, _ABSENT), tree)
-        if patch[0] == SET and key in self._enclosing:
-            inherited = diff(self._enclosing[key], tree)
+        """How to store `tree` as the value of `key`: by the nearest thing to it that is stored already."""
+        state = self.state
+        staged = INPUT + key
+        if state.homes.get(staged) == state.number and self._stores_steps and same(state.trees[staged], tree):
+            return [STAGED, staged]
+        patch = diff(state.trees.get(key, _ABSENT), tree)
+        if patch[0] == SET and self._enclosing and (outer := key.removeprefix(INPUT)) in self._enclosing:
+            inherited = diff(self._enclosing[outer], tree)
             if inherited[0] != SET:
-                return [INHERIT, inherited]
+                return [INHERIT, outer, inherited]
         return patch
 
-    def _ordinary(self, key: str, patch: Patch) -> Patch:
-        return write_patch(key, patch, lambda: self._enclosing)
+    def _ordinary(self, stored: Patch) -> Patch:
+        if stored[0] == INHERIT:
+            return [SET, patched(self._enclosing[stored[1]], stored[2])]
+        return [SET, self.state.trees[stored[1]]] if stored[0] == STAGED else stored
 
     def changes(
         self,
@@ -103,7 +111,7 @@ class Tracker:
                 stored[key] = patches[key] = [SET, value]
                 continue
             if writes is None:
-                writes = _StepWrites(results)
+                writes = _StepWrites(results, self._ordinary)
             if key in self.amended:
                 found = None
             elif key in appended:
@@ -123,11 +131,9 @@ class Tracker:
 
     def _appended(self, key: str, value: Any, writes: _StepWrites) -> tuple[Patch, Patch] | None:
         old = self.state.trees.get(key)
-        if old is None and key not in self.state.trees and key not in self._enclosing:
+        if old is None and key not in self.state.trees:
             old = []
         if type(old) is not list or type(value) is not list or len(value) < len(old):
-            return None
-        if not old and key in self._enclosing:
             return None
         added = value[len(old) :]
         own = writes.by_key.get(key, ())
@@ -140,7 +146,8 @@ class Tracker:
                 and all(map(is_, live, added))
             ):
                 return _GATHERED, [EXTEND, patch[1]]
-        return self._pointing(key, [EXTEND, freeze(added, key, writes.author(key))], writes)
+        found = self._pointing(key, [EXTEND, freeze(added, key, writes.author(key))], writes)
+        return found if old or found[0] is _GATHERED else None
 
     def _merged(
         self, key: str, value: Any, inner_keys: Iterable[Any], writes: _StepWrites
@@ -165,19 +172,19 @@ class Tracker:
         source = writes.by_identity.get(id(value))
         if source:
             source_key, (result, index, _, patch) = source
-            if source_key == key or patch[0] in (SET, INHERIT):
-                return [TAKE, result, index], self._ordinary(source_key, patch)
+            if source_key == key or patch[0] == SET:
+                return [TAKE, result, index], patch
         patch = self._patch(key, freeze(value, key, writes.author(key)))
         return self._pointing(key, patch, writes)
 
     def _pointing(self, key: str, patch: Patch, writes: _StepWrites) -> tuple[Patch, Patch]:
         """Store a pointer in place of `patch`, if the step's writes already hold what it says."""
         own = writes.by_key.get(key)
-        ordinary = self._ordinary(key, patch)
+        ordinary = self._ordinary(patch)
         if not own or patch[0] == KEEP:
             return patch, ordinary
         result, index, _, last = own[-1]
-        if last[0] == patch[0] and same(last, patch):
+        if last[0] == ordinary[0] and same(last, ordinary):
             return [TAKE, result, index], ordinary
         if patch[0] in (EXTEND, MERGE) and all(write[3][0] == SET for write in own):
             old = self.state.trees.get(key)
@@ -274,14 +281,16 @@ class _StepWrites:
 
     __slots__ = ("_results", "by_identity", "by_key")
 
-    def __init__(self, results: Sequence[tuple[TaskResult | None, Record]]) -> None:
+    def __init__(
+        self, results: Sequence[tuple[TaskResult | None, Record]], ordinary: Callable[[Patch], Patch]
+    ) -> None:
         self._results = results
         self.by_key: dict[str, list[Write]] = {}
         self.by_identity: dict[int, tuple[str, Write]] = {}
         for position, (result, record) in enumerate(results):
             for index, (key, patch) in enumerate(record[WRITES]):
                 live = result.writes[index][1] if result else None
-                write = (position, index, live, patch)
+                write = (position, index, live, patch if patch[0] < INHERIT else ordinary(patch))
                 self.by_key.setdefault(key, []).append(write)
                 if result:
                     self.by_identity[id(live)] = (key, write)

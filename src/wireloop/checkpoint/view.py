@@ -79,13 +79,13 @@ class Checkpoint:
         self._plan = record[layout.NEXT : layout.FRONTIER + 1]
         for _, later in self.step_records:
             if later[TYPE] == STOP:
-                self.stop = Stop(later[2], tuple(later[3]), later[4] or {})
+                self.stop = Stop(later[2], tuple(map(str, later[3])), later[4] or {})
             elif later[TYPE] != AMENDMENT:
                 self.stop = None if self.is_head else self.stop  # The run has gone on.
             elif later[2] or live:
                 self.amended = later[3]
                 self._plan = later[4] or self._plan
-        self.next: tuple[str, ...] = tuple(self._plan[0])
+        self.next: tuple[str, ...] = tuple(map(str, self._plan[0]))
         self.barriers: dict[str, list[str]] = {k: list(v) for k, v in (self._plan[1] or {}).items()}
         self._committed = (
             [] if self.is_head else self._results_within(child or number + len(self.step_records) + 1)
@@ -186,5 +186,5 @@ class Checkpoint:
             task.interrupts = tuple(q for q in task.interrupts if q.id not in task.answers)
 
     def _written(self, key: str, patch: Patch) -> Any:
-        patch = layout.write_patch(key, patch, self._log.enclosing)
+        patch = self._log.ordinary(patch, self.number)
         return patch[1] if patch[0] == SET else patched(self.stored.trees.get(key), patch)

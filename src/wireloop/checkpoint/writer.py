@@ -64,7 +64,7 @@ class Writer:
         self._step_has_records = False
         self._origin = start.stored if start else State()
         self._parent = (0, 0)
-        self._tracker = Tracker(self._origin, {} if log else self._enclosing)
+        self._tracker = Tracker(self._origin, {} if log else self._enclosing, not self._at_exit)
         self.step = start.step if start else None
         self._line = 0
         if log and log.info.last:
