@@ -1,6 +1,5 @@
 """Runs the suites, each in a fresh process, and prints their tables."""
 
-import importlib
 import multiprocessing
 import sys
 from concurrent.futures import ProcessPoolExecutor
@@ -8,7 +7,6 @@ from concurrent.futures import ProcessPoolExecutor
 import click
 
 from benchmarks import report
-from benchmarks.harness import Row
 
 SUITES = {
     "stategraph": "StateGraph",
@@ -20,27 +18,19 @@ SUITES = {
 }
 
 
-def measure(suite: str) -> list[Row]:
-    rows = []
-    for row in importlib.import_module(f"benchmarks.{suite}").rows():
-        print(report.line(row), file=sys.stderr, flush=True)
-        rows.append(row)
-    return rows
-
-
 @click.command()
 @click.argument("suites", nargs=-1, type=click.Choice(list(SUITES)))
 @click.option("--publish", is_flag=True, help="Rewrite the tables of docs/performance.md, and the chart.")
 def main(suites: tuple[str, ...], publish: bool) -> None:
     """Time SUITES (all by default). The exit status is 1 if a row misses its "must"."""
+    if publish and suites:
+        raise click.UsageError("Published figures come from one run of all the suites.")
     tables = {}
     for suite in suites or SUITES:
         with ProcessPoolExecutor(1, mp_context=multiprocessing.get_context("spawn")) as process:
-            tables[SUITES[suite]] = process.submit(measure, suite).result()
+            tables[SUITES[suite]] = process.submit(report.measure, suite).result()
     print(report.tables(tables))
     if publish:
-        if suites:
-            raise click.UsageError("Published figures come from one run of all the suites.")
         report.publish(tables)
     rows = [row for table in tables.values() for row in table]
     sys.exit(any(row.must and not row.meets(row.must) for row in rows))

@@ -1,8 +1,10 @@
 """Rows as Markdown tables, and their place in the manual."""
 
+import importlib
 import os
 import platform
 import re
+import sys
 from pathlib import Path
 from statistics import geometric_mean
 
@@ -11,6 +13,15 @@ from benchmarks.harness import OURS, Row, Target
 DOCS = Path(__file__).parent.parent / "docs"
 HEADER = "| Workload | wireloop | Beside it (its figure ÷ ours) | Must | Goal |\n|---|--:|---|---|---|"
 TIMES = ("µs", "ms", "s")
+
+
+def measure(suite: str) -> list[Row]:
+    """Run a suite, showing each row as it comes."""
+    rows = []
+    for row in importlib.import_module(f"benchmarks.{suite}").rows():
+        print(line(row), file=sys.stderr, flush=True)
+        rows.append(row)
+    return rows
 
 
 def figure(value: float) -> str:
