@@ -210,7 +210,8 @@ def test_a_state_graph_node_streams_tokens_and_is_retried_by_its_policy(serve, i
     retry = RetryPolicy(initial_interval=0, jitter=False)
     builder = StateGraph(State).add_node("ask", ask_async if is_async else ask, retry_policy=retry)
     graph, events = builder.add_edge(START, "ask").compile(), []
-    assert graph.invoke({"answer": ""}, on_event=events.append) == {"answer": "two words"}
+    result = (graph.ainvoke if is_async else graph.invoke)({"answer": ""}, on_event=events.append)
+    assert (asyncio.run(result) if is_async else result) == {"answer": "two words"}
     assert [(event.attempt, event.data) for event in events if event.kind == "token"] == [
         (2, "two"),
         (2, " words"),
