@@ -1,0 +1,214 @@
+"""Agents beside LangGraph, with a model that answers at once: tool loops, long chats, tokens, the store.
+
+Where LangChain's models and tools are used, "LangChain alone" makes the same calls from a plain loop with no
+graph. That is the time which no engine can save.
+"""
+
+import itertools
+import random
+import tempfile
+import warnings
+from collections.abc import Iterator
+from contextlib import ExitStack
+from functools import partial
+from importlib import import_module
+
+from langchain_core.callbacks import BaseCallbackHandler
+from langchain_core.language_models import BaseChatModel
+from langchain_core.messages import AIMessage, AIMessageChunk, HumanMessage, ToolMessage
+from langchain_core.outputs import ChatGeneration, ChatGenerationChunk, ChatResult
+from langchain_core.tools import tool
+
+from benchmarks.harness import OURS, Row, faster, race, within
+
+PACKAGES = {OURS: "wireloop", "LangGraph": "langgraph"}
+ALONE = "LangChain alone"
+TURNS, MESSAGES, TOKENS, ITEMS = 50, 2_000, 10_000, 2_000
+FIVE_TIMES, THIRTY_TIMES, NEAR_LANGCHAIN = faster(5, "LangGraph"), faster(30, "LangGraph"), within(1.5, ALONE)
+
+
+def each_engine(make):
+    """`make(load)` for each engine, where `load("graph")` is that engine's module of that name."""
+    return {name: make(lambda module, p=package: import_module(f"{p}.{module}")) for name, package in PACKAGES.items()}
+
+
+def next_reply(messages):
+    turn = len(messages) // 2
+    calls = [{"name": "add", "args": {"a": turn, "b": 1}, "id": str(turn)}]
+    return AIMessage("", tool_calls=calls) if turn < TURNS else AIMessage("done")
+
+
+class InstantModel(BaseChatModel):
+    _llm_type = "instant"
+
+    def _generate(self, messages, stop=None, run_manager=None, **options):
+        return ChatResult(generations=[ChatGeneration(message=next_reply(messages))])
+
+    def _stream(self, messages, stop=None, run_manager=None, **options):
+        for _ in range(TOKENS):
+            yield ChatGenerationChunk(message=AIMessageChunk("word "))
+
+    def bind_tools(self, tools, **options):
+        return self
+
+
+@tool
+def add(a: int, b: int) -> int:
+    """Add two numbers."""
+    return a + b
+
+
+def looped_to_the_end(state):
+    return len(state["messages"]) == 2 * TURNS + 2 and state["messages"][-2].content == str(TURNS)
+
+
+def prebuilt_tool_loop():
+    def make(load):
+        with warnings.catch_warnings(action="ignore"):  # LangGraph deprecates its own.
+            agent = load("prebuilt").create_react_agent(InstantModel(), [add])
+        return lambda: agent.invoke({"messages": [HumanMessage("count")]})
+
+    def alone(model=InstantModel()):  # noqa: B008
+        messages = [HumanMessage("count")]
+        while (reply := model.invoke(messages)).tool_calls:
+            messages += reply, add.invoke(reply.tool_calls[0])
+        return {"messages": [*messages, reply]}
+
+    figures = race(each_engine(make) | {ALONE: alone}, looped_to_the_end, per=TURNS)
+    return Row(f"create_react_agent, {TURNS} tool turns; per turn", "µs", figures, NEAR_LANGCHAIN, FIVE_TIMES)
+
+
+def own_tool_loop():
+    def run_tools(state):
+        (call,) = state["messages"][-1].tool_calls
+        return {"messages": [ToolMessage(str(add.func(**call["args"])), tool_call_id=call["id"])]}
+
+    def make(load):
+        builder = load("graph").StateGraph(load("graph").MessagesState).add_node("tools", run_tools)
+        builder.add_node("agent", lambda state: {"messages": [next_reply(state["messages"])]})
+        builder.set_entry_point("agent").add_conditional_edges("agent", load("prebuilt").tools_condition)
+        graph = builder.add_edge("tools", "agent").compile()
+        return lambda: graph.invoke({"messages": [HumanMessage("count")]})
+
+    figures = race(each_engine(make), looped_to_the_end, per=TURNS)
+    return Row(f"{TURNS} tool turns of plain functions; per turn", "µs", figures, FIVE_TIMES, THIRTY_TIMES)
+
+
+def chat_builder(load):
+    builder = load("graph").StateGraph(load("graph").MessagesState)
+    return builder.add_node("chat", lambda state: {"messages": [AIMessage("word " * 40)]}).set_entry_point("chat")
+
+
+def growing_conversation():
+    def make(load):
+        def route(state):
+            return "chat" if len(state["messages"]) < MESSAGES else "__end__"
+
+        graph = chat_builder(load).add_conditional_edges("chat", route).compile()
+        return lambda: graph.invoke({"messages": []})
+
+    figures = race(each_engine(make), lambda state: len(state["messages"]) == MESSAGES, per=MESSAGES)
+    return Row(f"a conversation grows to {MESSAGES:,} messages; per step", "µs", figures, FIVE_TIMES, THIRTY_TIMES)
+
+
+def turn_of_a_saved_conversation():
+    def make(load):
+        graph = chat_builder(load).compile(load("checkpoint.memory").InMemorySaver())
+        config = {"configurable": {"thread_id": "chat"}}
+        graph.invoke({"messages": [HumanMessage("word " * 40) for _ in range(MESSAGES)]}, config)
+        return lambda: graph.invoke({"messages": [HumanMessage("more")]}, config)
+
+    def check(state):
+        return len(state["messages"]) > MESSAGES and state["messages"][-2].content == "more"
+
+    figures = race(each_engine(make), check, unit="ms")
+    return Row(f"one more turn on a saved thread of {MESSAGES:,} messages", "ms", figures, FIVE_TIMES, THIRTY_TIMES)
+
+
+class Collector(BaseCallbackHandler):
+    """The least that makes a model's `invoke` stream, and hears its tokens."""
+
+    tap_output_iter = tap_output_aiter = staticmethod(lambda run_id, output: output)
+
+    def __init__(self):
+        self.chunks = []
+
+    def on_llm_new_token(self, token, *, chunk, **_):
+        self.chunks.append((chunk.message, None))
+
+
+def token_stream():
+    model = InstantModel()
+
+    def make(load):
+        builder = load("graph").StateGraph(load("graph").MessagesState).set_entry_point("chat")
+        graph = builder.add_node("chat", lambda state: {"messages": [model.invoke(state["messages"])]}).compile()
+        return lambda: list(graph.stream({"messages": ["go"]}, stream_mode="messages"))
+
+    def alone():
+        model.invoke("go", {"callbacks": [collector := Collector()]})
+        return collector.chunks
+
+    def check(chunks):
+        return "".join(message.content for message, _ in chunks) == "word " * TOKENS
+
+    figures = race(each_engine(make) | {ALONE: alone}, check, per=TOKENS, batches=3)
+    return Row(f"stream of {TOKENS:,} tokens; per token", "µs", figures, NEAR_LANGCHAIN, FIVE_TIMES)
+
+
+def store_rows(kind, stores):
+    """Operations on a store that holds 20 items for each of 100 users."""
+    for store, n in itertools.product(stores.values(), range(ITEMS)):
+        store.put(("users", f"u{n % 100}"), f"k{n}", {"text": "word " * 20, "n": n, "topic": f"t{n // 100}"})
+    user = ("users", "u7")
+
+    def put(store):
+        store.put(user, "k7", {"text": "word " * 20, "n": 7, "topic": "t0"})
+        return store.get(user, "k7")
+
+    operations = {
+        "put and get": (put, lambda item: item.value["n"] == 7),
+        "get": (lambda store: store.get(user, "k107"), lambda item: item.value["n"] == 107),
+        "search of one user": (lambda store: store.search(user), lambda found: len(found) == 10),
+        "filtered search of all": (
+            lambda store: store.search(("users",), filter={"topic": "t3"}),
+            lambda found: [item.value["topic"] for item in found] == ["t3"] * 10,
+        ),
+        "list_namespaces": (lambda store: store.list_namespaces(), lambda found: len(found) == 100),
+    }
+    for name, (operation, check) in operations.items():
+        figures = race({engine: partial(operation, store) for engine, store in stores.items()}, check)
+        yield Row(f"store {kind}: {name}", "µs", figures, goal=FIVE_TIMES)
+
+
+def similarity_search():
+    def embed(texts):
+        return [[rng.gauss() for _ in range(256)] for rng in map(random.Random, texts)]
+
+    def make(load):
+        store = load("store.memory").InMemoryStore(index={"embed": embed, "dims": 256, "fields": ["text"]})
+        for n in range(ITEMS):
+            store.put(("notes",), str(n), {"text": f"note {n}"})
+        return lambda: store.search(("notes",), query="note 77")
+
+    figures = race(each_engine(make), lambda found: found[0].key == "77", unit="ms")
+    return Row(f"store in memory: similarity search of {ITEMS:,} items", "ms", figures, FIVE_TIMES)
+
+
+def rows() -> Iterator[Row]:
+    yield prebuilt_tool_loop()
+    yield own_tool_loop()
+    yield growing_conversation()
+    yield turn_of_a_saved_conversation()
+    yield token_stream()
+    yield from store_rows("in memory", each_engine(lambda load: load("store.memory").InMemoryStore()))
+    yield similarity_search()
+    with ExitStack() as stack:
+
+        def open_sqlite(load):
+            path = f"{stack.enter_context(tempfile.TemporaryDirectory())}/store.db"
+            store = stack.enter_context(load("store.sqlite").SqliteStore.from_conn_string(path))
+            store.setup()
+            return store
+
+        yield from store_rows("on SQLite", each_engine(open_sqlite))

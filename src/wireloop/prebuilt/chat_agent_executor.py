@@ -1,0 +1,186 @@
+"""A ReAct agent: a model and its tools, in a loop until the model answers."""
+
+from wireloop.graph.interop import require_langchain
+
+require_langchain("create_react_agent")
+
+from collections.abc import Callable, Sequence
+from dataclasses import is_dataclass, make_dataclass
+from itertools import takewhile
+from typing import Annotated, Any, Literal, NotRequired, get_type_hints
+
+from langchain_core.messages import BaseMessage
+from langchain_core.tools import BaseTool
+from pydantic import BaseModel, create_model
+from typing_extensions import TypedDict
+
+from wireloop.constants import END, START
+from wireloop.graph.message import add_messages
+from wireloop.graph.state import CompiledStateGraph, StateGraph
+from wireloop.managed import RemainingSteps
+from wireloop.prebuilt.agent_model import CallModel, ModelChoice, Prompt, StructureResponse
+from wireloop.prebuilt.routing import field
+from wireloop.prebuilt.tool_node import ToolNode
+from wireloop.store.base import BaseStore
+from wireloop.types import Checkpointer, Send
+from wireloop.unsupported import refuse_keywords
+
+StructuredResponse = dict[str, Any] | BaseModel
+StateSchemaType = type[Any]
+
+
+class AgentState(TypedDict):
+    """The state of a prebuilt agent. Subclass it to add keys."""
+
+    messages: Annotated[Sequence[BaseMessage], add_messages]
+    remaining_steps: NotRequired[RemainingSteps]
+
+
+class AgentStateWithStructuredResponse(AgentState):
+    structured_response: StructuredResponse
+
+
+class AgentStatePydantic(BaseModel):
+    messages: Annotated[Sequence[BaseMessage], add_messages]
+    remaining_steps: RemainingSteps = 25
+
+
+class AgentStateWithStructuredResponsePydantic(AgentStatePydantic):
+    structured_response: StructuredResponse
+
+
+def create_react_agent(
+    model: Any,
+    tools: Sequence[BaseTool | Callable[..., Any] | dict[str, Any]] | ToolNode,
+    *,
+    prompt: Prompt | None = None,
+    response_format: Any = None,
+    pre_model_hook: Any = None,
+    post_model_hook: Any = None,
+    state_schema: StateSchemaType | None = None,
+    context_schema: type[Any] | None = None,
+    checkpointer: Checkpointer = None,
+    store: BaseStore | None = None,
+    interrupt_before: list[str] | None = None,
+    interrupt_after: list[str] | None = None,
+    debug: bool = False,
+    version: Literal["v1", "v2"] = "v2",
+    name: str | None = None,
+    **unsupported: Any,
+) -> CompiledStateGraph[Any, Any, Any, Any]:
+    """A graph whose node "agent" calls `model`, and whose node "tools" runs what the model asks for.
+
+    `model` is a chat model, or a function of `(state, runtime)` that returns one with its tools bound. `prompt`
+    is a system message, or a function or Runnable from the state to the model's input. The hooks are nodes
+    before and after "agent"; the first may write `llm_input_messages` to change what the model sees and not the
+    conversation. With `response_format`, a last call fills that schema in as `structured_response`. In "v2"
+    each tool call is a task of its own, so one can wait for approval while the others finish, once.
+    """
+    refuse_keywords("create_react_agent", unsupported)
+    if version not in ("v1", "v2"):
+        raise ValueError(f"version must be 'v1' or 'v2', not {version!r}.")
+    schema = _checked_schema(state_schema, structured=response_format is not None)
+    provider_tools = [] if isinstance(tools, ToolNode) else [tool for tool in tools if isinstance(tool, dict)]
+    if not isinstance(tools, ToolNode):
+        tools = ToolNode([tool for tool in tools if not isinstance(tool, dict)])
+    choice = ModelChoice(model, list(tools.tools_by_name.values()), provider_tools)
+    loop = _Loop(
+        first="agent" if pre_model_hook is None else "pre_model_hook",
+        last=END if response_format is None else "generate_structured_response",
+        final_tools={tool.name for tool in tools.tools_by_name.values() if tool.return_direct},
+        task_per_call=version == "v2",
+    )
+
+    builder: StateGraph[Any, Any, Any, Any] = StateGraph(schema, context_schema)
+    agent_schema = schema if pre_model_hook is None else _with_model_input(schema)
+    builder.add_node("agent", CallModel(choice, prompt, name), input_schema=agent_schema)
+    if tools.tools_by_name:
+        builder.add_node("tools", tools)
+    if pre_model_hook is not None:
+        builder.add_node("pre_model_hook", pre_model_hook).add_edge("pre_model_hook", "agent")
+    if post_model_hook is not None:
+        builder.add_node("post_model_hook", post_model_hook).add_edge("agent", "post_model_hook")
+    if response_format is not None:
+        builder.add_node(loop.last, StructureResponse(choice, response_format))
+    loop.connect(builder)
+    return builder.compile(
+        checkpointer,
+        store=store,
+        interrupt_before=interrupt_before,
+        interrupt_after=interrupt_after,
+        debug=debug,
+        name=name,
+    )
+
+
+class _Loop:
+    """The edges of an agent. `first` begins each turn, and `last` follows the answer."""
+
+    def __init__(self, *, first: str, last: str, final_tools: set[str], task_per_call: bool) -> None:
+        self.first, self.last, self.final_tools, self.task_per_call = first, last, final_tools, task_per_call
+
+    def connect(self, builder: StateGraph[Any, Any, Any, Any]) -> None:
+        builder.add_edge(START, self.first)
+        reviewed = "post_model_hook" in builder.nodes
+        if "tools" not in builder.nodes:
+            builder.add_edge("post_model_hook" if reviewed else "agent", self.last)
+            return
+        if reviewed:
+            targets = [self.first, "tools", self.last]
+            builder.add_conditional_edges("post_model_hook", self.post_model_hook_router, targets)
+        else:
+            builder.add_conditional_edges("agent", self.should_continue, ["tools", self.last])
+        if self.final_tools:
+            builder.add_conditional_edges("tools", self.route_tool_responses, [self.first, END])
+        else:
+            builder.add_edge("tools", self.first)
+
+    def should_continue(self, state: Any) -> str | list[Send]:
+        calls = field(field(state, "messages")[-1], "tool_calls")
+        if not calls:
+            return self.last
+        return _sends(calls) if self.task_per_call else "tools"
+
+    def post_model_hook_router(self, state: Any) -> str | list[Send]:
+        """Run the calls that the hook has not answered itself."""
+        messages = field(state, "messages")
+        since = list(takewhile(lambda message: message.type != "ai", reversed(messages)))
+        answered = {message.tool_call_id for message in since if message.type == "tool"}
+        calls = messages[-len(since) - 1].tool_calls if len(since) < len(messages) else ()
+        if pending := [call for call in calls if call["id"] not in answered]:
+            return _sends(pending)
+        return self.first if messages[-1].type == "tool" else self.last
+
+    def route_tool_responses(self, state: Any) -> str:
+        """End if any call of this turn, this task's or a sibling's, is to a `return_direct` tool."""
+        for message in reversed(field(state, "messages")):
+            if message.type != "tool":
+                calls = field(message, "tool_calls") or ()
+                return END if any(call["name"] in self.final_tools for call in calls) else self.first
+            if message.name in self.final_tools:
+                return END
+        return self.first
+
+
+def _sends(calls: list[dict[str, Any]]) -> list[Send]:
+    # The call alone: with the state, the journal would hold the conversation once for every call.
+    return [Send("tools", [{**call, "type": "tool_call"}]) for call in calls]
+
+
+def _checked_schema(schema: type[Any] | None, *, structured: bool) -> type[Any]:
+    default = AgentStateWithStructuredResponse if structured else AgentState
+    if schema is None:
+        return default
+    if missing := get_type_hints(default).keys() - get_type_hints(schema).keys():
+        raise ValueError(f"Missing required key(s) {missing} in state_schema; subclass {default.__name__}.")
+    return schema
+
+
+def _with_model_input(schema: type[Any]) -> Any:
+    """`schema` with the key that `pre_model_hook` may write."""
+    name, key = f"{schema.__name__}WithModelInput", "llm_input_messages"
+    if issubclass(schema, BaseModel):
+        return create_model(name, __base__=schema, llm_input_messages=(list[Any] | None, None))
+    if is_dataclass(schema):
+        return make_dataclass(name, [(key, list[Any] | None, None)], bases=(schema,))
+    return TypedDict(name, {**get_type_hints(schema, include_extras=True), key: list[Any]})  # type: ignore[operator]

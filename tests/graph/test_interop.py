@@ -1,0 +1,312 @@
+"""LangChain inside a graph, and a graph inside LangChain."""
+
+import asyncio
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from typing import TypedDict
+
+import pytest
+from langchain_core.callbacks import AsyncCallbackHandler, BaseCallbackHandler, adispatch_custom_event
+from langchain_core.messages import AIMessage, HumanMessage
+from langchain_core.runnables import RunnableLambda, ensure_config
+from langchain_core.tracers.context import collect_runs
+from langgraph import graph as langgraph_graph
+from langgraph import types as langgraph_types
+
+from tests.prebuilt.fakes import Scripted, both_ways
+from wireloop import graph as wireloop_graph
+from wireloop import types as wireloop_types
+from wireloop.graph import START, MessagesState, StateGraph
+from wireloop.types import Command, RetryPolicy, interrupt
+
+
+class Count(TypedDict):
+    n: int
+
+
+def chain(*nodes, state=Count, name=None, **options):
+    builder, before = StateGraph(state), START
+    for node in nodes:
+        builder.add_node(node, **options)
+        builder.add_edge(before, before := getattr(node, "name", None) or node.__name__)
+    return builder.compile(name=name)
+
+
+def add_one(state):
+    return {"n": state["n"] + 1}
+
+
+async def add_ten(state):
+    return {"n": state["n"] + 10}
+
+
+def talker(text="one two", **model_config):
+    model = Scripted(replies=[text]).with_config(**model_config)
+
+    def talk(state):
+        return {"messages": model.invoke(state["messages"])}
+
+    return talk
+
+
+def texts(chunks):
+    return [message.content for message, _ in chunks]
+
+
+def tree(run):
+    return {run.name: [tree(child) for child in run.child_runs]} if run.child_runs else run.name
+
+
+def events_of(graph, *args, **options):
+    async def collect():
+        return [event async for event in graph.astream_events(*args, **options)]
+
+    return asyncio.run(collect())
+
+
+@both_ways
+def test_langchain_code_in_a_node_gets_that_nodes_config_and_none_is_left_behind(way):
+    seen = []
+
+    def first(state):
+        seen.append(RunnableLambda(lambda _, config: config).invoke(0))
+
+    def second(state):
+        seen.append(ensure_config())
+
+    way.invoke(chain(first, second), {"n": 0}, {"tags": ["t"], "configurable": {"user": "ada"}})
+    assert [config["metadata"]["langgraph_node"] for config in seen] == ["first", "second"]
+    assert all(config["tags"] == ["t"] and config["configurable"]["user"] == "ada" for config in seen)
+    assert ensure_config()["configurable"] == {}
+
+
+@both_ways
+def test_runnables_serve_as_nodes_and_routers(way):
+    builder = StateGraph(Count).add_node("step", RunnableLambda(add_one) | RunnableLambda(add_one))
+    router = RunnableLambda(lambda state, config: "step" if state["n"] < config["metadata"]["to"] else "__end__")
+    graph = builder.add_edge(START, "step").add_conditional_edges("step", router).compile()
+    assert way.invoke(graph, {"n": 0}, {"metadata": {"to": 5}}) == {"n": 6}
+
+
+@both_ways
+def test_tokens_stream_once_with_their_node_and_tags(way):
+    graph = chain(talker(tags=["main"]), state=MessagesState)
+    chunks = way.stream(graph, {"messages": "hi"}, stream_mode="messages")
+    assert texts(chunks) == ["one ", "two"]
+    assert all((meta["langgraph_node"], meta["tags"]) == ("talk", ["main"]) for _, meta in chunks)
+
+
+@both_ways
+def test_a_nostream_model_is_heard_only_through_the_nodes_result(way):
+    graph = chain(talker(tags=["nostream"]), state=MessagesState)
+    assert texts(way.stream(graph, {"messages": "hi"}, stream_mode="messages")) == ["one two"]
+
+
+@both_ways
+def test_messages_that_a_node_makes_are_streamed_but_not_those_it_was_given(way):
+    def echo(state):
+        return {"messages": [*state["messages"], AIMessage("made")]}
+
+    def command(state):
+        return [Command(update={"messages": [state["messages"][-1], AIMessage("commanded")]})]
+
+    graph = chain(echo, command, state=MessagesState)
+    modes = way.stream(graph, {"messages": HumanMessage("hi")}, stream_mode=["messages", "values"])
+    chunks = [chunk for mode, chunk in modes if mode == "messages"]
+    assert texts(chunks) == ["made", "commanded"]
+    assert [message.id for message, _ in chunks] == [message.id for message in modes[-1][1]["messages"][1:]]
+
+
+@both_ways
+def test_a_subgraphs_tokens_are_streamed_only_on_request(way):
+    graph = chain(chain(talker(), state=MessagesState, name="child"), state=MessagesState)
+    assert texts(way.stream(graph, {"messages": "hi"}, stream_mode="messages")) == ["one two"]
+    nested = way.stream(graph, {"messages": "hi"}, stream_mode="messages", subgraphs=True)
+    assert [(ns[0].split(":")[0], message.content) for ns, (message, _) in nested] == [
+        ("child", "one "),
+        ("child", "two"),
+    ]
+
+
+def test_what_a_node_reads_from_a_childs_stream_is_still_new_to_the_outer_reader():
+    child, inner = chain(talker(), state=MessagesState), []
+
+    def relay(state):
+        for mode, chunk in child.stream(state, stream_mode=["messages", "values"]):
+            if mode == "messages":
+                inner.append(chunk)
+        return chunk
+
+    outer = list(chain(relay, state=MessagesState).stream({"messages": "hi"}, stream_mode="messages"))
+    assert (texts(inner), texts(outer)) == (["one ", "two"], ["one two"])
+
+
+def test_a_bare_thread_streams_if_it_is_given_the_config():
+    def talk(state, config):
+        with ThreadPoolExecutor() as pool:
+            return {"messages": pool.submit(Scripted(replies=["one two"]).invoke, "hi", config).result()}
+
+    assert texts(chain(talk, state=MessagesState).stream({}, stream_mode="messages")) == ["one ", "two"]
+
+
+@both_ways
+def test_callbacks_see_a_tree_of_graph_nodes_and_models(way):
+    graph = chain(chain(talker(), state=MessagesState, name="child"), state=MessagesState)
+    with collect_runs() as collector:
+        state = way.invoke(graph, {"messages": "hi"}, {"run_name": "outer"})
+    (run,) = collector.traced_runs
+    assert tree(run) == {"outer": [{"child": [{"child": [{"talk": ["Scripted"]}]}]}]}
+    assert run.outputs == state
+
+
+@both_ways
+def test_each_attempt_is_a_run_and_a_pause_is_no_error_of_the_graphs(way):
+    failures = [ConnectionError("once")]
+
+    def ask(state):
+        if failures:
+            raise failures.pop()
+        interrupt("Go on?")
+
+    graph = chain(ask, retry_policy=RetryPolicy(initial_interval=0, jitter=False))
+    with collect_runs() as collector:
+        way.invoke(graph, {"n": 1})
+    (run,) = collector.traced_runs
+    assert (tree(run), run.error, run.outputs) == ({"LangGraph": ["ask", "ask"]}, None, {"n": 1})
+    assert "once" in run.child_runs[0].error
+
+
+@both_ways
+def test_a_handler_that_asks_to_can_stop_the_run(way):
+    class Guard(BaseCallbackHandler):
+        raise_error = True
+
+        def on_chain_start(self, serialized, inputs, *, name, **_):
+            if name == "add_one":
+                raise PermissionError(name)
+
+    with pytest.raises(PermissionError):
+        way.invoke(chain(add_one), {"n": 0}, {"callbacks": [Guard()]})
+
+
+def test_async_handlers_run_on_the_callers_loop():
+    loops = set()
+
+    class Handler(AsyncCallbackHandler):
+        async def on_chain_end(self, outputs, **_):
+            loops.add(asyncio.get_running_loop())
+
+    async def main():
+        await chain(add_one, add_ten).ainvoke({"n": 0}, {"callbacks": [Handler()]})
+        assert loops == {asyncio.get_running_loop()}
+
+    asyncio.run(main())
+
+
+def test_events_are_langgraphs():
+    def build(graphs, types):
+        async def talk(state):
+            await Scripted(replies=["one two"]).ainvoke("hi")
+            await adispatch_custom_event("progress", 50)
+            return {"n": 1}
+
+        def route(state):
+            return "child"
+
+        child = graphs.StateGraph(Count).add_node(add_one).add_edge(START, "add_one").compile(name="inner")
+        builder = graphs.StateGraph(Count).add_node(talk).add_node("child", child)
+        builder.add_node("ask", lambda state: types.interrupt("Go on?"))
+        builder.add_edge(START, "talk").add_conditional_edges("talk", route).add_edge("child", "ask")
+        return builder.compile()
+
+    def outline(graph):
+        events = events_of(graph, {"n": 0}, {"tags": ["t"]}, version="v2")
+        steps = [event for event in events if event["name"] != "route"]
+        assert len(events) - len(steps) == 2
+        return [
+            (
+                event["event"],
+                event["name"],
+                len(event["parent_ids"]),
+                sorted(tag for tag in event["tags"] if not tag.startswith("seq:")),
+                event["metadata"].get("langgraph_node"),
+                event["data"] if "chain" in event["event"] and "Interrupt" not in repr(event) else None,
+            )
+            for event in steps
+        ]
+
+    assert outline(build(wireloop_graph, wireloop_types)) == outline(build(langgraph_graph, langgraph_types))
+
+
+def test_events_do_not_lower_the_recursion_limit():
+    builder = StateGraph(Count).add_node(add_one).add_edge(START, "add_one")
+    graph = builder.add_conditional_edges("add_one", lambda s: "add_one" if s["n"] < 30 else "__end__").compile()
+    assert events_of(graph, {"n": 0}, include_names=["LangGraph"])[-1]["data"] == {"output": {"n": 30}}
+    with pytest.raises(RecursionError):
+        events_of(graph, {"n": 0}, {"recursion_limit": 25})
+    with pytest.raises(NotImplementedError, match="version='v1'"):
+        graph.astream_events({"n": 0}, version="v1")
+
+
+@both_ways
+def test_a_graph_is_a_step_of_a_chain(way):
+    graph, wrap = chain(add_one), RunnableLambda(lambda n: {"n": n})
+    assert way.invoke(wrap | graph | (lambda state: state["n"]), 1) == 2
+    assert way.invoke((lambda n: {"n": n}) | graph | graph, 1) == {"n": 3}
+    assert way.stream(wrap | graph, 1) == [{"add_one": {"n": 2}}]
+
+
+def test_an_async_graph_in_a_chain_stays_async():
+    assert asyncio.run((RunnableLambda(add_one) | chain(add_ten)).ainvoke({"n": 0})) == {"n": 11}
+    with pytest.raises(TypeError, match="not called directly"):
+        chain(add_one)({"n": 0})
+
+
+@both_ways
+@pytest.mark.filterwarnings("ignore:This API is in beta")
+def test_a_graph_can_be_a_tool_be_retried_and_fall_back(way):
+    as_tool = chain(add_one).as_tool(name="next", description="The next number.")
+    assert as_tool.args == {"n": {"title": "N", "type": "integer"}}
+    assert way.invoke(as_tool, {"n": "4"}) == {"n": 5}
+
+    def flaky(state):
+        if failures:
+            raise failures.pop()
+
+    failures = [OSError(), OSError(), OSError()]
+    assert way.invoke(chain(flaky).with_fallbacks([chain(add_one)]), {"n": 1}) == {"n": 2}
+    assert way.invoke(chain(flaky).with_retry(wait_exponential_jitter=False), {"n": 1}) == {"n": 1}
+
+
+@both_ways
+def test_listeners_hear_of_langchains_model_calls(way):
+    events = []
+    way.invoke(chain(talker(), state=MessagesState), {"messages": "hi"}, on_event=events.append)
+    heard = [event for event in events if event.kind in ("model_start", "token", "model_end")]
+    assert [(event.kind, event.node_id) for event in (heard[0], heard[-1])] == [
+        ("model_start", "talk"),
+        ("model_end", "talk"),
+    ]
+    assert heard[0].data["call"] == heard[-1].data["call"] and heard[-1].data["provider"] == "scripted"
+
+
+def test_a_conversation_is_run_saved_and_streamed_without_langchain(tmp_path):
+    program = """
+import sys
+from wireloop.checkpoint.sqlite import SqliteSaver
+from wireloop.graph import MessagesState, StateGraph
+from wireloop.graph.message import Message
+
+def echo(state):
+    return {"messages": Message(role="assistant", content=state["messages"][-1].content.upper())}
+
+graph = StateGraph(MessagesState).add_node(echo).set_entry_point("echo").compile(SqliteSaver("chat.db"))
+thread = {"configurable": {"thread_id": "t"}}
+print([message.content for message, _ in graph.stream({"messages": sys.argv[1]}, thread, stream_mode="messages")])
+print(*(f"{message.type}:{message.content}" for message in graph.get_state(thread).values["messages"]))
+assert "langchain_core" not in sys.modules
+"""
+    for word in ("a", "b"):
+        printed = subprocess.check_output([sys.executable, "-c", program, word], cwd=tmp_path, text=True)
+    assert printed == "['B']\nhuman:a ai:A human:b ai:B\n"
