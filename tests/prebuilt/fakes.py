@@ -38,7 +38,7 @@ class Scripted(BaseChatModel):
         return RunnableLambda(lambda messages: schema(answer=messages[-1].content))
 
 
-def call(name, id="1", **args):
+def call(name, id="1", /, **args):
     return {"name": name, "args": args, "id": id, "type": "tool_call"}
 
 

@@ -57,7 +57,7 @@ def set_up(
 ) -> None:
     """Give `run` all that the graph, the caller and the task around it ask for. Nothing runs or is stored."""
     run.name, run.store, run.cache = graph.name, graph.store, graph.cache
-    outer = interop.outer_config()
+    outer = run.variables.run(interop.enter)
     parent = _parent_task(config, graph.config, outer)
     if parent is not None:
         _nest(run, parent, graph)
@@ -84,16 +84,14 @@ def set_up(
         from wireloop.graph.debugging import show
 
         show(run, options, debug=debug)
-    run.variables.run(interop.enter)
-    _use_watch(run)
+    if run.has_config or parent is not None:
+        _use_callbacks(run)
 
 
-def _use_watch(run: StepRun) -> None:
-    """Report to LangChain's callbacks and the `messages` stream, if either listens."""
-    messages = "message" in run.wanted
+def _use_callbacks(run: StepRun) -> None:
     outer = _state_run_around(run)
-    if messages or run.has_config or (outer.watch if outer else interop.is_traced()):
-        run.watch = interop.watch(run.config, messages=messages, on_loop=run.is_async)
+    if run.has_config or (outer is not None and outer.watch):
+        run.watch = interop.reporter(run.config["callbacks"])
         if run.watch is not None:
             run.plain = False
 

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 from weakref import ref
 
-from wireloop.graph.interop import merge_callbacks
+from wireloop.graph.interop import callbacks_for, merge_callbacks
 
 if TYPE_CHECKING:
     from wireloop.graph.task import StepTask
@@ -77,6 +77,7 @@ def task_config(task: StepTask) -> Config:
     config.pop("run_id", None)
     configurable, namespace = config["configurable"], "|".join(task.namespace)
     config["tags"] = [*config["tags"]]
+    config["callbacks"] = callbacks_for(task, config["callbacks"])
     config["metadata"] = {
         **{key: configurable[key] for key in _SHOWN_IN_METADATA if key in configurable},
         **config["metadata"],

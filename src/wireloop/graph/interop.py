@@ -3,20 +3,22 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import AsyncIterator, Iterator, Mapping
-from contextvars import Token
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping
+from contextvars import ContextVar
 from functools import cache
 from typing import TYPE_CHECKING, Any
 
-from wireloop.kernel.task import current_task
+from wireloop.config import state_graph_task
 from wireloop.unsupported import refuse
 
 if TYPE_CHECKING:
     from wireloop.graph.langchain_runnable import GraphRunnable
-    from wireloop.graph.watch import Watch
+    from wireloop.kernel.task import Task
 
-_loaded = sys.modules.get
-_CONFIG_MODULE = "langchain_core.runnables.config"
+Reporter = Callable[..., Awaitable[Any]]
+
+_modules = sys.modules
+_HEARD = frozenset({"message", "token", "model_start", "model_end"})
 
 
 def require_langchain(feature: str) -> None:
@@ -45,9 +47,8 @@ class _TaskConfig(Mapping[str, Any]):
     """The config of whichever task is asking. LangChain is given this once, in place of a dict for each node."""
 
     def _config(self) -> Mapping[str, Any]:
-        from wireloop.config import get_config
-
-        return {} if current_task() is None else get_config()
+        task = state_graph_task()
+        return {} if task is None else task.config
 
     def __getitem__(self, key: str) -> Any:
         return self._config()[key]
@@ -65,28 +66,41 @@ class _TaskConfig(Mapping[str, Any]):
 _TASK_CONFIG = _TaskConfig()
 
 
-def outer_config() -> dict[str, Any] | None:
-    """The config of the LangChain runnable or tool that is calling, if one is."""
-    module = _loaded(_CONFIG_MODULE)
-    config = module and module.var_child_runnable_config.get()
-    return None if config is _TASK_CONFIG else config
+def enter() -> dict[str, Any] | None:
+    """Have LangChain's calls in this context pick up the config of the task that makes them.
 
-
-def enter() -> Token[Any] | None:
-    """Have LangChain calls in this context pick up the config of the task that makes them."""
-    module = _loaded(_CONFIG_MODULE)
-    if module is None:
+    Returns what the run inherits from LangChain: the config of a calling runnable or tool, or a tracer.
+    """
+    if "langchain_core.runnables.config" not in _modules:
         return None
+    variable, environment_traces = _meet_langchain()
+    outer = variable.get()
+    if outer is _TASK_CONFIG:
+        return None
+    variable.set(_TASK_CONFIG)
+    tracers = _modules.get("langchain_core.tracers.context")
+    if outer is None and (
+        environment_traces
+        or (tracers and (tracers.tracing_v2_callback_var.get() or tracers.run_collector_var.get()))
+    ):
+        from langchain_core.callbacks import CallbackManager
+
+        return {"callbacks": CallbackManager.configure()}
+    return outer
+
+
+@cache  # LangSmith, too, reads the environment only once.
+def _meet_langchain() -> tuple[ContextVar[Any], bool]:
+    """LangChain's variable for the current config, and whether the environment turns its tracing on."""
+    from os import environ
+
+    from langchain_core.runnables.config import var_child_runnable_config
+
     let_tools_return_commands()
-    return module.var_child_runnable_config.set(_TASK_CONFIG)  # type: ignore[no-any-return]
+    names = ("LANGSMITH_TRACING", "LANGSMITH_TRACING_V2", "LANGCHAIN_TRACING_V2")
+    return var_child_runnable_config, any(environ.get(name) == "true" for name in names)
 
 
-def leave(token: Token[Any] | None) -> None:
-    if token is not None:
-        token.var.reset(token)
-
-
-@cache
 def let_tools_return_commands() -> None:
     """LangChain turns what a tool returns into text, unless it is a `ToolOutputMixin`."""
     from langchain_core.messages.tool import ToolOutputMixin
@@ -111,32 +125,27 @@ def merge_callbacks(first: Any, second: Any) -> Any:
     return manager
 
 
-def watch(config: Mapping[str, Any], *, messages: bool, on_loop: bool) -> Watch | None:
-    """What reports this run to LangChain's callbacks and the `messages` stream, if either wants it."""
-    reported = bool(config.get("callbacks")) or is_traced()
-    if not (messages or reported):
+def callbacks_for(task: Task, inherited: Any) -> Any:
+    """The "callbacks" of a task's config: with a handler of its own, if its model calls matter to anyone."""
+    if "langchain_core" not in _modules or not (_HEARD.intersection(task.run.wanted) or _has_timeout(task)):
+        return inherited
+    from wireloop.graph.langchain_taps import with_tap
+
+    return with_tap(inherited, task)
+
+
+def _has_timeout(task: Task | None) -> bool:
+    return task is not None and bool(task.timeout or task.invoker.timeout or _has_timeout(task.run.parent))
+
+
+def reporter(callbacks: Any) -> Reporter | None:
+    """What reports a run to `callbacks`; None if they hold no handler of the user's."""
+    handlers = getattr(callbacks, "handlers", callbacks)
+    if not handlers or all(hasattr(handler, "is_tap") for handler in handlers):
         return None
-    from wireloop.graph.watch import Watch
+    from wireloop.graph.langchain_runs import report
 
-    return Watch(reported=reported, messages=messages, on_loop=on_loop)
-
-
-def is_traced() -> bool:
-    """Whether LangChain would add a tracer of its own accord."""
-    if _loaded(_CONFIG_MODULE) is None:
-        return False
-    tracers = _loaded("langchain_core.tracers.context")
-    if tracers and (tracers.tracing_v2_callback_var.get() or tracers.run_collector_var.get()):
-        return True
-    return _environment_turns_tracing_on()
-
-
-@cache  # LangSmith, too, reads these only once.
-def _environment_turns_tracing_on() -> bool:
-    from os import environ
-
-    names = ("LANGSMITH_TRACING", "LANGSMITH_TRACING_V2", "LANGCHAIN_TRACING_V2")
-    return any(environ.get(name) == "true" for name in names)
+    return report
 
 
 class RunnableMethods:
@@ -184,6 +193,7 @@ class RunnableMethods:
 
         Returning one, and not the output, keeps async calls async and streams streaming.
         """
-        if config is None or outer_config() is None:
+        called_by_langchain = config and "langchain_core" in _modules and type(_meet_langchain()[0].get()) is dict
+        if not called_by_langchain:
             raise TypeError(f"A {type(self).__name__} is not called directly. Use its invoke() or stream().")
         return self.as_runnable()

@@ -122,6 +122,15 @@ def _to_plain_message(item: Any) -> Message:
     return message
 
 
+def to_chunk(text: str, id: str) -> Any:
+    """A piece of a model's answer, as a message object."""
+    if not uses_langchain():
+        return Message(role="assistant", content=text, id=id)
+    from langchain_core.messages import AIMessageChunk
+
+    return AIMessageChunk(text, id=id)
+
+
 def to_openai_format(message: Any) -> list[Any]:
     """Rewrite a message's content as OpenAI's blocks. Tool results in it become messages of their own."""
     from langchain_core.messages import convert_to_messages, convert_to_openai_messages

@@ -96,8 +96,11 @@ class StepNode(Invoker):
         return self.spec.callee is not None and _is_graph(self.spec.callee)
 
     def call(self, task: Any) -> Awaitable[Any]:  # type: ignore[override]
-        attempt = super().call(task)
-        return attempt if task.run.watch is None else task.watched(attempt)
+        run = task.run
+        if run.watch is None:
+            return super().call(task)
+        attempt = partial(super().call, task)
+        return run.watch(run, self.name, task.config, task.input, attempt, task.step)  # type: ignore[no-any-return]
 
 
 class StartNode(StepNode):

@@ -20,10 +20,10 @@ from wireloop.kernel.task import Task, task_id
 if TYPE_CHECKING:
     from wireloop.graph.answers import Answers
     from wireloop.graph.executor import NodeExecutor
+    from wireloop.graph.interop import Reporter
     from wireloop.graph.journaling import StepJournal
     from wireloop.graph.opening import Reentry, Rewind
     from wireloop.graph.streams import StreamView
-    from wireloop.graph.watch import Watch
     from wireloop.kernel.hooks import Hook
     from wireloop.runtime import RunControl
     from wireloop.store.base import BaseStore
@@ -65,7 +65,8 @@ class StepRun(Run):
     context: Any = None
     store: BaseStore | None = None
     control: RunControl | None = None
-    watch: Watch | None = None
+    watch: Reporter | None = None
+    """Reports a piece of work to LangChain's callbacks, if the call has any."""
     stream: StreamView | None = None
     has_config = False
     _config: Config | None = None
@@ -225,22 +226,6 @@ class StepRun(Run):
     def release(self) -> None:
         if self.parent is None and self.claim is not None:
             self.claim.close("cancelled", check=False)
-
-    async def report(
-        self, reporter: Callable[[Coroutine[Any, Any, Any]], Awaitable[Any]], work: Coroutine[Any, Any, Any]
-    ) -> Any:
-        """Await `work` inside `reporter`, which in an async run calls LangChain's handlers on the loop."""
-        if not self.is_async:
-            return await reporter(work)
-
-        async def there_and_back() -> Any:
-            try:
-                return await work
-            finally:
-                await self.on_loop()
-
-        await self.on_loop()
-        return await reporter(there_and_back())
 
 
 def _salt() -> bytes:

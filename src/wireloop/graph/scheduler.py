@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from functools import partial
 from typing import Any
 
 from wireloop.constants import START
@@ -74,9 +73,12 @@ async def run_watched(run: StepRun, input: Any, output: View) -> None:
 
     async def whole() -> Any:
         await run_graph(run, input)
+        if run.stream is not None:  # `astream_events` must read the last chunks before it hears of the end.
+            run.stream.release()
+            await run.stream.outbox.hand_over(run, live=False)
         return output.pick(run.values if run.last_output is None else run.last_output)
 
-    await run.report(partial(run.watch.graph, run.name, run.config, input), whole())
+    await run.watch(run, run.name, run.config, input, whole)
 
 
 async def run_streamed(run: StepRun, input: Any, output: View) -> None:

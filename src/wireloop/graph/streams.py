@@ -9,6 +9,7 @@ from wireloop.constants import START, TAG_HIDDEN
 from wireloop.errors import GraphInterrupt
 from wireloop.graph.calls import listed, one_of
 from wireloop.graph.layout import ROOT, Values
+from wireloop.graph.message_stream import MessageStream
 from wireloop.graph.outputs import INTERRUPT, picked, with_interrupts
 from wireloop.graph.reducing import Write
 from wireloop.graph.run import StepRun
@@ -25,7 +26,7 @@ _KINDS = {
     "values": ("values", "task_end"),
     "updates": ("task_end", "breakpoint"),
     "custom": ("custom",),
-    "messages": ("message",),
+    "messages": ("message", "token", "node_start", "node_finish"),
     "tasks": ("step_start", "task_end"),
     "checkpoints": ("checkpoint",),
     "debug": ("checkpoint", "step_start", "task_end"),
@@ -50,6 +51,8 @@ class Chunks:
         self._namespace = run.namespace
         self._keys = options.get("output_keys")
         self.kinds = {kind for mode in modes for kind in _KINDS[mode]}
+        if "messages" in modes:
+            self._messages = MessageStream()
         if self.attempts:
             self.kinds |= {"node_retry", "node_error"}
         run.listen(self)
@@ -69,7 +72,8 @@ class Chunks:
         self.put(event, "custom", event.data)
 
     def _message(self, event: RunEvent) -> None:
-        self.put(event, "messages", event.data)
+        for chunk in self._messages.chunks(event):
+            self.put(event, "messages", chunk)
 
     def _failed_attempt(self, event: RunEvent) -> None:
         data = {
@@ -156,7 +160,7 @@ class Chunks:
 
 _VIEWS: dict[str, Callable[[Chunks, RunEvent], None]] = {
     "custom": Chunks._custom,
-    "message": Chunks._message,
+    **dict.fromkeys(_KINDS["messages"], Chunks._message),
     "node_retry": Chunks._failed_attempt,
     "node_error": Chunks._failed_attempt,
     "breakpoint": Chunks._breakpoint,

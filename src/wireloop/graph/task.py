@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Awaitable, Collection, Coroutine, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from contextvars import Context
 from functools import partial
 from time import perf_counter, time
@@ -98,12 +98,12 @@ class StepTask(Task):
         if not self.for_parent:
             for router in self.invoker.routers:
                 state = self.state_for(router, value)
-                asking = self._ask(router, state)
-                if (watch := self.run.watch) is not None:
-                    asking = self.run.report(
-                        partial(watch.step, router.spec.name, self.config, state), asking
-                    )
-                follow(self, router, await asking)
+                if self.run.watch is None:
+                    labels = await self._ask(router, state)
+                else:
+                    asking = partial(self._ask, router, state)
+                    labels = await self.run.watch(self.run, router.spec.name, self.config, state, asking)
+                follow(self, router, labels)
         return self
 
     def accept(self, value: Any) -> None:
@@ -156,15 +156,6 @@ class StepTask(Task):
         quick = perf_counter() - began < QUICK_SECONDS
         router.distrust = max(router.distrust - 1, 0) if quick else DISTRUSTED_CALLS
         return labels
-
-    def watched(self, attempt: Coroutine[Any, Any, Any]) -> Awaitable[Any]:
-        """`attempt`, reported to LangChain's callbacks and the `messages` stream."""
-        assert self.run.watch is not None
-        self._config = None  # The watch leaves its own callbacks in the config of each attempt.
-        emit = partial(self.write, "message")
-        return self.run.report(
-            partial(self.run.watch.node, self.name, self.config, self.input, emit=emit), attempt
-        )
 
     # What a node may ask about its task
 

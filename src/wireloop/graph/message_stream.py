@@ -1,0 +1,93 @@
+"""The `messages` stream mode: the tokens of models, and whole messages that the reader has not seen."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
+
+from wireloop.graph.message_forms import is_message, new_message_id, to_chunk
+from wireloop.graph.node import FromSubgraph
+from wireloop.types import Command
+
+if TYPE_CHECKING:
+    from wireloop.kernel.events import RunEvent
+
+Chunk = tuple[Any, dict[str, Any]]
+
+
+class RelayedToken(str):
+    """The text of a LangChain chunk, which this stream gets whole in a `message` event."""
+
+
+class MessageStream:
+    """Makes the chunks of one stream from events, which the kernel hands over one at a time."""
+
+    def __init__(self) -> None:
+        self._seen: set[str] = set()
+        """The ids of the messages that were streamed, or were in some node's input."""
+        self._scanned: dict[object, list[Any]] = {}
+
+    def chunks(self, event: RunEvent) -> list[Chunk]:
+        task = event.task
+        if event.kind == "message":
+            message, metadata, is_whole = event.data
+            return [(message, metadata)] if self._is_new(message) or not is_whole else []
+        if event.kind == "node_start":
+            self._note_input(event.inputs)
+            return []
+        if event.kind == "token":
+            if type(event.data) is RelayedToken:
+                return []
+            return [(to_chunk(event.data, f"run-{task.id}-{task.attempt}"), _metadata_of(task))]
+        made = () if event.cached else _messages_in(event.outputs)
+        return [(message, _metadata_of(task)) for message in made if self._is_new(message)]
+
+    def _note_input(self, state: Any) -> None:
+        for key, items in _lists_in(state):
+            scanned = self._scanned.get(key, ())
+            start = len(scanned) if items[: len(scanned)] == scanned else 0
+            ids = [item.id for item in items[start:] if is_message(item)]
+            self._seen.update(ids)
+            if ids and None not in ids:  # A message with no id may be given one later.
+                self._scanned[key] = list(items)
+
+    def _is_new(self, message: Any) -> bool:
+        """Whether the reader lacks `message`, which from now on has an id and counts as seen."""
+        if message.id is None:
+            message.id = new_message_id()
+        if message.id in self._seen:
+            return False
+        self._seen.add(message.id)
+        return True
+
+
+def _metadata_of(task: Any) -> dict[str, Any]:
+    return {"ls_integration": "langgraph", **task.config["metadata"]}
+
+
+def _messages_in(update: Any) -> Iterator[Any]:
+    """The message objects in a node's result. A subgraph's commands carry only messages that it had."""
+    for _, items in _lists_in(update):
+        if isinstance(items, FromSubgraph):
+            continue
+        if any(isinstance(item, Command) for item in items):
+            for item in items:
+                yield from _messages_in(item.update if isinstance(item, Command) else item)
+        else:
+            yield from filter(is_message, items)
+
+
+def _lists_in(state: Any) -> Iterator[tuple[object, list[Any]]]:
+    """Each place in a state or an update where messages may be, as a list."""
+    if is_message(state) or isinstance(state, list | tuple):
+        state = {None: state}
+    elif not isinstance(state, dict):
+        fields = getattr(type(state), "model_fields", None) or getattr(state, "__dataclass_fields__", ())
+        state = {name: getattr(state, name) for name in fields}
+    for key, value in state.items():
+        if isinstance(value, list):
+            yield key, value
+        elif isinstance(value, tuple):
+            yield key, list(value)
+        elif is_message(value):
+            yield key, [value]
