@@ -81,9 +81,11 @@ def comparable(value):
     if isinstance(value, BaseModel):
         return type(value).__name__, comparable(value.model_dump())
     if isinstance(value, dict):
-        return sorted((key, comparable(item)) for key, item in value.items() if key != "ls_integration")
+        return sorted((key, comparable(item)) for key, item in value.items())
     if isinstance(value, list | tuple):
         return type(value).__name__, [comparable(item) for item in value]
+    if type(value).__name__ == "Interrupt":
+        return "Interrupt", value.value, value.id
     return repr(value)
 
 

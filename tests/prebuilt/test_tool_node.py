@@ -235,6 +235,16 @@ def test_a_rejected_answer_reaches_the_caller_and_not_the_model(way):
     assert contents(way.invoke(graph, Command(resume={"approved": True}), THREAD)) == ["True"]
 
 
+def test_a_listener_that_asks_hears_each_call_begin_and_end():
+    def listener(event):
+        heard.append((event.kind, event.data["tool"], event.data["error"]))
+
+    heard, listener.kinds = [], {"tool_start", "tool_end"}
+    with pytest.raises(ZeroDivisionError):
+        graph_of(divide).invoke(asking(call("divide", a=1, b=0)), THREAD, on_event=listener)
+    assert heard == [("tool_start", "divide", None), ("tool_end", "divide", "ZeroDivisionError")]
+
+
 def test_it_composes_as_a_runnable():
     fallback = RunnableLambda(lambda state: repr(state["error"]))
     node = ToolNode([divide]).with_fallbacks([fallback], exception_key="error")

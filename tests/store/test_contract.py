@@ -1,6 +1,7 @@
 """What every store promises, through its sync and its async methods."""
 
 import asyncio
+import pickle
 from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal
@@ -229,6 +230,14 @@ def test_threads_share_a_store_from_its_first_use(open_store):
 
     with ThreadPoolExecutor(6) as pool:
         assert list(pool.map(work, range(60))) == [str(n) for n in range(60)]
+
+
+def test_a_store_in_memory_can_be_pickled_into_one_of_its_own():
+    store = InMemoryStore(index={"embed": letters})
+    store.put(ADA, "a", {"a": "x"})
+    copy = pickle.loads(pickle.dumps(store))
+    copy.put(ADA, "b", {"a": ["y"]})
+    assert (keys(store.search(ADA)), keys(copy.search(ADA, query="y"))) == (["a"], ["b", "a"])
 
 
 @pytest.mark.parametrize(

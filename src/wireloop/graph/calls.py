@@ -90,10 +90,11 @@ def set_up(
 
 def _use_callbacks(run: StepRun) -> None:
     outer = _state_run_around(run)
-    if run.has_config or (outer is not None and outer.watch):
+    run.watch = outer and outer.watch
+    if run.watch is None and run.has_config:
         run.watch = interop.reporter(run.config["callbacks"])
-        if run.watch is not None:
-            run.plain = False
+    if run.watch is not None:
+        run.plain = False
 
 
 def _parent_task(*configs: Any) -> Task | None:

@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING, Any
 from uuid import UUID
 from weakref import ref
 
-from langchain_core.callbacks import BaseCallbackHandler
+from langchain_core.callbacks import BaseCallbackHandler, CallbackManager
 
 from wireloop.constants import TAG_NOSTREAM
-from wireloop.graph.message_stream import RelayedToken
+from wireloop.graph.message_stream import RelayedToken, shown_metadata
 
 if TYPE_CHECKING:
     from wireloop.kernel.task import Task
@@ -38,7 +38,7 @@ class ModelTap(BaseCallbackHandler):
             "temperature": metadata.get("ls_temperature"),
             "max_tokens": metadata.get("ls_max_tokens"),
         }
-        shown = None if TAG_NOSTREAM in tags else {**metadata, "tags": tags} if tags else metadata
+        shown = None if TAG_NOSTREAM in tags else shown_metadata(metadata, tags)
         self._calls[run_id] = facts, shown
         self._write("model_start", facts)
 
@@ -98,8 +98,9 @@ class StreamingTap(ModelTap):
 def with_tap(callbacks: Any, task: Task) -> Any:
     """A config's "callbacks", with a tap for `task` in place of any for the tasks around it."""
     tap = StreamingTap(task) if "message" in task.run.wanted else ModelTap(task)
+    # Always a manager: LangChain joins lists, and would then call a handler once for each that it is in.
     if callbacks is None or isinstance(callbacks, list):
-        return [*(handler for handler in callbacks or () if not isinstance(handler, ModelTap)), tap]
+        callbacks = CallbackManager([*(callbacks or ())], [*(callbacks or ())])
     manager = callbacks.copy()
     for handler in callbacks.handlers:
         if isinstance(handler, ModelTap):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 from wireloop.graph.message_forms import is_message, new_message_id, to_chunk
@@ -38,9 +38,9 @@ class MessageStream:
         if event.kind == "token":
             if type(event.data) is RelayedToken:
                 return []
-            return [(to_chunk(event.data, f"run-{task.id}-{task.attempt}"), _metadata_of(task))]
+            return [(to_chunk(event.data, f"run-{task.id}-{task.attempt}"), shown_metadata(task.config["metadata"]))]
         made = () if event.cached else _messages_in(event.outputs)
-        return [(message, _metadata_of(task)) for message in made if self._is_new(message)]
+        return [(message, shown_metadata(task.config["metadata"])) for message in made if self._is_new(message)]
 
     def _note_input(self, state: Any) -> None:
         for key, items in _lists_in(state):
@@ -61,8 +61,15 @@ class MessageStream:
         return True
 
 
-def _metadata_of(task: Any) -> dict[str, Any]:
-    return {"ls_integration": "langgraph", **task.config["metadata"]}
+def shown_metadata(metadata: dict[str, Any], tags: Sequence[str] = ()) -> dict[str, Any]:
+    """What goes with a message. As in LangGraph, "checkpoint_ns" names the outermost task."""
+    shown = {"ls_integration": "langgraph", **metadata}
+    outermost, nested, _ = metadata.get("langgraph_checkpoint_ns", "").partition("|")
+    if nested:
+        shown["checkpoint_ns"] = outermost
+    if tags:
+        shown["tags"] = tags
+    return shown
 
 
 def _messages_in(update: Any) -> Iterator[Any]:

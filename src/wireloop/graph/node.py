@@ -100,6 +100,10 @@ class StepNode(Invoker):
         if run.watch is None:
             return super().call(task)
         attempt = partial(super().call, task)
+        if run.is_async and self.is_graph and not self.afunction:
+            # Awaited after all, so that the subgraph too calls async handlers on the caller's loop.
+            awaited = partial(_await, self.spec.callee.target.ainvoke)  # type: ignore[union-attr]
+            attempt = partial(Invoker(self.name, self.function, awaited).call, task)
         return run.watch(run, self.name, task.config, task.input, attempt, task.step)  # type: ignore[no-any-return]
 
 

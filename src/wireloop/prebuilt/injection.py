@@ -8,6 +8,7 @@ from langchain_core.runnables import RunnableConfig
 from langchain_core.tools import BaseTool, InjectedToolArg
 from langchain_core.tools.base import _DirectlyInjectedToolArg, get_all_basemodel_annotations
 from langchain_core.utils.pydantic import get_fields
+from pydantic_core import core_schema
 from typing_extensions import TypeVar
 
 from wireloop.runtime import ExecutionInfo
@@ -43,6 +44,11 @@ class ToolRuntime(_DirectlyInjectedToolArg, Generic[ContextT, StateT]):
     tools: list[BaseTool] = field(default_factory=list)
     execution_info: ExecutionInfo | None = None
     server_info: None = None
+
+    @classmethod
+    def __get_pydantic_core_schema__(cls, *_: Any) -> core_schema.CoreSchema:
+        """A tool validates and dumps its arguments; spare it a walk through the whole state."""
+        return core_schema.any_schema(serialization=core_schema.plain_serializer_function_ser_schema(id))
 
 
 class Injections:

@@ -14,6 +14,7 @@ from langchain_core.tools import BaseTool
 from langchain_core.tools import tool as make_tool
 from pydantic import ValidationError
 
+from wireloop.config import state_graph_task
 from wireloop.errors import GraphBubbleUp
 from wireloop.graph.message_forms import to_message
 from wireloop.kernel.interrupts import rejects_answer
@@ -31,7 +32,7 @@ from wireloop.prebuilt.tool_errors import (
     explain_bad_arguments,
 )
 from wireloop.prebuilt.tool_results import Reply, node_result, replies_in
-from wireloop.runtime import Runtime, get_runtime
+from wireloop.runtime import Runtime
 from wireloop.unsupported import refuse_keywords
 
 __all__ = [
@@ -136,7 +137,7 @@ class ToolNode(RunnableNode):
             arguments = given | injections.values(self._runtime(request, input, config), self._messages_key)
         try:
             try:
-                returned = await call(run, tool, {**request, "args": arguments, "type": "tool_call"}, config)
+                returned = await _run_tool(run, tool, {**request, "args": arguments, "type": "tool_call"}, config)
             except ValidationError as error:
                 if rejects_answer(error):
                     raise
@@ -148,12 +149,12 @@ class ToolNode(RunnableNode):
             return [_failure(request, self._word_error(error))]
 
     def _runtime(self, request: ToolCall, input: Any, config: RunnableConfig) -> ToolRuntime:
-        task = current_task()
+        task = state_graph_task()
         state = input
         if _is_list_of_calls(input):
-            state = task.read_state() if hasattr(task, "read_state") else {}
+            state = task.read_state() if task else {}
         # Outside a graph, a test may supply a runtime under the key that LangGraph's users know.
-        runtime = config["configurable"].get("__pregel_runtime") or (get_runtime() if task else Runtime())
+        runtime = config["configurable"].get("__pregel_runtime") or (task.runtime() if task else Runtime())
         return ToolRuntime(
             state=state,
             context=runtime.context,
@@ -164,6 +165,21 @@ class ToolNode(RunnableNode):
             tools=list(self.tools_by_name.values()),
             execution_info=runtime.execution_info,
         )
+
+
+async def _run_tool(run: Run, tool: BaseTool, request: ToolCall, config: RunnableConfig) -> Any:
+    task = current_task()
+    if task is None or "tool_start" not in task.run.wanted:
+        return await call(run, tool, request, config)
+    facts = {"call": id(request), "tool": tool.name, "tool_call_id": request["id"], "error": None}
+    task.emit("tool_start", data=facts)
+    try:
+        return await call(run, tool, request, config)
+    except BaseException as error:
+        facts = facts | {"error": None if isinstance(error, GraphBubbleUp) else type(error).__name__}
+        raise
+    finally:
+        task.emit("tool_end", data=facts)
 
 
 def _is_list_of_calls(input: Any) -> bool:

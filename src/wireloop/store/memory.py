@@ -25,6 +25,12 @@ class InMemoryStore(BaseStore):
         # For each prefix, the namespaces under it, so that a search never looks at other users' items.
         self._under: dict[Namespace, dict[Namespace, None]] = {}
 
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_lock"}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, _lock=allocate_lock())
+
     def _payload_of(self, value: Value) -> Any:
         """The copy, and the cheapest function that copies it again."""
         copy = dict.copy if _CONTAINERS.isdisjoint(map(type, value.values())) else _copy_containers
