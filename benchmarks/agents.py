@@ -29,7 +29,10 @@ FIVE_TIMES, THIRTY_TIMES, NEAR_LANGCHAIN = faster(5, "LangGraph"), faster(30, "L
 
 def each_engine(make):
     """`make(load)` for each engine, where `load("graph")` is that engine's module of that name."""
-    return {name: make(lambda module, p=package: import_module(f"{p}.{module}")) for name, package in PACKAGES.items()}
+    return {
+        name: make(lambda module, p=package: import_module(f"{p}.{module}"))
+        for name, package in PACKAGES.items()
+    }
 
 
 def next_reply(messages):
@@ -96,7 +99,9 @@ def own_tool_loop():
 
 def chat_builder(load):
     builder = load("graph").StateGraph(load("graph").MessagesState)
-    return builder.add_node("chat", lambda state: {"messages": [AIMessage("word " * 40)]}).set_entry_point("chat")
+    return builder.add_node("chat", lambda state: {"messages": [AIMessage("word " * 40)]}).set_entry_point(
+        "chat"
+    )
 
 
 def growing_conversation():
@@ -108,7 +113,9 @@ def growing_conversation():
         return lambda: graph.invoke({"messages": []})
 
     figures = race(each_engine(make), lambda state: len(state["messages"]) == MESSAGES, per=MESSAGES)
-    return Row(f"a conversation grows to {MESSAGES:,} messages; per step", "µs", figures, FIVE_TIMES, THIRTY_TIMES)
+    return Row(
+        f"a conversation grows to {MESSAGES:,} messages; per step", "µs", figures, FIVE_TIMES, THIRTY_TIMES
+    )
 
 
 def turn_of_a_saved_conversation():
@@ -122,7 +129,9 @@ def turn_of_a_saved_conversation():
         return len(state["messages"]) > MESSAGES and state["messages"][-2].content == "more"
 
     figures = race(each_engine(make), check, unit="ms")
-    return Row(f"one more turn on a saved thread of {MESSAGES:,} messages", "ms", figures, FIVE_TIMES, THIRTY_TIMES)
+    return Row(
+        f"one more turn on a saved thread of {MESSAGES:,} messages", "ms", figures, FIVE_TIMES, THIRTY_TIMES
+    )
 
 
 class Collector(BaseCallbackHandler):
@@ -142,7 +151,9 @@ def token_stream():
 
     def make(load):
         builder = load("graph").StateGraph(load("graph").MessagesState).set_entry_point("chat")
-        graph = builder.add_node("chat", lambda state: {"messages": [model.invoke(state["messages"])]}).compile()
+        graph = builder.add_node(
+            "chat", lambda state: {"messages": [model.invoke(state["messages"])]}
+        ).compile()
         return lambda: list(graph.stream({"messages": ["go"]}, stream_mode="messages"))
 
     def alone():

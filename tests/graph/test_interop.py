@@ -84,7 +84,9 @@ def test_langchain_code_in_a_node_gets_that_nodes_config_and_none_is_left_behind
 @both_ways
 def test_runnables_serve_as_nodes_and_routers(way):
     builder = StateGraph(Count).add_node("step", RunnableLambda(add_one) | RunnableLambda(add_one))
-    router = RunnableLambda(lambda state, config: "step" if state["n"] < config["metadata"]["to"] else "__end__")
+    router = RunnableLambda(
+        lambda state, config: "step" if state["n"] < config["metadata"]["to"] else "__end__"
+    )
     graph = builder.add_edge(START, "step").add_conditional_edges("step", router).compile()
     assert way.invoke(graph, {"n": 0}, {"metadata": {"to": 5}}) == {"n": 6}
 
@@ -241,7 +243,9 @@ def test_events_are_langgraphs():
 
 def test_events_do_not_lower_the_recursion_limit():
     builder = StateGraph(Count).add_node(add_one).add_edge(START, "add_one")
-    graph = builder.add_conditional_edges("add_one", lambda s: "add_one" if s["n"] < 30 else "__end__").compile()
+    graph = builder.add_conditional_edges(
+        "add_one", lambda s: "add_one" if s["n"] < 30 else "__end__"
+    ).compile()
     assert events_of(graph, {"n": 0}, include_names=["LangGraph"])[-1]["data"] == {"output": {"n": 30}}
     with pytest.raises(RecursionError):
         events_of(graph, {"n": 0}, {"recursion_limit": 25})

@@ -38,7 +38,9 @@ class Total(BaseModel):
 
 
 def prebuilt_agent(lib, model):
-    agent = lib.prebuilt.create_react_agent(model, [add], prompt="Be exact.", response_format=Total, name="calc")
+    agent = lib.prebuilt.create_react_agent(
+        model, [add], prompt="Be exact.", response_format=Total, name="calc"
+    )
     script = [Say(tool_calls=[("add", {"a": 2, "b": 3})]), Say("It is five."), Say('{"total": 5}')]
     return agent, [{"messages": "2+3?"}], script
 
@@ -47,7 +49,9 @@ def hand_built_agent_whose_model_makes_mistakes(lib, model):
     def agent(state):
         return {"messages": [model.bind_tools([add]).invoke(state["messages"])]}
 
-    builder = lib.graph.StateGraph(lib.graph.MessagesState).add_node(agent).add_node(lib.prebuilt.ToolNode([add]))
+    builder = (
+        lib.graph.StateGraph(lib.graph.MessagesState).add_node(agent).add_node(lib.prebuilt.ToolNode([add]))
+    )
     builder.set_entry_point("agent").add_conditional_edges("agent", lib.prebuilt.tools_condition)
     calls = [("add", {"a": 1, "b": 1}), ("add", {"a": "one"}), ("multiply", {})]
     script = [Say("Let me see.", tool_calls=calls), Say("Two, I think.")]

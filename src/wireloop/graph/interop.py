@@ -193,7 +193,9 @@ class RunnableMethods:
 
         Returning one, and not the output, keeps async calls async and streams streaming.
         """
-        called_by_langchain = config and "langchain_core" in _modules and type(_meet_langchain()[0].get()) is dict
+        called_by_langchain = (
+            config and "langchain_core" in _modules and type(_meet_langchain()[0].get()) is dict
+        )
         if not called_by_langchain:
             raise TypeError(f"A {type(self).__name__} is not called directly. Use its invoke() or stream().")
         return self.as_runnable()

@@ -58,7 +58,9 @@ class ModelTap(BaseCallbackHandler):
         if metadata is not None:
             self._write("message", (message, metadata, True))
         usage = getattr(message, "usage_metadata", None) or {}
-        counts = {key: usage[key] for key in ("input_tokens", "output_tokens", "total_tokens") if key in usage}
+        counts = {
+            key: usage[key] for key in ("input_tokens", "output_tokens", "total_tokens") if key in usage
+        }
         if counts and (task := self._task()):
             task.run.add_usage(counts)
         details = message.response_metadata

@@ -38,9 +38,16 @@ class MessageStream:
         if event.kind == "token":
             if type(event.data) is RelayedToken:
                 return []
-            return [(to_chunk(event.data, f"run-{task.id}-{task.attempt}"), shown_metadata(task.config["metadata"]))]
+            return [
+                (
+                    to_chunk(event.data, f"run-{task.id}-{task.attempt}"),
+                    shown_metadata(task.config["metadata"]),
+                )
+            ]
         made = () if event.cached else _messages_in(event.outputs)
-        return [(message, shown_metadata(task.config["metadata"])) for message in made if self._is_new(message)]
+        return [
+            (message, shown_metadata(task.config["metadata"])) for message in made if self._is_new(message)
+        ]
 
     def _note_input(self, state: Any) -> None:
         for key, items in _lists_in(state):

@@ -137,7 +137,9 @@ class ToolNode(RunnableNode):
             arguments = given | injections.values(self._runtime(request, input, config), self._messages_key)
         try:
             try:
-                returned = await _run_tool(run, tool, {**request, "args": arguments, "type": "tool_call"}, config)
+                returned = await _run_tool(
+                    run, tool, {**request, "args": arguments, "type": "tool_call"}, config
+                )
             except ValidationError as error:
                 if rejects_answer(error):
                     raise
