@@ -116,6 +116,16 @@ def test_a_bad_setting_fails_the_reset(config, words):
         fire("gym__reset", {}, config)
 
 
+def test_render_draws_the_environment():
+    g = Graph()
+    render = g.add("gym__render")
+    g.add("gym__reset", env_id="MiniGrid-Empty-5x5-v0", arguments={"tile_size": 8}).out("info") >> render.in_(
+        "trigger"
+    )
+    render.out("image") >> g.graph_out("image").in_("value")
+    assert g.run()["image"].shape == (40, 40, 3)
+
+
 @pytest.fixture
 def doorkey():
     load_nodes(EXAMPLES / "doorkey_nodes.py")
@@ -142,7 +152,7 @@ def test_the_demo_renders_only_for_a_watcher_and_plays_the_same(doorkey, monkeyp
 
 @pytest.mark.parametrize("turns", ["left only", "right only"])
 def test_the_demos_setting_changes_the_route(doorkey, turns):
-    usual = doorkey.run()["steps"]
+    usual = doorkey.run({"seed": 1})["steps"]
     doorkey.node("plan").set(turns=turns)
-    result = doorkey.run()
+    result = doorkey.run({"seed": 1})
     assert result["success"] and result["steps"] > usual

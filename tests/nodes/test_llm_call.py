@@ -139,7 +139,7 @@ def test_a_retry_waits_as_long_as_the_server_asks(serve):
     g, events = one_node("llmCall", template="?"), []
     g.node("it").policy(retry=AT_ONCE)
     g.run(on_event=events.append)
-    assert [event.data["delay"] for event in events if event.kind == "node_retry"] == [0.05]
+    assert [event.data for event in events if event.kind == "node_retry"] == [0.05]
 
 
 @pytest.mark.parametrize(("status", "requests"), [(400, 1), (503, 3)])

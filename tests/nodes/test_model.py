@@ -67,7 +67,10 @@ def test_messages_may_take_any_form_that_a_state_holds(serve):
     forms = [AIMessage("", tool_calls=[call]), {"role": "ai", "content": "", "tool_calls": [call], "id": "m"}]
     ChatModel().complete(["Hi", ("human", "Hi"), *forms])
     sent = {"id": "c", "type": "function", "function": {"name": "add", "arguments": '{"a": 1}'}}
-    asked, answered = {"role": "user", "content": "Hi"}, {"role": "assistant", "content": "", "tool_calls": [sent]}
+    asked, answered = (
+        {"role": "user", "content": "Hi"},
+        {"role": "assistant", "content": "", "tool_calls": [sent]},
+    )
     assert server.requests[0]["messages"] == [asked, asked, answered, answered]
 
 

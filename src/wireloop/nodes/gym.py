@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from typing import Any
 
-from wireloop.dataflow.node import Node, Port, setting
+from wireloop.dataflow.node import Node, Port, Ports, setting
 from wireloop.dataflow.nodeset import NodeSet
 from wireloop.nodes.simulator import Simulator
 from wireloop.nodes.viewers import watched_task
 
+_IMAGE = Port("image", "IMAGE", transient=True)
 _NAME = setting("name", "text", "env", "Which environment, in a graph that has several.")
 
 
@@ -58,10 +60,21 @@ class Step(_GymNode):
         Port("info"),
         Port("episode", "METRICS", "The `steps` and total `reward` since the reset."),
     )
-    config_schema = (_NAME,)
+    config_schema = (
+        setting("preview", "boolean", False, "Adds the output `image`, sent only while somebody watches."),
+        _NAME,
+    )
+
+    @classmethod
+    def resolve_ports(cls, config: Mapping[str, Any]) -> Ports:
+        return cls.input_ports, [*cls.output_ports, _IMAGE] if config.get("preview") else cls.output_ports
 
     def forward(self, inputs: dict[str, Any], ctx: Any) -> dict[str, Any]:
-        return self.simulator(ctx).step(self.config.get("name", "env"), inputs["action"])
+        simulator, name = self.simulator(ctx), self.config.get("name", "env")
+        result = simulator.step(name, inputs["action"])
+        if self.config.get("preview") and watched_task():
+            result["image"] = simulator.render(name)
+        return result
 
 
 class Render(_GymNode):
@@ -70,15 +83,10 @@ class Render(_GymNode):
     node_type = "gym__render"
     display_name = "Render environment"
     input_ports = (Port("trigger"),)
-    output_ports = (Port("image", "IMAGE", transient=True),)
-    config_schema = (
-        setting("only_when_watched", "boolean", False, "Send nothing unless somebody listens to viewers."),
-        _NAME,
-    )
+    output_ports = (_IMAGE,)
+    config_schema = (_NAME,)
 
     def forward(self, inputs: dict[str, Any], ctx: Any) -> dict[str, Any]:
-        if self.config.get("only_when_watched") and not watched_task():
-            return {}
         return {"image": self.simulator(ctx).render(self.config.get("name", "env"))}
 
 
