@@ -77,6 +77,8 @@ class Node:
     """Whether a wire to an undeclared input adds an optional port, with a warning."""
     waits_for_wired_inputs: ClassVar[bool]
     """Whether every input that has a wire counts as required."""
+    idle_unless_watched: ClassVar[bool] = False
+    """A promise to do nothing and return `{}` when nobody listens, so that the call may be skipped."""
 
     # For editors only.
     display_name: ClassVar[str] = ""

@@ -19,6 +19,7 @@ class Viewer(Node):
     """Shows its inputs."""
 
     category = "viewer"
+    idle_unless_watched = True
 
     def forward(self, inputs: dict[str, Any], ctx: Any) -> dict[str, Any]:
         if task := watched_task():
