@@ -68,6 +68,7 @@ def prompt_from_store(state, config, *, store):
         "Be brief",
         SystemMessage("Be brief"),
         prompt_from_store,
+        lambda state: SystemMessage("Be brief") + state["messages"],
         ChatPromptTemplate([("system", "Be brief"), ("placeholder", "{messages}")]),
     ],
 )

@@ -51,6 +51,16 @@ def test_the_output_has_the_shape_of_the_input(way):
     assert way.invoke(chat, {"chat": asking(request)["messages"]}) == {"chat": [reply]}
 
 
+def test_a_list_of_texts_becomes_json_and_content_blocks_stay():
+    def echo(items: list) -> list:
+        """Echo."""
+        return items
+
+    blocks = [{"type": "text", "text": "é"}]
+    replies = ToolNode([echo]).invoke([call("echo", items=["é"]), call("echo", "2", items=blocks)])
+    assert contents(replies) == ['["é"]', blocks]
+
+
 def test_dict_messages_in_openais_shape_work():
     function = {"name": "divide", "arguments": '{"a": 4, "b": 2}'}
     state = {"messages": [{"role": "assistant", "tool_calls": [{"id": "1", "function": function}]}]}
@@ -118,7 +128,7 @@ def test_injected_arguments_are_hidden_from_the_model_and_beat_what_it_sends(way
         topic: str,
         user: Annotated[str, InjectedState("user")],
         store: Annotated[BaseStore, InjectedStore()],
-        runtime: ToolRuntime,
+        runtime: ToolRuntime[str],
         admin: Annotated[bool, InjectedToolArg] = False,
     ) -> str:
         """Look something up."""

@@ -94,9 +94,10 @@ class CallModel(RunnableNode):
         messages = field(state, "messages")
         _check_calls_are_answered(messages)
         model = await self._choice.pick(run, state)
-        prompt = (
-            [*self._preamble, *messages] if self._prompt is None else await _ask(run, self._prompt, state)
-        )
+        if self._prompt is None:
+            prompt = [*self._preamble, *messages]
+        elif isinstance(prompt := await _ask(run, self._prompt, state), Runnable):
+            prompt = await call(run, prompt, state, config)  # Adding messages together gives a template.
         reply = await call(run, model, prompt, config)
         reply.name = self._author
         remaining = field(state, "remaining_steps")
@@ -157,8 +158,9 @@ def _with_messages(state: Any, messages: list[Any]) -> Any:
 def _check_calls_are_answered(messages: Sequence[Any]) -> None:
     if messages is None:
         raise ValueError("The agent has no messages to answer. Call it with {'messages': [...]}.")
-    answered = {message.tool_call_id for message in messages if field(message, "type") == "tool"}
-    asked = (call for message in messages if field(message, "type") == "ai" for call in message.tool_calls)
+    messages = [*map(to_message, messages)]
+    answered = {message.tool_call_id for message in messages if message.type == "tool"}
+    asked = (call for message in messages if message.type == "ai" for call in message.tool_calls)
     if unanswered := [call for call in asked if call["id"] not in answered]:
         raise ValueError(
             f"The conversation has tool calls with no ToolMessage, which providers reject: {unanswered[:3]}. "

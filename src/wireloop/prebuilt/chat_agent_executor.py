@@ -6,7 +6,6 @@ require_langchain("create_react_agent")
 
 from collections.abc import Callable, Sequence
 from dataclasses import is_dataclass, make_dataclass
-from itertools import takewhile
 from typing import Annotated, Any, Literal, NotRequired, get_type_hints
 
 from langchain_core.messages import BaseMessage
@@ -144,9 +143,8 @@ class _Loop:
     def post_model_hook_router(self, state: Any) -> str | list[Send]:
         """Run the calls that the hook has not answered itself."""
         messages = field(state, "messages")
-        since = list(takewhile(lambda message: message.type != "ai", reversed(messages)))
-        answered = {message.tool_call_id for message in since if message.type == "tool"}
-        calls = messages[-len(since) - 1].tool_calls if len(since) < len(messages) else ()
+        answered = {message.tool_call_id for message in messages if message.type == "tool"}
+        calls = next((message.tool_calls for message in reversed(messages) if message.type == "ai"), ())
         if pending := [call for call in calls if call["id"] not in answered]:
             return _sends(pending)
         return self.first if messages[-1].type == "tool" else self.last

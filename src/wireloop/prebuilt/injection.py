@@ -1,6 +1,6 @@
 """Arguments of a tool that the graph fills in, and that the model neither sees nor can set."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Annotated, Any, Generic, get_args, get_origin, get_type_hints
 
@@ -45,6 +45,10 @@ class ToolRuntime(_DirectlyInjectedToolArg, Generic[ContextT, StateT]):
     execution_info: ExecutionInfo | None = None
     server_info: None = None
 
+    def __class_getitem__(cls, _: Any) -> Any:
+        """Only type checkers need the arguments, and with them pydantic would pass over the method below."""
+        return cls
+
     @classmethod
     def __get_pydantic_core_schema__(cls, *_: Any) -> core_schema.CoreSchema:
         """A tool validates and dumps its arguments; spare it a walk through the whole state."""
@@ -79,20 +83,20 @@ class Injections:
         if markers or name == "runtime":
             self.hidden.add(name)
 
-    def values(self, runtime: ToolRuntime, messages_key: str) -> dict[str, Any]:
+    def values(self, state: Any, messages_key: str, runtime: Callable[[], ToolRuntime]) -> dict[str, Any]:
         values: dict[str, Any] = {}
         for name, marker in self.wanted.items():
             if issubclass(_class_of(marker), ToolRuntime):
-                values[name] = runtime
+                values[name] = runtime()
             elif issubclass(_class_of(marker), InjectedStore):
-                if runtime.store is None:
+                values[name] = runtime().store
+                if values[name] is None:
                     raise ValueError(
                         f"Cannot inject store into the tool {self._tool!r}, as there is none. "
                         "Give one to compile(store=...)."
                     )
-                values[name] = runtime.store
             else:
-                values |= self._from_state(name, getattr(marker, "field", None), runtime.state, messages_key)
+                values |= self._from_state(name, getattr(marker, "field", None), state, messages_key)
         return values
 
     def _from_state(self, name: str, key: str | None, state: Any, messages_key: str) -> dict[str, Any]:

@@ -25,10 +25,13 @@ class ToolInvocationError(ToolException):
         hidden: Collection[str] = (),
     ) -> None:
         self.tool_name, self.source, self.tool_kwargs = tool_name, source, tool_kwargs
+        self.filtered_errors = [
+            e for e in source.errors(include_input=False) if not e["loc"] or e["loc"][0] not in hidden
+        ]
+        """The problems that are the model's to fix."""
         problems = "\n".join(
             f"{'.'.join(map(str, problem['loc'])) or 'arguments'}: {problem['msg']}"
-            for problem in source.errors()
-            if not problem["loc"] or problem["loc"][0] not in hidden
+            for problem in self.filtered_errors
         )
         self.message = (
             f"Error invoking tool '{tool_name}' with kwargs {tool_kwargs} with error:\n {problems}\n"

@@ -6,6 +6,7 @@ require_langchain("ToolNode")
 
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
+from functools import partial
 from typing import Any
 
 from langchain_core.messages import ToolCall, ToolMessage
@@ -134,7 +135,9 @@ class ToolNode(RunnableNode):
         }
         arguments = given
         if injections.wanted:
-            arguments = given | injections.values(self._runtime(request, input, config), self._messages_key)
+            state = _graph_state() if _is_list_of_calls(input) else input
+            runtime = partial(self._runtime, request, state, config)
+            arguments = given | injections.values(state, self._messages_key, runtime)
         try:
             try:
                 returned = await _run_tool(
@@ -150,11 +153,8 @@ class ToolNode(RunnableNode):
                 raise
             return [_failure(request, self._word_error(error))]
 
-    def _runtime(self, request: ToolCall, input: Any, config: RunnableConfig) -> ToolRuntime:
+    def _runtime(self, request: ToolCall, state: Any, config: RunnableConfig) -> ToolRuntime:
         task = state_graph_task()
-        state = input
-        if _is_list_of_calls(input):
-            state = task.read_state() if task else {}
         # Outside a graph, a test may supply a runtime under the key that LangGraph's users know.
         runtime = config["configurable"].get("__pregel_runtime") or (task.runtime() if task else Runtime())
         return ToolRuntime(
@@ -187,6 +187,11 @@ async def _run_tool(run: Run, tool: BaseTool, request: ToolCall, config: Runnabl
 def _is_list_of_calls(input: Any) -> bool:
     last = input[-1] if isinstance(input, list) and input else None
     return isinstance(last, dict) and last.get("type") == "tool_call"
+
+
+def _graph_state() -> Any:
+    task = state_graph_task()
+    return task.read_state() if task else {}
 
 
 def _failure(request: ToolCall, text: str) -> ToolMessage:

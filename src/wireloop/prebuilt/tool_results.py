@@ -1,5 +1,6 @@
 """Checks what tools return, and puts it together as one node's result."""
 
+import json
 from typing import Any
 
 from langchain_core.messages import ToolCall, ToolMessage
@@ -16,6 +17,11 @@ def replies_in(returned: Any, call: ToolCall, key: str | None) -> list[Reply]:
     """What a tool returned, checked to answer its call. `key` is None when the state is a bare list."""
     tool = call["name"]
     if isinstance(returned, ToolMessage):
+        if isinstance(returned.content, list) and not all(
+            isinstance(part, dict) for part in returned.content
+        ):
+            # LangChain takes a list of texts for content blocks, which providers reject.
+            returned.content = json.dumps(returned.content, ensure_ascii=False, default=str)
         return [returned]
     replies = returned if isinstance(returned, list) else [returned]
     answers = 0
