@@ -15,16 +15,29 @@ if TYPE_CHECKING:
     from wireloop.checkpoint.opening import open_saver
     from wireloop.checkpoint.pruning import prune
     from wireloop.checkpoint.reports import timeline, waiting_nodes
+    from wireloop.graph.importing import aimport_threads, import_threads
 
-__all__ = ["open_saver", "prune", "redact", "register_codec", "timeline", "waiting_nodes"]
+__all__ = [
+    "aimport_threads",
+    "import_threads",
+    "open_saver",
+    "prune",
+    "redact",
+    "register_codec",
+    "timeline",
+    "waiting_nodes",
+]
 
 _HOMES = {
-    "open_saver": "opening",
-    "prune": "pruning",
-    "redact": "database",
-    "register_codec": "codec",
-    "timeline": "reports",
-    "waiting_nodes": "reports",
+    # Users look for these two here, but they need the scheduler whose threads they write.
+    "aimport_threads": "graph.importing",
+    "import_threads": "graph.importing",
+    "open_saver": "checkpoint.opening",
+    "prune": "checkpoint.pruning",
+    "redact": "checkpoint.database",
+    "register_codec": "checkpoint.codec",
+    "timeline": "checkpoint.reports",
+    "waiting_nodes": "checkpoint.reports",
 }
 
 
@@ -33,4 +46,4 @@ def __getattr__(name: str) -> Any:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     from importlib import import_module
 
-    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+    return getattr(import_module(f"wireloop.{_HOMES[name]}"), name)

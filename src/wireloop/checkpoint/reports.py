@@ -103,7 +103,7 @@ def _waiting(checkpoint: Checkpoint) -> list[str]:
 def waiting_nodes(saver: BaseCheckpointSaver, graph: str | None = None) -> Iterator[tuple[str, list[str]]]:
     """Each thread that has work left, with the nodes that it needs; only those of `graph`, if named."""
     for row in saver.storage.threads():
-        if (row.status == _FINISHED and not row.owner) or graph not in (None, row.graph):
+        if (row.status == _FINISHED and not row.owner) or (graph and row.graph not in (graph, "")):
             continue
         head = saver.load(row.name, plain=True)
         if head:
