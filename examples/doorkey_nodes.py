@@ -41,7 +41,7 @@ def look(view, place, heading):
 
 
 def first_move(known, place, heading, wanted, turns):
-    """The first action on a shortest way to face `wanted` (None is the unknown), or None if there is no way."""
+    """The first action on a shortest way to face `wanted` (None is the unknown), if there is a way."""
     queue, visited = deque([(place, heading, None)]), {(place, heading)}
     while queue:
         here, facing, first = queue.popleft()

@@ -1,7 +1,7 @@
 """A scripted OpenAI-compatible chat server on loopback.
 
     with ModelServer(Say("Hello"), Fail(429, retry_after="0"), Say(tool_calls=[("add", {"a": 1})])) as server:
-        ...  # POST {server.url}/chat/completions; server.requests has each body, server.headers each header set
+        ...  # POST {server.url}/chat/completions; see server.requests and server.headers
 
 Each request takes the next step of the script; `ModelServer(respond=f)` asks `f(body)` for it instead.
 The shapes are those of the SDK's `ChatCompletion` and `ChatCompletionChunk`, which a test checks.

@@ -37,7 +37,7 @@ def pivots(name, **config):
 
 
 def graph(nodes, wires="", **fields):
-    """`nodes` may be bare ids. `wires` is like "a>b a.left>c.right"; the handles default to `out` and `in`."""
+    """`nodes` may be bare ids. `wires` is like "a>b a.left>c.right"; handles default to `out` and `in`."""
     edges = []
     for wire in wires.split():
         (source, *out), (target, *into) = (end.split(".") for end in wire.split(">"))

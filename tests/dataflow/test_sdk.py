@@ -1,4 +1,5 @@
 import asyncio
+import functools
 import pickle
 from typing import Annotated, TypedDict
 
@@ -201,6 +202,18 @@ def test_an_async_function_gets_its_context_and_its_defaults_from_the_config():
         return x * by, ctx.step
 
     assert around(scale, by=3).run({"x": 2})["y"] == (6, 0)
+
+
+def test_a_method_can_be_a_node_and_a_wrapper_is_never_bypassed():
+    class Robot:
+        def reach(self, x):
+            return x + 1
+
+    assert around(node(Robot().reach)).run({"x": 1})["y"] == 2
+    negated = functools.wraps(double)(lambda x: -double(x))
+    with pytest.raises(TypeError, match="above any other decorator"):
+        around(negated)
+    assert around(node(negated)).run({"x": 1})["y"] == -2
 
 
 def test_several_outputs_come_as_a_tuple_or_by_name():

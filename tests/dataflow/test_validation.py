@@ -59,7 +59,9 @@ FAULTS = [
     ("unwired_input", graph([n("a", "textParse")]), "requires the input 'text'"),
     (
         "unwired_input",
-        graph(["s", n("L", "iterIn", initPorts=[port("x", required=True)]), pivots("L")[1]], "s>L.y L.y>L_end.x"),
+        graph(
+            ["s", n("L", "iterIn", initPorts=[port("x", required=True)]), pivots("L")[1]], "s>L.y L.y>L_end.x"
+        ),
         "the seed 'init_x'",
     ),
     (
@@ -79,7 +81,10 @@ FAULTS = [
     ("bad_budget", graph(["seed", *pivots("L", step_budget=2.5), "body"], LOOP_WIRES), "2.5"),
     (
         "scope_crossing",
-        graph([*LOOP, *pivots("M"), "other"], LOOP_WIRES + "seed>M.init_x M.init_x>other other>M_end.x body>other"),
+        graph(
+            [*LOOP, *pivots("M"), "other"],
+            LOOP_WIRES + "seed>M.init_x M.init_x>other other>M_end.x body>other",
+        ),
         "from the loop 'L' straight into the loop 'M'",
     ),
     ("after_loop", graph([*LOOP, "z"], LOOP_WIRES + "L_end.final_x>z seed>z"), "but 'seed' does not"),
@@ -116,7 +121,7 @@ def test_loops_that_share_a_body_overlap():
 
 def test_all_problems_are_raised_at_once_with_the_file_and_the_ids():
     data = graph(["a", n("b", "nope"), "c"], "a>c.wrong a>gone", step_budget=-1)
-    with pytest.raises(GraphValidationError, match="walk.json has 4 problems") as caught:
+    with pytest.raises(GraphValidationError, match=r"walk\.json has 4 problems") as caught:
         analyse(data, TYPES, "walk.json")
     assert {(issue.code, issue.node_id, issue.edge_id) for issue in caught.value.issues} == {
         ("unknown_node", None, "e1"),
@@ -130,8 +135,12 @@ def test_all_problems_are_raised_at_once_with_the_file_and_the_ids():
     ("code", "data"),
     [
         ("undeclared_input", graph(["a", n("v", "imageViewer")], "a>v.rgb")),
-        ("dangling_grant", {**with_state(), "access_grants": [{"id": "g", "node_id": "z", "container_id": "box"}]}),
+        (
+            "dangling_grant",
+            {**with_state(), "access_grants": [{"id": "g", "node_id": "z", "container_id": "box"}]},
+        ),
         ("unknown_value_type", with_state(value_type="TXT")),
+        ("unknown_key", graph(["a"], stepBudget=3)),
         ("unknown_key", with_policy(retry={"max_atempts": 9})),
     ],
 )

@@ -20,7 +20,7 @@ def fire(node_type, inputs, config, **options):
 
 
 def fed_in_turn(node_type, port, values, **config):
-    """A loop that sends the node "it" one of `values` in each iteration. Its output "y" is the last result."""
+    """A loop that sends the node "it" one of `values` an iteration. Its output "y" is the last result."""
     g = Graph(step_budget=len(values))
     loop, it = g.loop(carry=["y"]), g.add(node_type, "it", **config)
     source = g.add(node(lambda tick, ctx: values[ctx.step]))

@@ -217,7 +217,7 @@ def _class_of(definition: Any) -> type[Node]:
     elif hasattr(definition, "compile"):
         advice = " Call its compile() first."
     elif callable(definition) and not isinstance(definition, type):
-        advice = " Decorate it with @node."
+        advice = " Decorate it with @node, above any other decorator."
     raise TypeError(f"Expected a Node class, a function node or a type's name, not {definition!r}.{advice}")
 
 

@@ -14,6 +14,7 @@ from wireloop.dataflow.report import Report
 from wireloop.dataflow.shape import check_shape
 from wireloop.errors import BadInputError, GraphValidationError
 from wireloop.kernel.files import read_json, replace_file
+from wireloop.kernel.hooks import Hook
 
 
 @dataclass(frozen=True, slots=True)
@@ -90,8 +91,8 @@ class GraphDefinition:
     def hook_commands(self) -> list[str]:
         """The commands of the enabled hooks, at every level."""
         owners = [*graphs_in(self._data), *(node.get("config") or {} for node in nodes_in(self._data))]
-        hooks = [hook for owner in owners for hook in owner.get("hooks") or ()]
-        return [hook["command"] for hook in hooks if hook.get("enabled") is not False]
+        hooks = [Hook.parse(hook) for owner in owners for hook in owner.get("hooks") or ()]
+        return [hook.command for hook in hooks if hook.enabled]
 
     def to_dict(self) -> dict[str, Any]:
         data: dict[str, Any] = copy_data(self._data)

@@ -4,8 +4,20 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial, update_wrapper
 from types import NoneType, UnionType
-from typing import TYPE_CHECKING, Annotated, Any, ClassVar, TypeVar, Union, get_args, get_origin, overload
+from typing import (
+    TYPE_CHECKING,
+    Annotated,
+    Any,
+    ClassVar,
+    TypeVar,
+    Union,
+    cast,
+    get_args,
+    get_origin,
+    overload,
+)
 
 from wireloop.dataflow.node import Node, Port
 
@@ -46,6 +58,9 @@ def node(
     """
 
     def decorate(function: F) -> F:
+        if not inspect.isfunction(function) or hasattr(function, "node_class"):
+            # A method takes no attribute, and a function that is a node already must stay as it is.
+            function = cast(F, update_wrapper(partial(function), function))
         parameters = _parameters(function)
         name = getattr(function, "__name__", type(function).__name__)
         attributes = {

@@ -10,10 +10,10 @@ import inspect
 import os
 import sys
 from collections.abc import Iterable, Mapping
-from functools import cache
+from functools import cache, partial
 from importlib import import_module
 from itertools import chain
-from types import ModuleType
+from types import FunctionType, ModuleType
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from wireloop.dataflow import control
@@ -42,8 +42,13 @@ class NodeSetError(BadInputError):
 
 def node_class(definition: Any) -> type[Node] | None:
     """The class behind a `Node` subclass or a function node; None for anything else."""
-    cls = definition if isinstance(definition, type) else getattr(definition, "node_class", None)
-    return cls if isinstance(cls, type) and issubclass(cls, Node) else None
+    if isinstance(definition, type):
+        return definition if issubclass(definition, Node) else None
+    if not isinstance(definition, FunctionType | partial):
+        return None
+    cls: type[Node] | None = getattr(definition, "node_class", None)
+    # `functools.wraps` copies the attribute to a wrapper, which that class would silently bypass.
+    return cls if getattr(cls, "function", None) is definition else None
 
 
 def register_node(definition: T) -> T:
@@ -191,11 +196,10 @@ def _register_found(namespace: Mapping[str, Any], *, keep_existing: bool = False
     """The types registered, or None if there was nothing to register."""
     nodesets = [value for value in namespace.values() if isinstance(value, NodeSet)]
     members = [member for nodeset in nodesets for member in nodeset.nodes]
-    candidates = [
-        value for value in namespace.values() if isinstance(value, type) or inspect.isfunction(value)
-    ]
     # A subclass that only inherits its type name must not displace its parent.
-    classes = [cls for value in candidates if (cls := node_class(value)) and vars(cls).get("node_type")]
+    classes = [
+        cls for value in namespace.values() if (cls := node_class(value)) and vars(cls).get("node_type")
+    ]
     earlier = dict(_types) if keep_existing else {}
     for cls in classes:
         register_node(cls)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from wireloop.dataflow.report import Report
@@ -14,6 +14,7 @@ _GRAPH: Fields = {
     **dict.fromkeys(("name", "description", "kind", "group"), str),
     **dict.fromkeys(("nodes", "edges", "containers", "access_grants", "hooks"), list),
     "eval_graph": bool,
+    "step_budget": object,
 }
 _NODE: Fields = {"label": str, **dict.fromkeys(("position", "config", "subgraph", "policy"), dict)}
 _EDGE: Fields = {"sourceHandle": str, "targetHandle": str}
@@ -93,14 +94,27 @@ def _check(item: Any, place: str, needed: tuple[str, ...], optional: Fields, rep
             if key in item:
                 _fault(item, place, f"{key!r} must be a name, as a string, not {_found(value)}.", report)
             else:
-                near = [other for other in item if isinstance(other, str) and other.strip().lower() == key]
-                hint = f" It has {near[0]!r}, but keys must match exactly." if near else ""
+                near = _respelt(key, item)
+                hint = f" It has {near!r}, but keys must match exactly." if near else ""
                 _fault(item, place, f"the field {key!r} is missing.{hint}", report)
     for key, kind in optional.items():
         value = item.get(key)
         if value is not None and not isinstance(value, kind):
             _fault(item, place, f"{key!r} must be {_JSON_NAMES[kind]}, not {_found(value)}.", report)
+    for key in item:
+        if key not in optional and key not in needed and (meant := _respelt(key, optional)):
+            report.warn("unknown_key", f"{place}: the key {key!r} has no effect. Did you mean {meant!r}?")
     return True
+
+
+def _respelt(key: Any, known: Iterable[Any]) -> Any:
+    """The known key that differs from `key` only in case and punctuation, if there is one."""
+    bare = _bare(key)
+    return next((other for other in known if _bare(other) == bare), None)
+
+
+def _bare(key: Any) -> str:
+    return str(key).lower().replace("_", "").replace("-", "").strip()
 
 
 def _fault(item: dict[str, Any], place: str, cause: str, report: Report) -> None:
