@@ -158,11 +158,16 @@ def _with_messages(state: Any, messages: list[Any]) -> Any:
 def _check_calls_are_answered(messages: Sequence[Any]) -> None:
     if messages is None:
         raise ValueError("The agent has no messages to answer. Call it with {'messages': [...]}.")
-    messages = [*map(to_message, messages)]
-    answered = {message.tool_call_id for message in messages if message.type == "tool"}
-    asked = (call for message in messages if message.type == "ai" for call in message.tool_calls)
-    if unanswered := [call for call in asked if call["id"] not in answered]:
+    unanswered = {}
+    for message in messages:
+        kind = getattr(message, "type", None)
+        if kind == "ai":
+            for request in message.tool_calls:
+                unanswered[request["id"]] = request
+        elif kind == "tool":
+            unanswered.pop(message.tool_call_id, None)
+    if unanswered:
         raise ValueError(
-            f"The conversation has tool calls with no ToolMessage, which providers reject: {unanswered[:3]}. "
+            f"The conversation has tool calls with no ToolMessage, which providers reject: {[*unanswered.values()][:3]}. "
             "If the thread was paused, continue it with None or Command(resume=...) in place of new input."
         )
