@@ -94,6 +94,8 @@ class FunctionNode(Node):
     takes_ctx: ClassVar[bool]
 
     def forward(self, inputs: dict[str, Any], ctx: Any) -> Any:
+        if len(ports := self.output_ports) == 1 and not (self.config or self.takes_ctx):
+            return {ports[0].name: type(self).function(**inputs)}  # The usual case, with two calls fewer.
         return self._outputs(self._call(inputs, ctx))
 
     def _call(self, inputs: dict[str, Any], ctx: Any) -> Any:
