@@ -40,6 +40,7 @@ class _Link:
 
     def __init__(self, connection: sqlite3.Connection | None) -> None:
         self.connection = connection
+        self.cursor: sqlite3.Cursor | None = None
         self.lock = threading.RLock()
         self.syncs: bool | None = None
 
@@ -93,12 +94,13 @@ class SqliteDatabase(Database):
             link.connection = sqlite3.connect(
                 self.path or ":memory:", timeout=0, isolation_level=None, check_same_thread=False
             )
-            link.syncs = None
         return link.connection
 
     def _cursor(self, writing: bool, sync: bool) -> sqlite3.Cursor:
         link = self._link
-        cursor = sqlite3.Cursor(link.connection or self._connection())  # Unlike cursor(), no row factory.
+        cursor = link.cursor
+        if cursor is None:
+            cursor = link.cursor = _plain_cursor(self._connection())
         if writing and self._is_borrowed:
             _commit(cursor)  # What the user has begun must not be rolled back with a write of ours.
         if writing and link.syncs is not sync:
@@ -165,7 +167,7 @@ class SqliteDatabase(Database):
 
     def _prepare_database(self) -> None:
         with self._link.lock:
-            _commit(self._connection().cursor())
+            _commit(self._cursor(False, False))
         # Larger pages waste less beside kilobyte records. This has no effect on a file that has tables.
         self.query("PRAGMA page_size = 8192")
         self.query("PRAGMA journal_mode = WAL")
@@ -270,6 +272,12 @@ def _put_out(connection: sqlite3.Connection, path: str) -> None:
         os.remove(path)
 
 
+def _plain_cursor(connection: sqlite3.Connection) -> sqlite3.Cursor:
+    cursor = connection.cursor()
+    cursor.row_factory = None
+    return cursor
+
+
 def _commit(cursor: sqlite3.Cursor) -> None:
     if cursor.connection.in_transaction:
         cursor.execute("COMMIT")
@@ -277,7 +285,7 @@ def _commit(cursor: sqlite3.Cursor) -> None:
 
 def _file_of(connection: sqlite3.Connection) -> str:
     try:
-        return str(sqlite3.Cursor(connection).execute("PRAGMA database_list").fetchone()[2])
+        return str(_plain_cursor(connection).execute("PRAGMA database_list").fetchone()[2])
     except sqlite3.Error as error:
         raise StorageError(f"Cannot use this SQLite connection: {error}") from error
 
