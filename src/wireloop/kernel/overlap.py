@@ -28,13 +28,25 @@ Item = TypeVar("Item")
 MAX_THREADS = 1024
 """How many sync tasks of one fan-out run at once when `max_concurrency` does not say."""
 
+_counting = allocate_lock()
+"""Guards the lanes and failures of every fan-out, so that a quick one need not make a lock."""
+
+
+def _new_lock() -> None:
+    global _counting
+    _counting = allocate_lock()
+
+
+workers.after_fork(_new_lock)
+
 
 class Overlap(Generic[Item]):
     """Runs `work(item)` for many items at once, at most `limit` at a time.
 
     Use `run_all` for a known set; or `start` items as they become ready, and then `join`. After
     `work` raises, items that the limit had held back do not start, and under an async caller the
-    async ones are cancelled. Of several errors, that of the earliest item is raised.
+    async ones are cancelled. Of several errors, that of the earliest item is raised. `work` may
+    return None in place of an awaitable, having done all at once.
     """
 
     lanes = 0
@@ -44,11 +56,12 @@ class Overlap(Generic[Item]):
     _tasks: set[asyncio.Task[None]] | None = None
     _caller_works = False
 
-    def __init__(self, run: Run, work: Callable[[Item], Awaitable[object]], limit: int | None = None) -> None:
+    def __init__(
+        self, run: Run, work: Callable[[Item], Awaitable[object] | None], limit: int | None = None
+    ) -> None:
         self.run, self.work, self.limit = run, work, limit
         self.waiting: deque[Item] = deque()
         self._context = copy_context()
-        self._lock = allocate_lock()
 
     async def run_all(self, items: Sequence[Item], *, on_loop: bool = False, inline: bool = True) -> None:
         """Do every item. Say `on_loop` if any awaits the user's code; only if `inline` may this thread work."""
@@ -121,14 +134,15 @@ class Overlap(Generic[Item]):
             except IndexError:  # Another lane took the last.
                 return
             try:
-                await work(item)
+                if (rest := work(item)) is not None:
+                    await rest
             except BaseException as error:
                 self._fail(item, error)
                 if not isinstance(error, Exception):
                     raise
 
     def _fail(self, item: Item, error: BaseException) -> None:
-        with self._lock:
+        with _counting:
             first = not self._failures
             if first:
                 self._failures = []
@@ -148,7 +162,7 @@ class Overlap(Generic[Item]):
     def _add_lanes(self, count: int, on_loop: bool = False) -> None:
         limit = self.limit or (sys.maxsize if on_loop else MAX_THREADS)
         for _ in range(min(count, len(self.waiting))):
-            with self._lock:
+            with _counting:
                 if self.lanes + self._caller_works >= limit:
                     return
                 self.lanes += 1
@@ -166,7 +180,7 @@ class Overlap(Generic[Item]):
         try:
             worker = workers.borrow()
         except RuntimeError:  # The system has no thread to spare: the lanes at work must do.
-            with self._lock:
+            with _counting:
                 self.lanes -= 1
             if not (self.lanes or self._caller_works):
                 raise
@@ -189,7 +203,7 @@ class Overlap(Generic[Item]):
             pass
 
     def _lane_ended(self, _: Any, on_loop: bool = False) -> None:
-        with self._lock:
+        with _counting:
             # An item may have come as this lane was leaving, and found no room for another.
             if not (needed := bool(self.waiting)):
                 self.lanes -= 1

@@ -11,6 +11,7 @@ from collections import deque
 from collections.abc import AsyncGenerator, Coroutine, Generator
 from contextvars import copy_context
 from functools import partial
+from time import monotonic
 from typing import Any
 
 from wireloop.errors import RunCancelled
@@ -21,6 +22,9 @@ from wireloop.kernel.waiting import LoopWaiter, ThreadWaiter, Waiter
 from wireloop.kernel.workers import Outcome
 
 _LEG_ENDED = object()
+# Chunks that come closer together than this would spend more time in thread switches than in the making.
+BURST_SECONDS = 0.0002
+NAP_SECONDS = 0.001
 
 
 def _is_unfinished(steps: Any) -> bool:
@@ -36,11 +40,16 @@ class Outbox:
         self._live = False
         self._running = False
         self._end: Outcome | None = None
+        self._arrived, self._counted_from = 0, 0.0
+        self._nap: float | None = None
+        """Set while the reader, in a burst of chunks, comes back by the clock and is not woken for each."""
 
     def put(self, chunk: Any) -> None:
         """Safe from any thread."""
         self._chunks.append(chunk)
-        self._wake_reader()
+        self._arrived += 1
+        if self._readers and self._nap is None:
+            self._wake_reader()
 
     async def hand_over(self, run: Run, *, live: bool) -> None:
         """Wait until the reader has taken every chunk and asks for more.
@@ -66,7 +75,7 @@ class Outbox:
                     yield chunks.popleft()
                 elif self._running:
                     if self._must_wait(reader := ThreadWaiter()):
-                        reader.block()
+                        reader.block(self._nap)
                 elif self._end is None and not chunks:
                     if self._live:
                         self._running = True
@@ -108,7 +117,7 @@ class Outbox:
                     yield chunks.popleft()
                 elif self._running:
                     if self._must_wait(reader := LoopWaiter(loop)):
-                        await reader.wait()
+                        await reader.wait(self._nap)
                 elif self._live:
                     self._running = True
                     beside = loop.create_task(leg())
@@ -132,7 +141,10 @@ class Outbox:
                 return
 
     def _must_wait(self, reader: Waiter) -> bool:
-        self._readers.append(reader)  # Before the check, so that no wake-up is lost.
+        now = monotonic()
+        in_burst = self._arrived * BURST_SECONDS > now - self._counted_from
+        self._nap, self._arrived, self._counted_from = NAP_SECONDS if in_burst else None, 0, now
+        self._readers[:] = [reader]  # Before the check, so that no wake-up is lost.
         return self._running and not self._chunks
 
     def _leg_ended(self, outcome: Outcome) -> None:
