@@ -14,10 +14,12 @@ from langchain_core.tracers.context import collect_runs
 from langgraph import graph as langgraph_graph
 from langgraph import types as langgraph_types
 
+from tests.model_server import ModelServer, Say
 from tests.prebuilt.fakes import Scripted, both_ways
 from wireloop import graph as wireloop_graph
 from wireloop import types as wireloop_types
 from wireloop.graph import START, MessagesState, StateGraph
+from wireloop.nodes.model import ChatModel
 from wireloop.types import Command, RetryPolicy, interrupt
 
 
@@ -295,6 +297,26 @@ def test_listeners_hear_of_langchains_model_calls(way):
     assert heard[0].data["call"] == heard[-1].data["call"] and heard[-1].data["provider"] == "scripted"
 
 
+@both_ways
+def test_the_tokens_of_our_own_client_stream_as_messages_too(way, monkeypatch):
+    def talk(state):
+        return {"messages": ChatModel(model="scripted").complete(state["messages"]).message}
+
+    with ModelServer(Say("one two")) as server:
+        monkeypatch.setenv("OPENAI_BASE_URL", server.url)
+        chunks = way.stream(chain(talk, state=MessagesState), {"messages": "hi"}, stream_mode="messages")
+    assert texts(chunks) == ["one", " two"]
+    assert len({message.id for message, _ in chunks}) == 1
+
+
+@both_ways
+def test_a_token_reaches_the_stream_and_a_listener_once_each(way):
+    events = []
+    graph = chain(talker(), state=MessagesState)
+    chunks = way.stream(graph, {"messages": "hi"}, stream_mode="messages", on_event=events.append)
+    assert texts(chunks) == [event.data for event in events if event.kind == "token"] == ["one ", "two"]
+
+
 def test_a_conversation_is_run_saved_and_streamed_without_langchain(tmp_path):
     program = """
 import sys
@@ -307,7 +329,8 @@ def echo(state):
 
 graph = StateGraph(MessagesState).add_node(echo).set_entry_point("echo").compile(SqliteSaver("chat.db"))
 thread = {"configurable": {"thread_id": "t"}}
-print([message.content for message, _ in graph.stream({"messages": sys.argv[1]}, thread, stream_mode="messages")])
+chunks = graph.stream({"messages": sys.argv[1]}, thread, stream_mode="messages")
+print([message.content for message, _ in chunks])
 print(*(f"{message.type}:{message.content}" for message in graph.get_state(thread).values["messages"]))
 assert "langchain_core" not in sys.modules
 """

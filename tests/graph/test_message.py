@@ -134,7 +134,7 @@ def test_plain_messages_need_no_langchain():
     run_without_langchain("""
         from wireloop.graph.message import add_messages
 
-        first, second = add_messages("hi", {"role": "assistant", "content": "yes", "id": "1"})
+        first, second = add_messages("hi", {"type": "ai", "content": "yes", "id": "1"})
         assert (first.type, first.content, first["role"]) == ("human", "hi", "user") and first.id
         assert second == {"role": "assistant", "content": "yes", "id": "1"} and second.tool_calls == []
         assert not hasattr(first, "tool_calls")

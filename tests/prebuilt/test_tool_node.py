@@ -1,3 +1,4 @@
+import asyncio
 import subprocess
 import sys
 import threading
@@ -243,6 +244,29 @@ def test_a_rejected_answer_reaches_the_caller_and_not_the_model(way):
     with pytest.raises(ValidationError):
         way.invoke(graph, Command(resume={"approved": "perhaps"}), THREAD)
     assert contents(way.invoke(graph, Command(resume={"approved": True}), THREAD)) == ["True"]
+
+
+def test_cancelling_the_caller_cancels_every_call():
+    async def main():
+        everyone_started, cancelled = asyncio.Barrier(3), []
+
+        async def hang(n: int) -> str:
+            """Never return."""
+            try:
+                await everyone_started.wait()
+                await asyncio.Event().wait()
+            finally:
+                cancelled.append(n)
+
+        calls = asking(call("hang", n=1), call("hang", "2", n=2))
+        caller = asyncio.create_task(graph_of(hang).ainvoke(calls, THREAD))
+        await everyone_started.wait()
+        caller.cancel()
+        with pytest.raises(asyncio.CancelledError):
+            await caller
+        assert sorted(cancelled) == [1, 2]
+
+    asyncio.run(main())
 
 
 def test_a_listener_that_asks_hears_each_call_begin_and_end():

@@ -13,7 +13,7 @@ from langchain_core.embeddings import Embeddings
 
 from tests.postgres import STORES, fresh_location
 from wireloop.store import similarity
-from wireloop.store.base import InvalidNamespaceError
+from wireloop.store.base import BaseStore, InvalidNamespaceError
 from wireloop.store.memory import InMemoryStore
 from wireloop.store.postgres import PostgresStore
 from wireloop.store.sqlite import SqliteStore
@@ -230,6 +230,11 @@ def test_threads_share_a_store_from_its_first_use(open_store):
 
     with ThreadPoolExecutor(6) as pool:
         assert list(pool.map(work, range(60))) == [str(n) for n in range(60)]
+
+
+def test_a_custom_store_in_langgraphs_style_is_told_what_to_do():
+    with pytest.raises(NotImplementedError, match="keep LangGraph's BaseStore"):
+        type("Redis", (BaseStore,), {"batch": print})
 
 
 def test_a_store_in_memory_can_be_pickled_into_one_of_its_own():

@@ -9,6 +9,7 @@ from functools import cache
 from typing import TYPE_CHECKING, Any
 
 from wireloop.config import state_graph_task
+from wireloop.graph.message_forms import uses_langchain
 from wireloop.unsupported import refuse
 
 if TYPE_CHECKING:
@@ -44,7 +45,7 @@ def from_provider(module: str, factory: str, name: str) -> Any:
 
 
 class _TaskConfig(Mapping[str, Any]):
-    """The config of whichever task is asking. LangChain is given this once, in place of a dict for each node."""
+    """The config of whichever task is asking: set once for a run, so that no node pays for it."""
 
     def _config(self) -> Mapping[str, Any]:
         task = state_graph_task()
@@ -74,8 +75,8 @@ def enter() -> dict[str, Any] | None:
     if "langchain_core.runnables.config" not in _modules:
         return None
     variable, environment_traces = _meet_langchain()
-    outer = variable.get()
-    if outer is _TASK_CONFIG:
+    outer: dict[str, Any] | None = variable.get()
+    if outer is _TASK_CONFIG:  # type: ignore[comparison-overlap]
         return None
     variable.set(_TASK_CONFIG)
     tracers = _modules.get("langchain_core.tracers.context")
@@ -127,7 +128,7 @@ def merge_callbacks(first: Any, second: Any) -> Any:
 
 def callbacks_for(task: Task, inherited: Any) -> Any:
     """The "callbacks" of a task's config: with a handler of its own, if its model calls matter to anyone."""
-    if "langchain_core" not in _modules or not (_HEARD.intersection(task.run.wanted) or _has_timeout(task)):
+    if not uses_langchain() or not (_HEARD.intersection(task.run.wanted) or _has_timeout(task)):
         return inherited
     from wireloop.graph.langchain_taps import with_tap
 
@@ -193,9 +194,7 @@ class RunnableMethods:
 
         Returning one, and not the output, keeps async calls async and streams streaming.
         """
-        called_by_langchain = (
-            config and "langchain_core" in _modules and type(_meet_langchain()[0].get()) is dict
-        )
+        called_by_langchain = config and uses_langchain() and type(_meet_langchain()[0].get()) is dict
         if not called_by_langchain:
             raise TypeError(f"A {type(self).__name__} is not called directly. Use its invoke() or stream().")
         return self.as_runnable()

@@ -4,7 +4,7 @@ A message object is LangChain's if the program has imported langchain-core, and 
 """
 
 import sys
-from functools import cache
+from functools import lru_cache
 from typing import Any
 
 from wireloop.checkpoint.codec import register_codec
@@ -20,6 +20,7 @@ _TYPE_OF_ROLE = {
     "function": "function",
     "remove": "remove",
 }
+_OPENAI_ROLE = {"human": "user", "ai": "assistant"}
 
 
 class Message(dict[str, Any]):
@@ -56,12 +57,12 @@ def uses_langchain() -> bool:
     return sys.modules.get("langchain_core") is not None
 
 
-def is_message(value: object) -> bool:
+def is_message(value: Any) -> bool:
     """Whether `value` is a message object or a chunk of one, as opposed to a string, pair or dict."""
-    return _is_message_class(type(value))
+    return _is_message_class(value.__class__)
 
 
-@cache
+@lru_cache(maxsize=1024)
 def _is_message_class(cls: type) -> bool:
     if issubclass(cls, Message):
         return True
@@ -72,7 +73,7 @@ def _is_message_class(cls: type) -> bool:
     return issubclass(cls, BaseMessage)
 
 
-@cache
+@lru_cache(maxsize=1024)
 def _is_whole_langchain_class(cls: type) -> bool:
     from langchain_core.messages import BaseMessage, BaseMessageChunk
 
@@ -83,7 +84,7 @@ def to_message(item: Any) -> Any:
     """Give `item` as a whole message object; one that already is comes back itself."""
     if not uses_langchain():
         return item if isinstance(item, Message) else _to_plain_message(item)
-    if _is_whole_langchain_class(type(item)):
+    if _is_whole_langchain_class(item.__class__):
         return item
     from langchain_core.messages import convert_to_messages, message_chunk_to_message
 
@@ -117,7 +118,7 @@ def _to_plain_message(item: Any) -> Message:
         raise ValueError(f"The message {item!r:.80} needs a 'role', one of {', '.join(_TYPE_OF_ROLE)}.")
     if "content" not in item and not _has_no_need_of_content(item):
         raise ValueError(f"The message {item!r:.80} has no 'content'.")
-    message = Message(role=role, content=item.get("content") or "", id=None)
+    message = Message(role=_OPENAI_ROLE.get(role, role), content=item.get("content") or "", id=None)
     message.update((key, value) for key, value in item.items() if key not in ("role", "type", "content"))
     return message
 
@@ -128,7 +129,7 @@ def to_chunk(text: str, id: str) -> Any:
         return Message(role="assistant", content=text, id=id)
     from langchain_core.messages import AIMessageChunk
 
-    return AIMessageChunk(text, id=id)
+    return AIMessageChunk(content=text, id=id)
 
 
 def to_openai_format(message: Any) -> list[Any]:

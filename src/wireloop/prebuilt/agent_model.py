@@ -18,7 +18,7 @@ from wireloop.graph.message_forms import to_message
 from wireloop.kernel.run import Run
 from wireloop.prebuilt.routing import field
 from wireloop.prebuilt.runnable_node import RunnableNode, call, call_blocking
-from wireloop.runtime import get_runtime
+from wireloop.runtime import Runtime, get_runtime
 
 Model = Runnable[Any, Any]
 Prompt = str | SystemMessage | Callable[..., Any] | Runnable[Any, Any]
@@ -39,7 +39,7 @@ class ModelChoice:
             raise TypeError(
                 f"`model` must be a chat model, or a function of (state, runtime), not {model!r:.80}."
             )
-        self._model = model
+        self._model: Model | Callable[..., Any] = model
 
     async def pick(self, run: Run, state: Any) -> Model:
         if isinstance(self._model, Runnable):
@@ -132,7 +132,7 @@ class StructureResponse(RunnableNode):
 
 async def _ask(run: Run, prompt: Callee, state: Any) -> Any:
     """Call a prompt function or Runnable, with the extra parameters that a node may ask for."""
-    runtime = get_runtime()
+    runtime: Runtime[Any] = get_runtime()
     offered = {
         "config": get_config(),
         "runtime": runtime,
@@ -168,6 +168,7 @@ def _check_calls_are_answered(messages: Sequence[Any]) -> None:
             unanswered.pop(message.tool_call_id, None)
     if unanswered:
         raise ValueError(
-            f"The conversation has tool calls with no ToolMessage, which providers reject: {[*unanswered.values()][:3]}. "
-            "If the thread was paused, continue it with None or Command(resume=...) in place of new input."
+            "The conversation has tool calls with no ToolMessage, which providers reject: "
+            f"{[*unanswered.values()][:3]}. If the thread was paused, continue it with None or "
+            "Command(resume=...) in place of new input."
         )

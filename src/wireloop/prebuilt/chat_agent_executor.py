@@ -1,5 +1,6 @@
 """A ReAct agent: a model and its tools, in a loop until the model answers."""
 
+# ruff: noqa: E402 (the check comes first, so that a missing package is explained)
 from wireloop.graph.interop import require_langchain
 
 require_langchain("create_react_agent")
@@ -69,11 +70,12 @@ def create_react_agent(
 ) -> CompiledStateGraph[Any, Any, Any, Any]:
     """A graph whose node "agent" calls `model`, and whose node "tools" runs what the model asks for.
 
-    `model` is a chat model, or a function of `(state, runtime)` that returns one with its tools bound. `prompt`
-    is a system message, or a function or Runnable from the state to the model's input. The hooks are nodes
-    before and after "agent"; the first may write `llm_input_messages` to change what the model sees and not the
-    conversation. With `response_format`, a last call fills that schema in as `structured_response`. In "v2"
-    each tool call is a task of its own, so one can wait for approval while the others finish, once.
+    `model` is a chat model, or a function of `(state, runtime)` that returns one with its tools bound.
+    `prompt` is a system message, or a function or Runnable from the state to the model's input. The hooks
+    are nodes before and after "agent"; the first may write `llm_input_messages` to change what the model
+    sees and not the conversation. With `response_format`, a last call fills that schema in as
+    `structured_response`. In "v2" each tool call is a task of its own, so one can wait for approval while
+    the others finish, once.
     """
     refuse_keywords("create_react_agent", unsupported)
     if version not in ("v1", "v2"):

@@ -1,5 +1,6 @@
 """The node that runs the tools which a model has asked for."""
 
+# ruff: noqa: E402 (the check comes first, so that a missing package is explained)
 from wireloop.graph.interop import let_tools_return_commands, require_langchain
 
 require_langchain("ToolNode")
@@ -52,9 +53,9 @@ let_tools_return_commands()
 class ToolNode(RunnableNode):
     """Runs the calls of the last AI message, all at once, and answers each with a `ToolMessage`.
 
-    A state in gives `{messages_key: [...]}` out, and a list of messages gives a list. A list of tool calls, as
-    a `Send` may carry, works too. The model is told of unknown tools and bad arguments; a tool's own exception
-    fails the node, unless `handle_tool_errors` is True, a text, exception classes or a function that words it.
+    A state in gives `{messages_key: [...]}` out, and a list of messages gives a list. A list of tool calls,
+    as a `Send` may carry, works too. The model is told of unknown tools and bad arguments. A tool's own
+    exception fails the node, unless `handle_tool_errors` is True, a text, exception classes or a function.
     """
 
     def __init__(

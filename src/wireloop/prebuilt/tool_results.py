@@ -36,8 +36,8 @@ def replies_in(returned: Any, call: ToolCall, key: str | None) -> list[Reply]:
                     message.name = tool
     if isinstance(returned, list) and answers != 1:
         raise ValueError(
-            f"The tool {tool!r} returned a list with {answers} messages bound to tool_call_id {call['id']!r}; "
-            "expected exactly one ToolMessage for the call."
+            f"The tool {tool!r} returned a list with {answers} messages bound to tool_call_id "
+            f"{call['id']!r}; expected exactly one ToolMessage for the call."
         )
     if not answers and _must_answer(returned, tool, key):
         answer = '[ToolMessage("Done", tool_call_id=runtime.tool_call_id)]'

@@ -27,6 +27,13 @@ T = TypeVar("T")
 class BaseStore(ABC):
     """Dicts by namespace and key, shared by all threads. Every store serves both sync and async calls."""
 
+    def __init_subclass__(cls) -> None:
+        if "batch" in vars(cls) and BaseStore in cls.__bases__:
+            raise NotImplementedError(
+                f"{cls.__name__} is built on `batch`, which wireloop's stores do not have. Let it keep "
+                "LangGraph's BaseStore as its base: compile(store=...) takes such a store too."
+            )
+
     def __init__(self, *, index: IndexConfig | None = None, ttl: None = None) -> None:
         if ttl is not None:
             refuse("ttl=")

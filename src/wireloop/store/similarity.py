@@ -20,7 +20,7 @@ class IndexConfig(TypedDict):
     """Turns on similarity search.
 
     `embed` is a function, plain or async, from texts to vectors of `dims` numbers, or LangChain `Embeddings`.
-    `fields` are the paths to embed, such as "title", "pages[*].text" or "{title,body}"; "$" is the whole value.
+    `fields` are the paths to embed, such as "title", "pages[*].text" or "{title,body}"; "$" is all of it.
     """
 
     embed: Any

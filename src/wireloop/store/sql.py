@@ -43,7 +43,8 @@ _NAMESPACES = """
             SELECT (SELECT namespace FROM {prefix}items WHERE namespace >= ? ORDER BY namespace LIMIT 1)
             UNION ALL
             SELECT (
-                SELECT namespace FROM {prefix}items WHERE namespace > found.namespace ORDER BY namespace LIMIT 1
+                SELECT namespace FROM {prefix}items WHERE namespace > found.namespace
+                ORDER BY namespace LIMIT 1
             ) FROM found WHERE found.namespace < ?
         ) SELECT namespace FROM found
     ) AS namespaces WHERE namespace < ?"""
@@ -96,7 +97,7 @@ class SqlStore(BaseStore):
         if len(path) + len(name) > MAX_NAME_BYTES:
             raise ValueError(
                 f"The namespace and key of an item may take {MAX_NAME_BYTES} bytes, but {key!r:.60} and its "
-                f"namespace take {len(path) + len(name)}. Use a hash as the key, and put the text in the value."
+                f"namespace take {len(path) + len(name)}. Use a hash of the text as the key."
             )
         now = time_ns() // 1000
         self._query(_PUT, (path, name, now, now, payload, vectors), sync=True)

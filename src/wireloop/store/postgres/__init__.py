@@ -33,7 +33,7 @@ class PostgresStore(SqlStore):
     ) -> Self:
         """A store to use in a `with` statement.
 
-        It pools its own connections and takes one round trip a call, so the last two arguments change nothing.
+        It has its own pool and takes one round trip a call, so the last two arguments change nothing.
         """
         return cls(conn_string, index=index, ttl=ttl, schema=schema)
 
