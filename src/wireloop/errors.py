@@ -4,6 +4,7 @@
         BadInputError (ValueError)       a file, target or option that cannot be used
             GraphValidationError         a dataflow graph breaks the rules; lists every issue
         RunError                         a dataflow run ended with status "error"
+        MissingExtraError (ImportError)  names the command that installs what a feature needs
         JournalError                     storage refused a value, a writer or a file
         InvalidUpdateError, EmptyInputError, UnknownInterruptError, GraphRecursionError
         NodeTimeoutError, NodeCancelledError
@@ -30,7 +31,7 @@ if TYPE_CHECKING:
 class _KeepsItsFacts(Exception):
     def __reduce__(self) -> tuple[Any, ...]:
         # The default calls the class with `args`, which fails when `__init__` takes anything else.
-        return Exception.__new__, (type(self),), {**vars(self), "args": self.args}
+        return type(self).__new__, (type(self),), {**vars(self), "args": self.args}
 
 
 class WireloopError(_KeepsItsFacts):
@@ -39,6 +40,13 @@ class WireloopError(_KeepsItsFacts):
 
 class BadInputError(WireloopError, ValueError):
     """A file, target or option cannot be used. The command line exits with status 2."""
+
+
+class MissingExtraError(WireloopError, ImportError):
+    """A feature needs an optional dependency that is not installed."""
+
+    def __init__(self, feature: str, extra: str) -> None:
+        super().__init__(f'{feature} needs the {extra} extra: pip install "wireloop[{extra}]"')
 
 
 class JournalError(WireloopError):

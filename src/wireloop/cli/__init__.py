@@ -42,7 +42,7 @@ class _Commands(click.Group):
             from wireloop.cli.output import report_error
 
             report_error(error, as_json=ctx.meta.get("json", False))
-            ctx.exit(BAD_INPUT if isinstance(error, ValueError) else FAILED)
+            ctx.exit(BAD_INPUT if isinstance(error, ValueError | ImportError) else FAILED)
         except KeyboardInterrupt:
             click.echo("\nStopped by Ctrl-C.", err=True)
             ctx.exit(CTRL_C)
