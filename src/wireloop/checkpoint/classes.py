@@ -13,7 +13,7 @@ import sys
 import threading
 import types
 import weakref
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import lru_cache, partial
 from typing import Any
 
@@ -22,7 +22,6 @@ from wireloop.checkpoint.codec import Kind, Unfit
 _unreachable: dict[str, dict[int, weakref.ref[type]]] = {}
 """Classes that no module holds, such as those made inside a function: by name, then by serial number."""
 _naming = threading.Lock()
-_set = object.__setattr__
 
 
 @lru_cache(maxsize=1024)
@@ -136,7 +135,7 @@ def _recipe(cls: Any) -> Kind | None:
         return Kind("", _named_tuple_fields, partial(_build_named_tuple, cls), "fields")
     pydantic = sys.modules.get("pydantic.main")
     if pydantic and pydantic.BaseModel in cls.__mro__:
-        return Kind("", _model_fields, partial(_build_model, cls, dict(cls.model_fields)), "fields")
+        return Kind("", _model_fields, _model_builder(cls), "fields")
     if dataclasses.is_dataclass(cls) and _is_pure_python(cls):
         slots = _slots(cls)
         return Kind("", partial(_attributes, slots), partial(_build_dataclass, cls, slots), "fields")
@@ -239,7 +238,9 @@ def _build_dataclass(cls: Any, slots: dict[str, Any], stored: dict[str, Any]) ->
 
 
 def _model_fields(model: Any) -> dict[str, Any]:
-    fields = {**model.__dict__, "~set": sorted(model.__pydantic_fields_set__)}
+    fields: dict[str, Any] = model.__dict__.copy()
+    given = model.__pydantic_fields_set__
+    fields["~set"] = _one_text(frozenset(given))
     if model.__pydantic_extra__:
         fields["~extra"] = model.__pydantic_extra__
     if model.__pydantic_private__:
@@ -247,28 +248,47 @@ def _model_fields(model: Any) -> dict[str, Any]:
     return fields
 
 
-def _build_model(cls: Any, declared: dict[str, Any], stored: dict[str, Any]) -> Any:
-    model = object.__new__(cls)
-    _set(model, "__pydantic_fields_set__", set(stored.pop("~set", ())))
-    _set(
-        model,
-        "__pydantic_extra__",
-        stored.pop("~extra", {} if cls.model_config.get("extra") == "allow" else None),
+@lru_cache(maxsize=1024)
+def _one_text(names: frozenset[str]) -> str | list[str]:
+    """Text is far quicker to store and compare than a list, and a conversation has thousands of these."""
+    return " ".join(sorted(names)) if all(name.isidentifier() for name in names) else sorted(names)
+
+
+def _model_builder(cls: Any) -> Callable[[dict[str, Any]], Any]:
+    declared = frozenset(cls.model_fields)
+    allows_extra = cls.model_config.get("extra") == "allow"
+    has_private = bool(cls.__private_attributes__)
+    base = vars(sys.modules["pydantic.main"].BaseModel)
+    set_fields, set_given, set_extra, set_private = (
+        base[name].__set__
+        for name in ("__dict__", "__pydantic_fields_set__", "__pydantic_extra__", "__pydantic_private__")
     )
-    _set(model, "__pydantic_private__", _private_attributes(cls, stored.pop("~private", {})))
-    if not declared.keys() <= stored.keys():
-        for name, field in declared.items():
-            if name not in stored:
-                if field.is_required():
-                    raise _missing_field(cls, name)
-                stored[name] = field.get_default(call_default_factory=True, validated_data=stored)
-    _set(model, "__dict__", stored)
-    return model
+    new = object.__new__
+
+    def build(stored: dict[str, Any]) -> Any:
+        model = new(cls)
+        given = stored.pop("~set", "")
+        set_given(model, set(given.split() if type(given) is str else given))
+        set_extra(model, stored.pop("~extra") if "~extra" in stored else {} if allows_extra else None)
+        is_private = has_private or "~private" in stored
+        set_private(model, _private_attributes(cls, stored.pop("~private", {})) if is_private else None)
+        if not declared <= stored.keys():
+            _add_new_fields(cls, stored)
+        set_fields(model, stored)
+        return model
+
+    return build
 
 
-def _private_attributes(cls: Any, stored: dict[str, Any]) -> dict[str, Any] | None:
-    if not cls.__private_attributes__:
-        return stored or None
+def _add_new_fields(cls: Any, stored: dict[str, Any]) -> None:
+    for name, field in cls.model_fields.items():
+        if name not in stored:
+            if field.is_required():
+                raise _missing_field(cls, name)
+            stored[name] = field.get_default(call_default_factory=True, validated_data=stored)
+
+
+def _private_attributes(cls: Any, stored: dict[str, Any]) -> dict[str, Any]:
     undefined = sys.modules["pydantic_core"].PydanticUndefined
     for name, attribute in cls.__private_attributes__.items():
         if name not in stored:

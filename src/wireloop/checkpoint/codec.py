@@ -87,11 +87,9 @@ def thaw(tree: Any, name: str = "value") -> Any:
     if type(tree) in ATOMS:
         return tree
     try:
-        return _thaw(tree)
+        return _thaw(tree, {})
     except Unfit as unfit:
         raise UnreadableValueError(f"Cannot read {unfit.path(name)}: {unfit.reason}") from unfit.__cause__
-    except RecursionError:
-        raise UnreadableValueError(f"Cannot read {name}: it is nested too deeply.") from None
 
 
 def dumps(value: Any, name: str = "value") -> bytes:
@@ -125,8 +123,10 @@ def _freeze(value: Any, room: int) -> Any:
             for key, item in tree.items():
                 if type(key) is not str:
                     break
-                if type(item) not in ATOMS:
-                    tree[key] = _freeze(item, room - 1)
+                cls = type(item)
+                if cls not in ATOMS:
+                    is_empty = (cls is dict or cls is list) and not item
+                    tree[key] = item.copy() if is_empty else _freeze(item, room - 1)
             else:
                 return tree
         except Unfit as unfit:
@@ -140,7 +140,7 @@ def _freeze(value: Any, room: int) -> Any:
         except Unfit as unfit:
             raise unfit.inside(index) from unfit.__cause__
         return tree
-    return _freeze_pairs(value, room) if cls is dict else _freeze_object(value, room)
+    return _freeze_pairs(value, room) if type(value) is dict else _freeze_object(value, room)
 
 
 def _freeze_pairs(mapping: dict[Any, Any], room: int) -> Any:
@@ -155,7 +155,7 @@ def _freeze_pairs(mapping: dict[Any, Any], room: int) -> Any:
 
 
 def _freeze_object(value: Any, room: int) -> Any:
-    kind = _registered.get(type(value)) or _kinds().kind_of(type(value))
+    kind = _kind_of(type(value))
     try:
         payload = kind.encode(value)
         return {"$": kind.tag, "v": payload if type(payload) in ATOMS else _freeze(payload, room - 1)}
@@ -165,39 +165,67 @@ def _freeze_object(value: Any, room: int) -> Any:
         raise Unfit(f"encoding this {type(value).__qualname__} raised {error!r}.") from error
 
 
-def _thaw(tree: Any) -> Any:
-    cls = type(tree)
-    if cls is dict:
-        if "$" in tree:
-            return _thaw_object(tree)
-        value = tree.copy()
-        places = tree.items()
-    elif cls is list:
-        value = tree.copy()
-        places = enumerate(tree)
-    else:
-        raise Unfit(f"wireloop stores no {cls.__name__}; the journal is damaged.")
+def _thaw(tree: Any, kinds: dict[str, Kind]) -> Any:
+    """`kinds` has the tags met so far, so a class is looked up once for each read."""
+    kind = None
+    if type(tree) is dict and "$" in tree:
+        try:
+            kind, tree = kinds[tree["$"]], tree["v"]
+        except (KeyError, TypeError):
+            kind, tree = _look_up(tree, kinds), tree["v"]
     try:
-        for place, item in places:
-            if type(item) not in ATOMS:
-                value[place] = _thaw(item)
+        cls = type(tree)
+        if cls is list or (cls is dict and "$" not in tree):
+            value = tree.copy()
+            for place, item in tree.items() if cls is dict else enumerate(tree):
+                if type(item) not in ATOMS:
+                    try:
+                        value[place] = _thaw(item, kinds) if item else item.copy()
+                    except Unfit as unfit:
+                        raise unfit.inside(place) from unfit.__cause__
+        elif cls is dict or cls in ATOMS:
+            value = _thaw(tree, kinds) if cls is dict else tree
+        else:
+            raise Unfit(f"wireloop stores no {cls.__name__}; the journal is damaged.")
+        return value if kind is None else kind.decode(value)
     except Unfit as unfit:
-        raise unfit.inside(place) from unfit.__cause__
-    return value
+        raise unfit.inside_payload(kind) if kind else unfit from unfit.__cause__
+    except Exception as error:
+        raise Unfit(f"rebuilding it raised {error!r}.") from error
 
 
-def _thaw_object(tree: dict[str, Any]) -> Any:
+def _look_up(tree: dict[str, Any], kinds: dict[str, Kind]) -> Kind:
     tag = tree["$"]
     if type(tag) is not str or "v" not in tree:
         raise Unfit("its tag is malformed; the journal is damaged.")
-    kind = _registered_tags.get(tag) or _kinds().kind_tagged(tag)
-    payload = tree["v"]
-    try:
-        return kind.decode(payload if type(payload) in ATOMS else _thaw(payload))
-    except Unfit as unfit:
-        raise unfit.inside_payload(kind) from unfit.__cause__
-    except Exception as error:
-        raise Unfit(f"rebuilding a {tag} raised {error!r}.") from error
+    kinds[tag] = _registered_tags.get(tag) or _kinds().kind_tagged(tag)
+    return kinds[tag]
+
+
+def refreeze(items: list[Any], trees: list[Any], name: str) -> list[Any]:
+    """The tree of `items`, which had `trees`: that very list if nothing has changed since.
+
+    This goes by `==`, at many times the speed of `freeze`, so it overlooks a change to an equal value.
+    """
+    if len(items) != len(trees):
+        return list(freeze(items, name))
+    fresh = trees
+    kinds: dict[type, Kind | None] = dict.fromkeys((dict, list, *ATOMS))
+    for index, (item, tree) in enumerate(zip(items, trees, strict=True)):
+        try:
+            cls = type(item)
+            kind = kinds[cls] if cls in kinds else kinds.setdefault(cls, _kind_of(cls))
+            if item == tree if kind is None else kind.encode(item) == tree["v"] and kind.tag == tree["$"]:
+                continue
+        except Exception:
+            pass  # Such as an array's `==`. Freezing decides.
+        fresh = trees.copy() if fresh is trees else fresh
+        fresh[index] = freeze(item, f"{name}[{index}]")
+    return fresh
+
+
+def _kind_of(cls: type) -> Kind:
+    return _registered.get(cls) or _kinds().kind_of(cls)
 
 
 @cache

@@ -44,7 +44,7 @@ _STATES_KEPT = 128
 class State:
     """The state at one checkpoint, as plain trees. Once a log has handed it out, it never changes."""
 
-    __slots__ = ("base_size", "cost", "homes", "metadata", "number", "time", "trees")
+    __slots__ = ("base_size", "cost", "homes", "metadata", "number", "snapshot_due", "time", "trees")
 
     def __init__(self) -> None:
         self.number = 0
@@ -55,6 +55,8 @@ class State:
         """For each key that one checkpoint holds whole, the number of that checkpoint."""
         self.cost = 0
         """Of the replay from the last snapshot to here."""
+        self.snapshot_due = 0
+        """The cost below which a writer has found a snapshot not worth its space."""
         self.base_size = 0
         """Roughly the bytes that the last snapshot holds or points at."""
 
@@ -64,14 +66,9 @@ class State:
 
     def copy(self) -> State:
         state = State()
-        state.number, state.time, state.metadata, state.cost = (
-            self.number,
-            self.time,
-            self.metadata,
-            self.cost,
-        )
+        state.number, state.time, state.metadata = self.number, self.time, self.metadata
+        state.cost, state.snapshot_due, state.base_size = self.cost, self.snapshot_due, self.base_size
         state.trees, state.homes = self.trees.copy(), self.homes.copy()
-        state.base_size = self.base_size
         return state
 
 

@@ -18,7 +18,7 @@ from wireloop.checkpoint.changes import (
     diff,
     patched,
 )
-from wireloop.checkpoint.codec import ATOMS, freeze
+from wireloop.checkpoint.codec import ATOMS, freeze, refreeze
 from wireloop.checkpoint.errors import UnstorableValueError
 from wireloop.checkpoint.layout import GATHER, HOME, INHERIT, STAGED, TAKE, WRITES, Record, gathered
 from wireloop.checkpoint.log import State
@@ -36,6 +36,7 @@ _REPLAY_TO_SNAPSHOT = 4
 """A snapshot is taken once it is this many times smaller than the replay that it saves. That bounds both the
 cost of loading, by the size of the state, and the space that snapshots take, by the size of the log."""
 _WORTH_A_POINTER = 256
+_LONG_LIST = 32
 
 Write = tuple[int, int, Any, Patch]
 """The index of a result, the index of one of its writes, the live value if known to be current, its patch."""
@@ -54,7 +55,6 @@ class Tracker:
         self._live: dict[str, Any] = {}
         self._large: dict[str, tuple[int, int]] = {}
         """The home and size of each value known to be worth a pointer."""
-        self._snapshot_due = _CHEAP_REPLAY
 
     def shared_trees(self) -> dict[str, Any]:
         """The state as it is now, safe from later commits."""
@@ -214,7 +214,7 @@ class Tracker:
     def snapshot(self) -> dict[str, Patch] | None:
         """The whole state, if storing it now is worth the space. A large unchanged value is pointed at."""
         state = self.state
-        if state.cost < self._snapshot_due:
+        if state.cost < _CHEAP_REPLAY or state.cost < state.snapshot_due:
             return None
         snapshot: dict[str, Patch] = {}
         size = 0
@@ -230,12 +230,12 @@ class Tracker:
             snapshot[key] = [HOME, state.number - home]
             size += len(key) + 8
         if state.cost < _REPLAY_TO_SNAPSHOT * size:
-            self._snapshot_due = max(_REPLAY_TO_SNAPSHOT * size, state.cost * 3 // 2)
+            state.snapshot_due = max(_REPLAY_TO_SNAPSHOT * size, state.cost * 3 // 2)
             return None
         state.homes.update((key, state.number) for key, patch in snapshot.items() if patch[0] == SET)
         self._large = {key: self._large[key] for key, patch in snapshot.items() if patch[0] == HOME}
         state.base_size = size + sum(own_size for _, own_size in self._large.values())
-        state.cost, self._snapshot_due = 0, max(_CHEAP_REPLAY, _REPLAY_TO_SNAPSHOT * size)
+        state.cost, state.snapshot_due = 0, _REPLAY_TO_SNAPSHOT * size
         return snapshot
 
     def amend(self, values: Mapping[str, Any], removed: Iterable[str]) -> None:
@@ -262,12 +262,14 @@ class Tracker:
         for key, value in self._live.items():
             if type(value) in ATOMS:
                 continue
+            known = self.amended[key] if key in self.amended else self.state.trees[key]
+            is_long_list = type(value) is type(known) is list and len(value) >= _LONG_LIST
             try:
-                tree = freeze(value, key)
+                tree = refreeze(value, known, key) if is_long_list else freeze(value, key)
             except UnstorableValueError as error:
                 refusal = error
                 continue
-            if not same(tree, self.amended[key] if key in self.amended else self.state.trees[key]):
+            if not same(tree, known):
                 self.amended[key] = tree
                 found = True
         return found, refusal
