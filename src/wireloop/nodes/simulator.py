@@ -17,7 +17,7 @@ from typing import Any
 from zlib import crc32
 
 from wireloop.dataflow.config import copy_data
-from wireloop.errors import WireloopError
+from wireloop.errors import MissingExtraError, WireloopError
 
 
 class ReplayError(WireloopError, RuntimeError):
@@ -158,7 +158,7 @@ def _make(env_id: Any, arguments: Mapping[str, Any]) -> Any:
     try:
         import gymnasium
     except ModuleNotFoundError as error:
-        raise ImportError("The gym nodes need Gymnasium: pip install 'wireloop[gym]'") from error
+        raise MissingExtraError("The gym node set", "gym") from error
     from gymnasium.envs.registration import load_env_creator
 
     if env_id not in gymnasium.registry and find_spec("minigrid"):

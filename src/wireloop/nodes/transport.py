@@ -9,6 +9,7 @@ from collections.abc import AsyncGenerator, Callable, Mapping
 from email.utils import mktime_tz, parsedate_tz
 from typing import Any
 
+from wireloop.errors import MissingExtraError
 from wireloop.kernel.workers import after_fork
 from wireloop.nodes.profiles import Endpoint
 from wireloop.nodes.reply import ModelError, ModelUnavailableError
@@ -16,7 +17,7 @@ from wireloop.nodes.reply import ModelError, ModelUnavailableError
 try:
     import openai
 except ModuleNotFoundError as error:
-    raise ImportError("Model calls need the openai SDK: pip install 'wireloop[llm]'") from error
+    raise MissingExtraError("A model call", "llm") from error
 
 MAX_RETRY_AFTER = 600.0
 """A server that asks for a longer wait has failed the call: a run must not hang unseen for hours."""
