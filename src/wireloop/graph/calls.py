@@ -58,12 +58,13 @@ def set_up(
     """Give `run` all that the graph, the caller and the task around it ask for. Nothing runs or is stored."""
     run.name, run.store, run.cache = graph.name, graph.store, graph.cache
     outer = run.variables.run(interop.enter)
-    parent = _parent_task(config, graph.config, outer)
+    parent = _parent_task(config, graph.config, outer) if config or graph.config or outer else current_task()
     if parent is not None:
         _nest(run, parent, graph)
     if config or graph.config or outer:
         _use_config(run, outer, graph.config, config)
-    if parent is None and graph.checkpointer:
+        _use_callbacks(run)
+    if graph.checkpointer is not None and graph.checkpointer is not False and parent is None:
         _use_saver(run, graph)
     if graph.interrupt_before_nodes or graph.interrupt_after_nodes:
         run.interrupt_before = _breakpoints(run, graph.interrupt_before_nodes, "interrupt_before")
@@ -72,36 +73,28 @@ def set_up(
         _use_options(run, graph, options)
     if graph.hooks or graph.step_timeout is not None:
         run.graph_hooks, run.step_timeout, run.plain = graph.hooks, graph.step_timeout, False
-    if run.saver or run.control or run.interrupt_before or run.interrupt_after:
-        run.plain = False
-    run.stop = run.recursion_limit
     if stream_mode is not None:
         from wireloop.graph.streams import StreamView
 
         StreamView(run, stream_mode, options)
-    debug = graph.debug if options.get("debug") is None else options["debug"]
-    if debug or options.get("print_mode"):
+    if graph.debug or (options and (options.get("debug") or options.get("print_mode"))):
         from wireloop.graph.debugging import show
 
-        show(run, options, debug=debug)
-    if run.has_config or parent is not None:
-        _use_callbacks(run)
+        show(run, options, debug=graph.debug if options.get("debug") is None else options["debug"])
 
 
 def _use_callbacks(run: StepRun) -> None:
-    outer = _state_run_around(run)
-    run.watch = outer and outer.watch
-    if run.watch is None and run.has_config:
-        run.watch = interop.reporter(run.config["callbacks"])
-    if run.watch is not None:
-        run.plain = False
+    if run.watch is None and (watch := interop.reporter(run.config["callbacks"])) is not None:
+        run.watch, run.plain = watch, False
 
 
 def _parent_task(*configs: Any) -> Task | None:
     """The task that this call is a part of. A config that names a thread of its own makes it a root."""
     for config in configs:
-        if not isinstance(config, Mapping):
+        if not config:
             continue
+        if not hasattr(config, "get"):
+            raise TypeError(f"A config is a dict such as {{'configurable': {{'thread_id': '1'}}}}, not {config!r:.80}.")
         place = config.get("configurable") or {}
         thread_id = place.get("thread_id", config.get("thread_id"))
         if TASK_KEY in place and (task := place[TASK_KEY]()) is not None:
@@ -131,6 +124,9 @@ def _nest(run: StepRun, parent: Task, graph: CompiledStateGraph) -> None:
         run.context, run.control, run.rewind = outer.context, outer.control, outer.rewind
         run.store = run.store if outer.store is None else outer.store
         run.cache = outer.cache if run.cache is None else run.cache
+        run.stop, run.watch = run.recursion_limit, outer.watch
+    if run.saver is not None or run.control is not None or run.watch is not None:
+        run.plain = False
 
 
 def _use_config(run: StepRun, outer: Any, bound: Any, given: Any) -> None:
@@ -142,7 +138,7 @@ def _use_config(run: StepRun, outer: Any, bound: Any, given: Any) -> None:
         config["configurable"] = {}
     for layer in (bound, given):
         if layer:
-            place = layer.get("configurable") if isinstance(layer, Mapping) else None
+            place = layer.get("configurable")
             if place and TASK_KEY in place:
                 config, layer = {**config, "callbacks": None}, without_place(layer)
             config = merge_configs(config, layer)
@@ -150,6 +146,7 @@ def _use_config(run: StepRun, outer: Any, bound: Any, given: Any) -> None:
     run.recursion_limit = config["recursion_limit"]
     if type(run.recursion_limit) is not int or run.recursion_limit < 1:
         run.recursion_limit = _at_least_one("recursion_limit", run.recursion_limit)
+    run.stop = run.recursion_limit
     limit = config.get("max_concurrency", config["configurable"].get("max_concurrency"))
     if limit is not None:
         run.max_concurrency = _at_least_one("max_concurrency", limit)
@@ -176,7 +173,7 @@ def _use_saver(run: StepRun, graph: CompiledStateGraph) -> None:
         raise RuntimeError(
             "checkpointer=True cannot be used for root graphs. Pass a saver, such as InMemorySaver()."
         )
-    run.saver, run.thread_id = graph.checkpointer, thread_of(run.config)
+    run.saver, run.thread_id, run.plain = graph.checkpointer, thread_of(run.config), False
     place = run.config["configurable"]
     if not place.keys().isdisjoint(("checkpoint_id", "checkpoint_map")):
         run.addressed = {**(place.get("checkpoint_map") or {})}
@@ -203,7 +200,8 @@ def _use_options(run: StepRun, graph: CompiledStateGraph, options: Mapping[str, 
     if (keys := options.get("output_keys")) is not None:
         known = run.executor.layout.channels
         run.output_keys = frozenset(one_of("output key", key, known) for key in listed(keys))
-    run.control = options.get("control") or run.control
+    if (control := options.get("control")) is not None:
+        run.control, run.plain = control, False
     if hooks := options.get("global_hooks"):
         from wireloop.kernel.hooks import parse_hooks
 
@@ -213,7 +211,7 @@ def _use_options(run: StepRun, graph: CompiledStateGraph, options: Mapping[str, 
 
 
 def _breakpoints(run: StepRun, names: Any, option: str) -> Collection[str]:
-    nodes = run.executor.nodes
+    nodes, run.plain = run.executor.nodes, False
     if names == "*" or "*" in listed(names):
         return nodes.keys() - {START}
     for name in listed(names):

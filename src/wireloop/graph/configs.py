@@ -26,7 +26,7 @@ _SHOWN_IN_METADATA = ("thread_id", "run_id", "assistant_id", "graph_id")
 
 def merge_configs(base: Mapping[str, Any], given: Mapping[str, Any]) -> Config:
     """`given` over `base`, sharing no container with either. Unknown keys move into `configurable`."""
-    if not isinstance(given, Mapping):
+    if not hasattr(given, "items"):
         raise TypeError(
             f"A config is a dict such as {{'configurable': {{'thread_id': '1'}}}}, not {given!r:.80}."
         )

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Coroutine, Iterable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Coroutine, Iterable, Mapping, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple, TypedDict, Unpack
 
@@ -114,7 +114,7 @@ class NodeExecutor:
         elif waiting:
             on_loop = run.is_async and self.awaits and any(task.invoker.awaits for task in waiting)
             inline = self.pool is None and run.step_timeout is None
-            await Overlap(run, self._finish, run.max_concurrency).run_all(
+            await Overlap(run, self._start, run.max_concurrency).run_all(
                 waiting, on_loop=on_loop, inline=inline
             )
         if run.paused:
@@ -138,11 +138,20 @@ class NodeExecutor:
             tasks = [task for task in tasks if not task.cached]
         return tasks
 
+    def _start(self, task: StepTask) -> Awaitable[None] | None:
+        """Do `task`, or return what to await for it."""
+        run = task.run
+        if not (run.plain and task.invoker.plain):
+            return self._finish(task)
+        try:
+            run.variables.copy().run(StepTask.call, task)
+        except GraphBubbleUp as signal:
+            task.signal, run.paused = signal.with_traceback(None), True
+        return None
+
     async def _finish(self, task: StepTask) -> None:
         run, node = task.run, task.invoker
         try:
-            if run.plain and node.plain:
-                return run.variables.copy().run(task.call)
             if self.retry_policy_for is not None and (policy := self.retry_policy_for(node.name)):
                 task.retry = retry_policies(policy)
             await node.invoke(task)
@@ -150,8 +159,7 @@ class NodeExecutor:
         except GraphBubbleUp as signal:
             task.signal, run.paused = signal.with_traceback(None), True
         except Exception as error:
-            if not (run.plain and node.plain):
-                task.blame(error)
+            task.blame(error)
             if "task_end" in run.wanted:
                 task.emit("task_end", exception=error)
             if rejects_answer(error):  # The siblings may have good answers, and go on.

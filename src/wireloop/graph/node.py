@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Awaitable, Callable, Iterable, Sequence
-from functools import cached_property, partial
+from functools import partial
 from operator import attrgetter
 from typing import TYPE_CHECKING, Any
 
@@ -51,8 +51,6 @@ def in_write_order(nodes: Iterable[StepNode]) -> Targets:
 class StepNode(Invoker):
     body: Body
     """The user's sync function, with its extra parameters filled: it takes only the input."""
-    successors: Targets = ()
-    routers: tuple[StepRouter, ...] = ()
     handler: StepNode | None = None
     declared = 0
     """Its position among the graph's nodes."""
@@ -80,7 +78,9 @@ class StepNode(Invoker):
         self.spec, self.reducers = spec, reducers
         self.alone: Targets = (self,)
         self.read = None if spec.view.managed else spec.view.read
-        self.plain_keys = frozenset() if reducers.layout.root else reducers.plain
+        self.plain_keys, self.known_keys = reducers.plain_keys, reducers.known_keys
+        self.successors: Targets = ()
+        self.routers: tuple[StepRouter, ...] = ()
         self.awaits = self.afunction is not None
         self.warned: set[str] = set()
 
@@ -88,10 +88,10 @@ class StepNode(Invoker):
         """Resolve the edges, once every node exists. `targets` maps each legal destination to its nodes."""
         self.successors = tuple([nodes[name] for name in self.spec.successors])
         if self.spec.routers:
-            self.routers = tuple(StepRouter(router, targets) for router in self.spec.routers)
+            self.routers = tuple(StepRouter(router, targets, self.reducers) for router in self.spec.routers)
             self.awaits = self.awaits or any(router.coroutine for router in self.routers)
 
-    @cached_property
+    @property
     def is_graph(self) -> bool:
         return self.spec.callee is not None and _is_graph(self.spec.callee)
 
@@ -119,7 +119,8 @@ class StartNode(StepNode):
     def accept_only(self, view: View) -> None:
         """Drop the keys of the input that `view` lacks."""
         self.accepts = view
-        self.plain_keys = frozenset(() if view.root else self.reducers.plain.intersection(view.keys))
+        self.plain_keys = self.reducers.plain_keys.intersection(view.keys)
+        self.known_keys = self.reducers.known_keys.intersection(view.keys)
 
     async def perform(self, task: Task) -> Any:
         return await task.conclude(task.input)
@@ -135,14 +136,15 @@ class MissingNode(StepNode):
 class StepRouter:
     """A conditional edge."""
 
-    def __init__(self, spec: Router, targets: dict[Any, Targets]) -> None:
+    def __init__(self, spec: Router, targets: dict[Any, Targets], reducers: Reducers) -> None:
         self.spec = spec
         self.body, self.coroutine = bodies(spec.callee, f"Router '{spec.name}'")
         self.routes = targets
         """The nodes that each label leads to."""
         if spec.path_map is not None:
             self.routes = {label: targets[name] for label, name in spec.path_map.items() if name in targets}
-        self.sees_all = spec.view.read is dict.copy and not spec.view.managed
+        self.reads_as_is = spec.view.read is dict.copy and not (spec.view.managed or reducers.transient)
+        self.sees_extras = spec.sees_extras and not spec.view.root
         self.distrust = 1
         """How many more quick calls it must make before it may run on an event loop."""
 

@@ -47,6 +47,10 @@ class Reducers:
             if hasattr(channel.reducer, "merger")
         }
         """The keys that `add_messages` reduces."""
+        self.known_keys = frozenset(() if layout.root else self.channels.keys() - self.conversations.keys())
+        """A dict with only these keys is a node's writes as it stands."""
+        self.plain_keys = self.known_keys & self.plain
+        """One with only these is its changes too."""
         self.model: Any = state.schema if is_model(state.schema) else None
         """The state schema, if it validates."""
         self._state = state

@@ -104,7 +104,7 @@ def go_to(task: StepTask, goto: Any) -> None:
 
 def follow(task: StepTask, router: StepRouter, labels: Any) -> None:
     """Add what `router` returned to the task's routes."""
-    if type(labels) is str and labels in router.routes and not task.goto:
+    if type(labels) is str and not task.goto and labels in router.routes:
         task.goto = router.routes[labels]
     else:
         _add_routes(task, labels if isinstance(labels, list | tuple) else (labels,), router)

@@ -31,14 +31,12 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 
-_writes_of, _node_of, _name_of = attrgetter("writes"), attrgetter("node"), attrgetter("name")
+_node_of, _name_of = attrgetter("node"), attrgetter("name")
 
 
 class StepRun(Run):
     """Between steps a run is its `values` and its frontier: `ready`, `sends` and `joins`."""
 
-    sends: Sequence[Send] = ()
-    joins: Joins | None = None
     tasks: Sequence[StepTask] = ()
     """The open step's tasks, in write order, once it has begun."""
     last_output: Values | None = None
@@ -90,6 +88,8 @@ class StepRun(Run):
         """What each task gets a copy of."""
         self.values = executor.layout.initial()
         self.ready: Targets = executor.start.alone
+        self.sends: Sequence[Send] = ()
+        self.joins = Joins() if executor.has_joins else None
         self.step = -1
         """The number of the last checkpoint, stored or not."""
         self.stop = DEFAULT_RECURSION_LIMIT
@@ -99,8 +99,6 @@ class StepRun(Run):
         self.hands_up = False
         """A task of the open step has a command for the parent graph."""
         self.plain = True
-        if executor.has_joins:
-            self.joins = Joins()
 
     def plan(self) -> list[StepTask]:
         """The open step's tasks, in write order."""
@@ -108,7 +106,7 @@ class StepRun(Run):
         tasks = []
         for node in self.ready:
             read = node.read
-            given = read(values) if read else node.spec.view.read_at(values, self.stop - step)
+            given = read(values) if read is not None else node.spec.view.read_at(values, self.stop - step)
             tasks.append(StepTask(self, node, given, step))
         if self.sends:
             nodes = self.executor.nodes
@@ -130,15 +128,14 @@ class StepRun(Run):
                 changes = reducers.fold(self, task.writes)
             self.ready, self.sends = task.goto, task.sends
         else:
-            changes = reducers.fold(self, chain.from_iterable(map(_writes_of, tasks)))
-            self._gather_routes(tasks)
+            changes = self._gather(tasks)
         if reducers.transient:
             self._apply_with_expiry(changes)
         else:
             values = self.values
             size = len(values)
             values |= changes
-            if len(values) != size:
+            if len(values) != size and len(values) > 1:
                 self.values = reducers.ordered(values)
         if not self.has_output:
             self.has_output = not self.output_keys.isdisjoint(changes)
@@ -149,19 +146,20 @@ class StepRun(Run):
         self.step += 1
         return changes
 
-    def _gather_routes(self, tasks: Sequence[StepTask]) -> None:
-        ready: Targets = ()
-        others = set()
+    def _gather(self, tasks: Sequence[StepTask]) -> Values:
+        writes: list[Write] = []
         sends: list[Send] = []
+        routes: list[Targets] = [()]
         for task in tasks:
-            if task.goto != ready:
-                others.add(ready)
-                ready = task.goto
+            writes += task.writes
+            if task.goto != routes[-1]:
+                routes.append(task.goto)
             if task.sends:
                 sends += task.sends
-        others.discard(())
-        self.ready = in_write_order(chain(ready, *others)) if others else ready
+        changes = self.executor.reducers.fold(self, writes)
+        self.ready = routes[-1] if len(routes) < 3 else in_write_order(chain(*routes))
         self.sends = sends
+        return changes
 
     def _apply_with_expiry(self, changes: Values) -> None:
         if not self.output_keys.isdisjoint(changes):

@@ -44,7 +44,7 @@ async def run_graph(run: StepRun, input: Any) -> None:
                 await _begin_step(run, tasks)
                 await (run.executor.run_tasks if run.step_timeout is None else _run_in_time)(run, tasks)
             elif len(tasks) == 1 and tasks[0].invoker.plain:
-                run.variables.copy().run(tasks[0].call)
+                run.variables.copy().run(StepTask.call, tasks[0])
             else:
                 await run.executor.run_tasks(run, tasks)
             if run.hands_up:

@@ -51,9 +51,6 @@ class StepTask(Task):
     previous: Any = None
 
     writes: Collection[Write] = ()
-    goto: Targets = ()
-    """The nodes that it triggers, in write order."""
-    sends: Sequence[Send] = ()
     for_parent: tuple[Command[Any], ...] = ()
     changes: Values | None = None
     """What its writes alone would change, where that is known already."""
@@ -64,6 +61,16 @@ class StepTask(Task):
     asked: tuple[Interrupt, ...] | None = None
     """The questions that this call has recorded as open for it."""
     _config: dict[str, Any] | None = None
+
+    def __init__(self, run: StepRun, node: StepNode, input: Any, step: int) -> None:
+        # Spelt out, since a call of `super` would be a tenth of a step's cost.
+        self.run = run
+        self.invoker = node
+        self.input = input
+        self.step = step
+        self.sends: Sequence[Send] = ()
+        self.goto = node.successors
+        """The nodes that it triggers, in write order."""
 
     # Running
 
@@ -82,7 +89,7 @@ class StepTask(Task):
             except ParentCommand as signal:
                 value = commands_in(signal)
             self.accept(value)
-            if node.routers and not self.for_parent:
+            if node.routers and (self.changes is value or not self.for_parent):
                 for router in node.routers:
                     follow(self, router, router.body(self.state_for(router, value)))
         except GraphBubbleUp:
@@ -93,7 +100,8 @@ class StepTask(Task):
         self.finished = True
 
     async def conclude(self, value: Any) -> StepTask:
-        self.sends, self.for_parent, self.changes = (), (), None  # A failed attempt leaves nothing.
+        if self.attempt > 1:  # A failed attempt leaves nothing.
+            self.goto, self.sends, self.for_parent, self.changes = self.invoker.successors, (), (), None
         self.accept(value)
         if not self.for_parent:
             for router in self.invoker.routers:
@@ -109,36 +117,29 @@ class StepTask(Task):
     def accept(self, value: Any) -> None:
         """Take what the node returned as this task's result."""
         node = self.invoker
-        self.goto = node.successors
-        if type(value) is dict:
-            plain_keys = node.plain_keys
-            for key in value:
-                if key not in plain_keys or type(value[key]) is Overwrite:
-                    break
-            else:
-                if plain_keys:
-                    self.changes = changes = value.copy()
-                    self.writes = changes.items()
-                    return
-        read_result(self, value)
+        if type(value) is not dict or not value:
+            return read_result(self, value)
+        self.writes = writes = value.items()
+        for key, write in writes:
+            if key not in node.plain_keys or type(write) is Overwrite:
+                if not node.known_keys.issuperset(value):
+                    read_result(self, value)
+                return
+        self.changes = value
 
     def state_for(self, router: StepRouter, value: Any) -> Any:
         """What a router reads: the state before the step, with this task's own writes and no sibling's."""
-        run, reducers = self.run, self.invoker.reducers
-        if self.changes is None:
-            self.changes = reducers.fold(run, self.writes, preview=True)
-        if router.sees_all and not reducers.transient:
-            state = run.values | self.changes
+        changes = self.changes
+        if changes is None:
+            changes = self.changes = self.invoker.reducers.fold(self.run, self.writes, preview=True)
+        if router.reads_as_is:
+            state = self.run.values | changes
+            if changes is value:
+                return state
         else:
-            state = self._read(router.spec.view, reducers.applied(run.values, self.changes))
-        if (
-            type(value) is dict
-            and router.spec.sees_extras
-            and type(state) is dict
-            and not reducers.layout.root
-        ):
-            if not (router.sees_all and len(value) == len(self.writes)):
-                state = value | state
+            state = self._read(router.spec.view, self.invoker.reducers.applied(self.run.values, changes))
+        if router.sees_extras and type(value) is dict and type(state) is dict and not value.keys() <= state.keys():
+            return value | state
         return state
 
     async def _ask(self, router: StepRouter, state: Any) -> Any:
