@@ -101,10 +101,7 @@ class CompiledStateGraph(
             return [*self.stream(input, config, **options)]
         run = StepRun(self.executor, self._output_keys)
         set_up(run, self, config, options)
-        if run.watch is not None:
-            drive(run_watched(run, input, self.spec.output), run)
-        else:
-            drive(run_graph(run, input), run)
+        drive(run_watched(run, input, self.spec.output) if run.watch else run_graph(run, input), run)
         return output_of(run, self.spec.output, options)
 
     @overload

@@ -268,8 +268,8 @@ def _described(nodes: Mapping[str, Any], layout: Layout | type) -> tuple[Layout,
 def _hand_to_handler(failed: StepTask, error: BaseException) -> StepTask:
     run, node = failed.run, failed.invoker
     assert node.handler is not None and isinstance(run.tasks, list)
-    task = StepTask(run, node.handler, failed.input, failed.step)
-    task.index, task.handles = failed.index, NodeError(node.name, error)
+    task = StepTask(run, node.handler, failed.input, failed.step, failed.index)
+    task.handles = NodeError(node.name, error)
     position = run.tasks.index(failed) if failed.index is None else len(run.ready) + failed.index
     run.tasks[position] = task
     return task

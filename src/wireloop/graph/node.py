@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from wireloop.graph.callee import Callee
     from wireloop.graph.layout import View
     from wireloop.graph.reducing import Reducers
+    from wireloop.graph.run import StepRun
     from wireloop.graph.spec import NodeSpec, Router
     from wireloop.graph.task import StepTask
     from wireloop.kernel.hooks import Hook
@@ -49,6 +50,8 @@ def in_write_order(nodes: Iterable[StepNode]) -> Targets:
 
 
 class StepNode(Invoker):
+    __slots__ = ("body", "instant", "known_keys", "plain", "plain_keys", "read", "routers", "successors")
+
     body: Body
     """The user's sync function, with its extra parameters filled: it takes only the input."""
     handler: StepNode | None = None
@@ -91,6 +94,10 @@ class StepNode(Invoker):
             self.routers = tuple(StepRouter(router, targets, self.reducers) for router in self.spec.routers)
             self.awaits = self.awaits or any(router.coroutine for router in self.routers)
 
+    def input_for(self, run: StepRun) -> Any:
+        """The input of a node that has no `read`."""
+        return self.spec.view.read_at(run.values, run.stop - run.step - 1)
+
     @property
     def is_graph(self) -> bool:
         return self.spec.callee is not None and _is_graph(self.spec.callee)
@@ -111,10 +118,14 @@ class StartNode(StepNode):
     """The hidden node whose result is the run's input. Hooks and listeners do not hear of it."""
 
     def __init__(self, spec: NodeSpec, reducers: Reducers) -> None:
-        Invoker.__init__(self, START, attrgetter("input"), instant=True)
+        Invoker.__init__(self, START, attrgetter("input"), instant=not spec.routers)
         self.body = lambda given: given
         self._describe(spec, reducers)
+        self.read = None
         self.accept_only(spec.view)
+
+    def input_for(self, run: StepRun) -> Any:
+        return run.input
 
     def accept_only(self, view: View) -> None:
         """Drop the keys of the input that `view` lacks."""

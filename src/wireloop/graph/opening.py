@@ -54,8 +54,8 @@ class Rewind(NamedTuple):
     entered: set[str]
 
 
-async def open_thread(run: StepRun, input: Any) -> list[StepTask]:
-    """Claim the thread, bring `run` to the step that the call starts with, and return that step's tasks."""
+async def open_thread(run: StepRun, input: Any) -> None:
+    """Claim the thread, and bring `run` to the step that the call starts with."""
     if isinstance(input, Command):
         check_command(input)
     if run.saver.blocking:
@@ -99,7 +99,7 @@ def _original(run: StepRun, checkpoint: Checkpoint) -> Checkpoint:
     return checkpoint
 
 
-def _begin(run: StepRun, input: Any, start: Checkpoint | None) -> list[StepTask]:
+def _begin(run: StepRun, input: Any, start: Checkpoint | None) -> None:
     if start is None and isinstance(input, Command) and input.resume is not None:
         raise UnknownThreadError(
             f"Thread {run.thread_id!r} has no checkpoint, so there is nothing to resume. Check the thread_id."
@@ -108,9 +108,8 @@ def _begin(run: StepRun, input: Any, start: Checkpoint | None) -> list[StepTask]
         raise EmptyInputError(
             f"Received no input, and thread {run.thread_id!r} has no checkpoint to continue."
         )
-    input = save_input(run, input, start)
+    run.input = save_input(run, input, start)
     run.stop = run.step + run.recursion_limit + 1
-    return [StepTask(run, run.executor.start, input, run.step + 1)]
 
 
 def save_input(run: StepRun, input: Any, start: Checkpoint | None) -> Any:
@@ -138,7 +137,7 @@ def _unstored(run: StepRun, start: Checkpoint | None) -> Values:
     return {key: value for key, value in run.values.items() if start is None or key not in start.values}
 
 
-def _continue(run: StepRun, command: Any, start: Checkpoint, mode: Mode) -> list[StepTask]:
+def _continue(run: StepRun, command: Any, start: Checkpoint, mode: Mode) -> None:
     journal = run.journal
     assert journal is not None
     elsewhere = start.ns != run.writer.ns
@@ -166,7 +165,8 @@ def _continue(run: StepRun, command: Any, start: Checkpoint, mode: Mode) -> list
     run.reentry = Reentry(mode, tuple(start.ns.split("|")) if start.ns else (), start.id)
     run.stop = start.step + run.recursion_limit + 2
     run.has_output = True
-    return _open_tasks(run, start)
+    if run.executor.start in run.ready:
+        run.input = stored.load_input(run, start.values)
 
 
 def _is_untouched_branch(checkpoint: Checkpoint) -> bool:
@@ -178,17 +178,6 @@ def _is_untouched_branch(checkpoint: Checkpoint) -> bool:
         state.answers or (state.result is not None and key not in kept)
         for key, state in checkpoint.tasks.items()
     )
-
-
-def _open_tasks(run: StepRun, start: Checkpoint) -> list[StepTask]:
-    entry = run.executor.start
-    if entry not in run.ready:
-        return run.plan()
-    ready, run.ready = run.ready, tuple(node for node in run.ready if node is not entry)
-    tasks = run.plan()
-    tasks.insert(ready.index(entry), StepTask(run, entry, stored.load_input(run, start.values), run.step + 1))
-    run.ready = ready
-    return tasks
 
 
 def _check_graph_fits(run: StepRun, start: Checkpoint, recorded: Mapping[str, Any]) -> None:
@@ -240,7 +229,7 @@ def _match(run: StepRun, resume: Any, start: Checkpoint, recorded: Mapping[str, 
 # Subgraphs
 
 
-def _open_subgraph(run: StepRun, input: Any) -> list[StepTask]:
+def _open_subgraph(run: StepRun, input: Any) -> None:
     assert run.parent is not None
     outer, ns = run.parent.run, "|".join(run.namespace)
     if isinstance(outer, StepRun):

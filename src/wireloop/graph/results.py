@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from enum import Enum
 from typing import TYPE_CHECKING, Any
 
 from wireloop.constants import END, START
-from wireloop.errors import EmptyInputError, InvalidUpdateError
-from wireloop.graph.node import StartNode, StepNode, StepRouter, in_write_order
+from wireloop.errors import EmptyInputError, InvalidUpdateError, ParentCommand
+from wireloop.graph.node import FromSubgraph, HandedUp, StartNode, StepNode, StepRouter, in_write_order
 from wireloop.graph.reducing import Write
 from wireloop.kernel.suggest import did_you_mean
 from wireloop.types import Command, Send
@@ -49,6 +49,18 @@ def read_result(task: StepTask, value: Any) -> None:
     if task.for_parent:
         task.writes, task.goto, task.sends = (), (), ()
         task.run.hands_up = True
+
+
+def hand_up(tasks: Sequence[StepTask]) -> ParentCommand:
+    """What ends a graph whose step has commands for its parent."""
+    commands = [command for task in tasks for command in task.for_parent]
+    if tasks[0].run.parent is None:
+        signal = ParentCommand(commands[0])
+        signal.add_note("A node returned a Command for the parent graph, but this graph has no parent.")
+        return signal
+    signal = HandedUp(commands[0])
+    signal.commands = FromSubgraph(Command(update=command.update, goto=command.goto) for command in commands)
+    return signal
 
 
 def check_command(command: Command[Any]) -> None:

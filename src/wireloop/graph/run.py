@@ -13,6 +13,7 @@ from wireloop.graph.joins import Joins
 from wireloop.graph.layout import Values
 from wireloop.graph.node import Targets, in_write_order
 from wireloop.graph.reducing import Write
+from wireloop.graph.results import hand_up
 from wireloop.graph.task import StepTask
 from wireloop.kernel.run import Run
 from wireloop.kernel.task import Task, task_id
@@ -37,8 +38,12 @@ _node_of, _name_of = attrgetter("node"), attrgetter("name")
 class StepRun(Run):
     """Between steps a run is its `values` and its frontier: `ready`, `sends` and `joins`."""
 
-    tasks: Sequence[StepTask] = ()
-    """The open step's tasks, in write order, once it has begun."""
+    # What every call touches has a slot. The rest, as in the base, has its default on the class.
+    __slots__ = (
+        *("cache", "executor", "hands_up", "has_output", "input", "joins", "name", "output_keys", "plain"),
+        *("ready", "saver", "sends", "step", "stop", "store", "tasks", "values", "variables"),
+    )
+
     last_output: Values | None = None
     """The values when an output key was last written, if some have expired since."""
     rejected: tuple[str, Any] | None = None
@@ -53,7 +58,6 @@ class StepRun(Run):
 
     # What the call asked for
 
-    name = ""
     recursion_limit = DEFAULT_RECURSION_LIMIT
     max_concurrency: int | None = None
     step_timeout: float | None = None
@@ -61,7 +65,6 @@ class StepRun(Run):
     interrupt_after: Collection[str] = ()
     graph_hooks: Sequence[Hook] = ()
     context: Any = None
-    store: BaseStore | None = None
     control: RunControl | None = None
     watch: Reporter | None = None
     """Reports a piece of work to LangChain's callbacks, if the call has any."""
@@ -82,8 +85,14 @@ class StepRun(Run):
     reentry: Reentry | None = None
     rewind: Rewind | None = None
 
-    def __init__(self, executor: NodeExecutor, output_keys: frozenset[str]) -> None:
+    def __init__(self, executor: NodeExecutor, output_keys: frozenset[str] = frozenset()) -> None:
         self.executor = executor
+        self.name = ""
+        self.input: Any = None
+        self.store: BaseStore | None = None
+        self.cache = self.saver = None
+        self.tasks: Sequence[StepTask] = ()
+        """The open step's tasks, in write order, once it has begun."""
         self.variables = copy_context()
         """What each task gets a copy of."""
         self.values = executor.layout.initial()
@@ -106,13 +115,11 @@ class StepRun(Run):
         tasks = []
         for node in self.ready:
             read = node.read
-            given = read(values) if read is not None else node.spec.view.read_at(values, self.stop - step)
-            tasks.append(StepTask(self, node, given, step))
+            tasks.append(StepTask(self, node, read(values) if read else node.input_for(self), step))
         if self.sends:
             nodes = self.executor.nodes
             for index, send in enumerate(self.sends):
-                task = StepTask(self, nodes[send.node], send.arg, step)
-                task.index = index
+                task = StepTask(self, nodes[send.node], send.arg, step, index)
                 if send.timeout is not None:
                     task.timeout = send.timeout
                 tasks.append(task)
@@ -120,6 +127,8 @@ class StepRun(Run):
 
     def commit(self, tasks: Sequence[StepTask]) -> Values:
         """Apply the results of `tasks`, all or none, and move the frontier. Returns the keys that changed."""
+        if self.hands_up:
+            raise hand_up(tasks)
         reducers = self.executor.reducers
         if len(tasks) == 1:
             task = tasks[0]

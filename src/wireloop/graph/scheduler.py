@@ -15,7 +15,6 @@ from wireloop.errors import (
     RunCancelled,
 )
 from wireloop.graph.layout import Values, View
-from wireloop.graph.node import FromSubgraph, HandedUp
 from wireloop.graph.results import check_command
 from wireloop.graph.run import StepRun
 from wireloop.graph.task import StepTask
@@ -25,6 +24,8 @@ from wireloop.types import Command
 # Async nodes that never wait would otherwise keep the event loop from every other task.
 STEPS_PER_TURN = 64
 
+call = StepTask.call
+
 
 async def run_graph(run: StepRun, input: Any) -> None:
     """Take `run` to its end. A root run that pauses returns too, with `run.interrupts` set."""
@@ -32,29 +33,25 @@ async def run_graph(run: StepRun, input: Any) -> None:
         if run.saver is not None:
             from wireloop.graph.opening import open_thread
 
-            tasks = await open_thread(run, input)
+            await open_thread(run, input)
         else:
-            if type(input) is not dict:
-                _check_unsaved_input(run, input)
-            tasks = [StepTask(run, run.executor.start, input, 0)]
+            run.input = input if type(input) is dict else _checked_input(run, input)
         if not run.plain:
             await _begin_run(run)
-        while tasks:
-            if not run.plain:
-                await _begin_step(run, tasks)
-                await (run.executor.run_tasks if run.step_timeout is None else _run_in_time)(run, tasks)
-            elif len(tasks) == 1 and tasks[0].invoker.plain:
-                run.variables.copy().run(StepTask.call, tasks[0])
+        while (ready := run.ready) or run.sends:
+            if run.plain and len(ready) == 1 and not run.sends and (node := ready[0]).plain:
+                # A lone task that needs nothing of the kernel is a plain call.
+                read = node.read
+                task = StepTask(run, node, read(run.values) if read else node.input_for(run), run.step + 1)
+                if node.instant:
+                    task.accept(task.input)
+                else:
+                    run.variables.copy().run(call, task)
+                changes = run.commit((task,))
             else:
-                await run.executor.run_tasks(run, tasks)
-            if run.hands_up:
-                raise _hand_up(run, tasks)
-            changes = run.commit(tasks)
-            if not run.plain:
-                await _end_step(run, tasks, changes)
+                changes = await _take_step(run, run.plan())
             if run.step >= run.stop:
                 raise _out_of_steps(run)
-            tasks = run.plan()
         if run.executor.reducers.model is not None and run.journal is None:
             run.executor.reducers.validate(run, changes)
     except BaseException as ending:
@@ -65,6 +62,16 @@ async def run_graph(run: StepRun, input: Any) -> None:
             await _end_run(run, "done")
     finally:
         run.tasks = ()  # They refer back to the run, and would keep its values until the next collection.
+
+
+async def _take_step(run: StepRun, tasks: list[StepTask]) -> Values:
+    if not run.plain:
+        await _begin_step(run, tasks)
+    await (run.executor.run_tasks if run.step_timeout is None else _run_in_time)(run, tasks)
+    changes = run.commit(tasks)
+    if not run.plain:
+        await _end_step(run, tasks, changes)
+    return changes
 
 
 async def run_watched(run: StepRun, input: Any, output: View) -> None:
@@ -89,7 +96,7 @@ async def run_streamed(run: StepRun, input: Any, output: View) -> None:
         run.stream.release()
 
 
-def _check_unsaved_input(run: StepRun, input: Any) -> None:
+def _checked_input(run: StepRun, input: Any) -> Any:
     if input is None and run.parent is None:
         raise EmptyInputError("Received no input. Only a graph with a checkpointer can continue from None.")
     if isinstance(input, Command):
@@ -98,6 +105,7 @@ def _check_unsaved_input(run: StepRun, input: Any) -> None:
             raise RuntimeError(
                 "Cannot use Command(resume=...) without checkpointer: compile the graph with one."
             )
+    return input
 
 
 async def _begin_run(run: StepRun) -> None:
@@ -178,17 +186,6 @@ async def _run_in_time(run: StepRun, tasks: list[StepTask]) -> None:
         alarm.cancel()
     if expired:
         raise TimeoutError(f"Step {run.step + 1} took longer than its step_timeout of {run.step_timeout} s.")
-
-
-def _hand_up(run: StepRun, tasks: Sequence[StepTask]) -> ParentCommand:
-    commands = [command for task in tasks for command in task.for_parent]
-    if run.parent is None:
-        signal = ParentCommand(commands[0])
-        signal.add_note("A node returned a Command for the parent graph, but this graph has no parent.")
-        return signal
-    signal = HandedUp(commands[0])
-    signal.commands = FromSubgraph(Command(update=command.update, goto=command.goto) for command in commands)
-    return signal
 
 
 def _out_of_steps(run: StepRun) -> GraphRecursionError:

@@ -41,20 +41,17 @@ def task_path(name: str, index: int | None) -> tuple[Any, ...]:
 
 
 class StepTask(Task):
+    # What every step touches has a slot. The rest, as in the base, has its default on the class.
+    __slots__ = ("changes", "finished", "goto", "index", "input", "invoker", "run", "sends", "step", "writes")
+
     run: StepRun
     invoker: StepNode
 
-    index: int | None = None
-    """For the task of a Send, its position among the step's Sends."""
     handles: NodeError | None = None
     """For an error handler's task, the failure that it stands in for."""
     previous: Any = None
 
-    writes: Collection[Write] = ()
     for_parent: tuple[Command[Any], ...] = ()
-    changes: Values | None = None
-    """What its writes alone would change, where that is known already."""
-    finished = False
     recorded = False
     signal: Exception | None = None
     """The interrupt, drain or refused answer that ended it, and that lets its siblings finish."""
@@ -62,12 +59,18 @@ class StepTask(Task):
     """The questions that this call has recorded as open for it."""
     _config: dict[str, Any] | None = None
 
-    def __init__(self, run: StepRun, node: StepNode, input: Any, step: int) -> None:
+    def __init__(self, run: StepRun, node: StepNode, input: Any, step: int, index: int | None = None) -> None:
         # Spelt out, since a call of `super` would be a tenth of a step's cost.
         self.run = run
         self.invoker = node
         self.input = input
         self.step = step
+        self.index = index
+        """For the task of a Send, its position among the step's Sends."""
+        self.finished = False
+        self.writes: Collection[Write] = ()
+        self.changes: Values | None = None
+        """What its writes alone would change, where that is known already."""
         self.sends: Sequence[Send] = ()
         self.goto = node.successors
         """The nodes that it triggers, in write order."""

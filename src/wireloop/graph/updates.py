@@ -179,6 +179,7 @@ def _save(
     assert journal is not None
     new_keys = {key: value for key, value in run.values.items() if start is None or key not in start.values}
     joins, run.joins = run.joins, None
+    run.hands_up = False
     changes = run.commit(tasks)
     if joins is not None:
         joins.use_up(used)
