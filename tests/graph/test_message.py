@@ -87,6 +87,11 @@ def test_a_merger_says_how_much_of_the_list_it_left_alone():
     assert merge([*state, "text"], said("d"))[1] == 3
 
 
+def test_several_writes_in_one_call_apply_in_turn():
+    merged, kept = add_messages.merger()(said("a", "b", "c"), RemoveMessage(id="b"), said("d"), said("b"))
+    assert (ids(merged), kept) == (["a", "c", "d", "b"], 1)
+
+
 def test_appending_does_not_look_at_earlier_messages():
     class Counted(HumanMessage):
         def __getattribute__(self, name):

@@ -82,6 +82,12 @@ def _stamp(item: Any) -> Any:
     return item
 
 
+def _listed(side: Any, name: str) -> list[Any]:
+    if side is None:
+        raise ValueError(f"add_messages needs non-null 'left' and 'right', but '{name}' is None; use [].")
+    return side if isinstance(side, list) else [side]
+
+
 class MessageMerger:
     """Merges writes into one conversation, and keeps its index of ids from call to call.
 
@@ -100,18 +106,14 @@ class MessageMerger:
         self._positions: dict[str, int] = {}
         self._objects: set[int] = set()
 
-    def __call__(self, left: Any, right: Any) -> tuple[list[Any], int]:
-        """Return the merged list, and how many of its first items are `left`'s own, untouched."""
-        if left is None or right is None:
-            side = "left" if left is None else "right"
-            raise ValueError(f"add_messages needs non-null 'left' and 'right', but '{side}' is None; use [].")
-        left = left if isinstance(left, list) else [left]
-        written = self._convert(right if isinstance(right, list) else [right])
+    def __call__(self, left: Any, *writes: Any) -> tuple[list[Any], int]:
+        """Merge each write in turn. Returns the list, and how many of its first items are `left`'s own."""
+        left = _listed(left, "left")
+        converted = [self._convert(_listed(write, "right")) for write in writes]
         with self._lock:
-            if not self._remembers(left) or self._misleads(written):
+            if not self._remembers(left) or any(map(self._misleads, converted)):
                 self._reset()
-            kept = self._catch_up(left)
-            kept = min(kept, self._apply(written))
+            kept = min(self._catch_up(left), *map(self._apply, converted))
             return self._messages.copy(), kept
 
     def _convert(self, items: list[Any]) -> list[Any]:

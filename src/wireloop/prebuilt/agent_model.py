@@ -39,13 +39,13 @@ class ModelChoice:
             raise TypeError(
                 f"`model` must be a chat model, or a function of (state, runtime), not {model!r:.80}."
             )
-        self._model: Model | Callable[..., Any] = model
+        self._model = model
 
     async def pick(self, run: Run, state: Any) -> Model:
-        if isinstance(self._model, Runnable):
-            return self._model
         model: Model
-        if not iscoroutinefunction(self._model):
+        if isinstance(self._model, Runnable):
+            model = self._model
+        elif not iscoroutinefunction(self._model):
             model = await call_blocking(run, self._model, state, get_runtime())
         elif run.is_async:
             model = await self._model(state, get_runtime())
