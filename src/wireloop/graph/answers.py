@@ -2,18 +2,15 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
-from wireloop.errors import UnknownInterruptError
+from wireloop.kernel.interrupts import answers_by_id, is_answer_map
 
 if TYPE_CHECKING:
     from wireloop.checkpoint.records import TaskState
     from wireloop.graph.run import StepRun
     from wireloop.kernel.task import Task
-
-_HEX_DIGITS = frozenset("0123456789abcdef")
 
 
 class Answers:
@@ -23,13 +20,13 @@ class Answers:
         self.by_id = {asked: pair[1] for state in recorded.values() for asked, pair in state.answers.items()}
         self.bare: list[Any] = []
         """An answer that names no question, and goes to the first that is asked."""
-        self.meant_for: tuple[TaskState, str] | None = None
+        self.meant_for: tuple[str, str] | None = None
         """The task and the question that were open when it came. An edited subgraph asks under a new id."""
 
     def take(self, task: Task, interrupt_id: str) -> Any:
         if interrupt_id in self.by_id:
             return self.use_up(interrupt_id)
-        if self.meant_for is not None and not self._runs_under(task, self.meant_for[0].task):
+        if self.meant_for is not None and not self._runs_under(task, self.meant_for[0]):
             return None
         try:
             return self.bare.pop()
@@ -53,18 +50,12 @@ def match_answers(run: StepRun, resume: Any, recorded: Mapping[str, TaskState]) 
     """Check `resume` against the open questions, and return the answers to record, by id. Writes nothing."""
     assert run.answers is not None
     open_in = {question.id: state for state in recorded.values() for question in state.interrupts}
-    if is_answer_map(resume):
-        _check_ids(resume, open_in)
-        return {asked: answer for asked, answer in resume.items() if asked in open_in}
-    if len(open_in) > 1:
-        raise RuntimeError(
-            "When there are multiple pending interrupts, you must specify the interrupt id when resuming. "
-            f"Pass Command(resume={{id: answer}}) with any of {', '.join(open_in):.400}."
-        )
-    run.answers.bare.append(resume)
-    for asked, state in open_in.items():
-        run.answers.meant_for = state, asked
-    return dict.fromkeys(open_in, resume)
+    given = answers_by_id(resume, open_in)
+    if not is_answer_map(resume):
+        run.answers.bare.append(resume)
+        for asked, state in open_in.items():
+            run.answers.meant_for = state.task, asked
+    return given
 
 
 def match_old_answers(run: StepRun, resume: Any, history: Mapping[str, TaskState]) -> None:
@@ -74,8 +65,7 @@ def match_old_answers(run: StepRun, resume: Any, history: Mapping[str, TaskState
         run.answers.bare.append(resume)
         return
     asked = {id for state in history.values() for id in (*state.answers, *(q.id for q in state.asked))}
-    _check_ids(resume, dict.fromkeys(sorted(asked)))
-    run.answers.by_id.update(resume)
+    run.answers.by_id.update(answers_by_id(resume, sorted(asked)))
 
 
 def inherited_answers(parent: Task, recorded: Mapping[str, TaskState]) -> dict[str, Any]:
@@ -95,19 +85,3 @@ def record_answers(run: StepRun, given: Mapping[str, Any], recorded: Mapping[str
             run.writer.record_answers(state.task, state.node, pairs)
             state.answers |= pairs
             state.interrupts = tuple(asked for asked in state.interrupts if asked.id not in pairs)
-
-
-def is_answer_map(resume: Any) -> bool:
-    return (
-        isinstance(resume, dict)
-        and bool(resume)
-        and all(isinstance(key, str) and len(key) == 32 and _HEX_DIGITS.issuperset(key) for key in resume)
-    )
-
-
-def _check_ids(resume: Mapping[str, Any], known: Mapping[str, Any]) -> None:
-    if unknown := [asked for asked in resume if asked not in known]:
-        problem = f"No open interrupt has the id {', '.join(unknown):.400}: it was never asked, or has been answered."
-        if len(unknown) == len(resume):
-            raise UnknownInterruptError(f"{problem} Open now: {', '.join(known) or 'none':.400}.")
-        warnings.warn(f"{problem} That answer is ignored.", stacklevel=1)

@@ -94,7 +94,9 @@ def _parent_task(*configs: Any) -> Task | None:
         if not config:
             continue
         if not hasattr(config, "get"):
-            raise TypeError(f"A config is a dict such as {{'configurable': {{'thread_id': '1'}}}}, not {config!r:.80}.")
+            raise TypeError(
+                f"A config is a dict such as {{'configurable': {{'thread_id': '1'}}}}, not {config!r:.80}."
+            )
         place = config.get("configurable") or {}
         thread_id = place.get("thread_id", config.get("thread_id"))
         if TASK_KEY in place and (task := place[TASK_KEY]()) is not None:

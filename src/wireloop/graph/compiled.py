@@ -11,10 +11,10 @@ from wireloop.graph.executor import NodeExecutor
 from wireloop.graph.inspection import Inspectable
 from wireloop.graph.interop import RunnableMethods
 from wireloop.graph.outputs import output_of
-from wireloop.graph.run import StepRun, call_async
+from wireloop.graph.run import StepRun
 from wireloop.graph.scheduler import run_graph, run_streamed, run_watched
 from wireloop.graph.threads import ThreadMethods
-from wireloop.kernel.driver import drive
+from wireloop.kernel.driver import call_async, drive
 from wireloop.kernel.nesting import GraphNode
 from wireloop.kernel.suggest import did_you_mean
 from wireloop.types import All, Command, GraphOutput, StreamMode

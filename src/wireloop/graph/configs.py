@@ -21,7 +21,15 @@ TASK_KEY = "__wireloop_task"
 
 _PLACE_KEYS = frozenset({"checkpoint_id", "checkpoint_ns", "checkpoint_map", TASK_KEY})
 _SETTINGS = frozenset({"recursion_limit", "max_concurrency", "run_name", "run_id"})
-_SHOWN_IN_METADATA = ("thread_id", "checkpoint_id", "checkpoint_ns", "task_id", "run_id", "assistant_id", "graph_id")
+_SHOWN_IN_METADATA = (
+    "thread_id",
+    "checkpoint_id",
+    "checkpoint_ns",
+    "task_id",
+    "run_id",
+    "assistant_id",
+    "graph_id",
+)
 
 
 def merge_configs(base: Mapping[str, Any], given: Mapping[str, Any]) -> Config:

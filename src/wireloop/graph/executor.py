@@ -12,11 +12,11 @@ from wireloop.graph.callee import Callee
 from wireloop.graph.layout import Layout, Values
 from wireloop.graph.node import StartNode, link_nodes
 from wireloop.graph.reducing import Reducers, Write
-from wireloop.graph.run import StepRun, call_async
+from wireloop.graph.run import StepRun
 from wireloop.graph.schema import Schema
 from wireloop.graph.spec import NodeSpec
 from wireloop.graph.task import StepTask
-from wireloop.kernel.driver import drive
+from wireloop.kernel.driver import call_async, drive
 from wireloop.kernel.interrupts import rejects_answer
 from wireloop.kernel.overlap import Overlap
 from wireloop.kernel.policies import RetryPolicy, retry_policies

@@ -202,6 +202,7 @@ def _apply_command(run: StepRun, command: Command[Any]) -> Values:
     """Apply a command's update, which fires no edge, and add its gotos to the open step."""
     reducers = run.executor.reducers
     task = StepTask(run, run.executor.start, command, run.step + 1)
+    task.goto = ()
     read_result(task, command)
     changes = reducers.fold(run, task.writes)
     run.values = reducers.ordered(run.values | changes)

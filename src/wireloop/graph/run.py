@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Awaitable, Callable, Collection, Coroutine, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextvars import copy_context
 from itertools import chain
 from operator import attrgetter
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 from wireloop.graph.configs import DEFAULT_RECURSION_LIMIT, Config, inherited_config
 from wireloop.graph.joins import Joins
@@ -29,8 +29,6 @@ if TYPE_CHECKING:
     from wireloop.runtime import RunControl
     from wireloop.store.base import BaseStore
     from wireloop.types import Interrupt, Send
-
-T = TypeVar("T")
 
 _node_of, _name_of = attrgetter("node"), attrgetter("name")
 
@@ -239,11 +237,3 @@ def _salt() -> bytes:
     from os import urandom
 
     return urandom(16)
-
-
-def call_async(steps: Coroutine[Any, Any, T], run: Run) -> Awaitable[T]:
-    """Run `steps` for an async caller, as `drive` does for a sync one."""
-    from wireloop.kernel.loops import drive_async
-
-    run.use_async()
-    return drive_async(steps, run)

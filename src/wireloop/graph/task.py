@@ -12,7 +12,7 @@ from wireloop.constants import START
 from wireloop.errors import GraphBubbleUp, NodeError, ParentCommand
 from wireloop.graph.configs import task_config
 from wireloop.graph.layout import Values, View
-from wireloop.graph.node import StepNode, StepRouter, Targets, commands_in
+from wireloop.graph.node import StepNode, StepRouter, commands_in
 from wireloop.graph.reducing import Write
 from wireloop.graph.results import follow, read_result
 from wireloop.graph.schema import has_fields
@@ -141,7 +141,12 @@ class StepTask(Task):
                 return state
         else:
             state = self._read(router.spec.view, self.invoker.reducers.applied(self.run.values, changes))
-        if router.sees_extras and type(value) is dict and type(state) is dict and not value.keys() <= state.keys():
+        if (
+            router.sees_extras
+            and type(value) is dict
+            and type(state) is dict
+            and not value.keys() <= state.keys()
+        ):
             return value | state
         return state
 

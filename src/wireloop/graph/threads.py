@@ -8,8 +8,8 @@ from itertools import islice
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from wireloop.graph.configs import inherited_config, merge_configs
-from wireloop.graph.run import StepRun, call_async
-from wireloop.kernel.driver import drive
+from wireloop.graph.run import StepRun
+from wireloop.kernel.driver import call_async, drive
 from wireloop.types import StateSnapshot, StateUpdate
 
 if TYPE_CHECKING:

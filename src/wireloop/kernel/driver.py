@@ -12,8 +12,9 @@ This module is the sync side; `loops` is the asyncio side, and is imported only 
 from __future__ import annotations
 
 import sys
-from collections.abc import Awaitable, Coroutine, Generator
+from collections.abc import Awaitable, Callable, Coroutine, Generator
 from contextvars import Context
+from functools import cache
 from types import coroutine
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -79,6 +80,19 @@ def drive(steps: Steps[T], run: Run, *, lane: bool = False) -> T:
     finally:
         if (pressed or run.lent_loop is not None) and not lane:
             _tidy(run, pressed)
+
+
+def call_async(steps: Steps[T], run: Run) -> Awaitable[T]:
+    """Run `steps` to its end for an async caller."""
+    run.use_async()
+    return _async_driver()(steps, run)
+
+
+@cache
+def _async_driver() -> Callable[[Steps[Any], Run], Awaitable[Any]]:
+    from wireloop.kernel.loops import drive_async
+
+    return drive_async
 
 
 def run_sync(awaitable: Awaitable[T]) -> T:

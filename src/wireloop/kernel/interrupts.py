@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
+import warnings
 from _thread import get_ident
+from collections.abc import Collection
 from typing import Any
 
-from wireloop.errors import GraphInterrupt
+from wireloop.errors import GraphInterrupt, UnknownInterruptError
 from wireloop.kernel.driver import running_loop
 from wireloop.kernel.task import Task, current_task, digest
 from wireloop.values import Value
+
+_HEX_DIGITS = frozenset("0123456789abcdef")
 
 
 class Interrupt(Value):
@@ -60,6 +64,34 @@ def interrupt(value: Any, *, response_schema: Any = None) -> Any:
         task.answers, task.reopened = task.answers[:position], question
         vars(error)["rejects_answer"] = True
         raise
+
+
+def is_answer_map(resume: Any) -> bool:
+    """Whether `resume` gives answers by id, and is not itself an answer."""
+    return (
+        isinstance(resume, dict)
+        and bool(resume)
+        and all(isinstance(key, str) and len(key) == 32 and _HEX_DIGITS.issuperset(key) for key in resume)
+    )
+
+
+def answers_by_id(resume: Any, open_ids: Collection[str]) -> dict[str, Any]:
+    """What `resume` says to each open question that it answers. Raises if it cannot be matched to any."""
+    if not is_answer_map(resume):
+        if len(open_ids) > 1:
+            raise RuntimeError(
+                "When there are multiple pending interrupts, you must specify the interrupt id when "
+                f"resuming. Answer with {{id: answer}}, for any of {', '.join(open_ids):.400}."
+            )
+        return dict.fromkeys(open_ids, resume)
+    given = {asked: answer for asked, answer in resume.items() if asked in open_ids}
+    if len(given) < len(resume):
+        unknown = ", ".join(asked for asked in resume if asked not in given)
+        problem = f"No open interrupt has the id {unknown:.400}: it was never asked, or has been answered."
+        if not given:
+            raise UnknownInterruptError(f"{problem} Open now: {', '.join(open_ids) or 'none':.400}.")
+        warnings.warn(f"{problem} That answer is ignored.", stacklevel=1)
+    return given
 
 
 def rejects_answer(error: BaseException) -> bool:
