@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable, Container, Iterator
 from functools import partial, reduce
 from types import FunctionType, MethodType, UnionType
@@ -36,6 +37,10 @@ class Callee:
     __slots__ = ("_hints", "_input_name", "coroutine", "function", "name", "runnable", "target", "wants")
 
     def __init__(self, target: Any, role: str, injected: Container[str] = NODE_PARAMETERS) -> None:
+        if isinstance(target, dict) and "langchain_core" in sys.modules:
+            from langchain_core.runnables import RunnableParallel
+
+            target = RunnableParallel(target)  # LangChain's shorthand.
         self.target = target
         self.function: Callable[..., Any] | None
         self.coroutine: Callable[..., Any] | None

@@ -28,6 +28,12 @@ def find_subgraph(node: Any) -> Any:
     return None
 
 
+def names_a_task(node: Any) -> bool:
+    from wireloop.func import TaskFunction
+
+    return any(type(found) is TaskFunction for found in _inside(node))
+
+
 def _owner(found: Any) -> Any:
     """The graph or Runnable, given one of its methods."""
     return found.__self__ if type(found) is MethodType and is_runnable(found.__self__) else found

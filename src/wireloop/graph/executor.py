@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Awaitable, Callable, Coroutine, Iterable, Mapping, Sequence
-from functools import partial
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, NamedTuple, TypedDict, Unpack
 
 from wireloop.constants import START
@@ -80,7 +80,7 @@ class NodeExecutor:
         self.reducers = Reducers(self.layout, specs[0].view)
         self.nodes = link_nodes(specs, self.reducers, hooks)
         self.retry_policy_for, self.pool, self.cache = retry_policy_for, pool, cache
-        start = self.nodes[START]
+        start = self.nodes[specs[-1].name if specs[-1].is_entry else START]
         assert isinstance(start, StartNode)
         self.start = start
         self.has_joins = any(spec.barriers or spec.defer for spec in specs)
@@ -97,6 +97,14 @@ class NodeExecutor:
             for node in self.nodes.values():
                 if node is not start and node.function is not None:
                     node.function, node.plain = partial(call_on, pool, node.function), False
+
+    @cached_property
+    def calls_tasks(self) -> bool:
+        """Whether a node is seen to call a `@task`, whose updates come while that node still runs."""
+        from wireloop.graph.discovery import names_a_task
+
+        callees = [node.spec.callee for node in self.nodes.values()]
+        return self.start.spec.is_entry or any(names_a_task(callee.target) for callee in callees if callee)
 
     # The scheduler's entry
 

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from wireloop.constants import END, START
 from wireloop.errors import ParentCommand
+from wireloop.kernel.interrupts import current_strand
 from wireloop.kernel.invoker import Invoker
 from wireloop.kernel.task import Task, current_task
 
@@ -24,7 +25,7 @@ if TYPE_CHECKING:
 Body = Callable[[Any], Any]
 Targets = tuple["StepNode", ...]
 
-_ARGUMENTS: dict[str, Callable[[StepTask], Any]] = {
+ARGUMENTS: dict[str, Callable[[StepTask], Any]] = {
     "config": attrgetter("config"),
     "runtime": lambda task: task.runtime(),
     "writer": lambda task: partial(task.write, "custom"),
@@ -65,8 +66,8 @@ class StepNode(Invoker):
         self.body, coroutine = bodies(spec.callee, f"Node '{spec.name}'")
         super().__init__(
             spec.name,
-            partial(_call, self.body),
-            coroutine and partial(_await, coroutine),
+            partial(call_body, self.body),
+            coroutine and partial(await_body, coroutine),
             retry=spec.retry,
             timeout=spec.timeout,
             cache=spec.cache_policy,
@@ -109,7 +110,7 @@ class StepNode(Invoker):
         attempt = partial(super().call, task)
         if run.is_async and self.is_graph and not self.afunction:
             # Awaited after all, so that the subgraph too calls async handlers on the caller's loop.
-            awaited = partial(_await, self.spec.callee.target.ainvoke)  # type: ignore[union-attr]
+            awaited = partial(await_body, self.spec.callee.target.ainvoke)  # type: ignore[union-attr]
             attempt = partial(Invoker(self.name, self.function, awaited).call, task)
         return run.watch(run, self.name, task.config, task.input, attempt, task.step)  # type: ignore[no-any-return]
 
@@ -135,6 +136,16 @@ class StartNode(StepNode):
 
     async def perform(self, task: Task) -> Any:
         return await task.conclude(task.input)
+
+
+class EntryNode(StartNode):
+    """An entrypoint's function, which starts the run and is an ordinary node in all else."""
+
+    perform = StepNode.perform
+
+    def __init__(self, spec: NodeSpec, reducers: Reducers, hooks: Sequence[Hook]) -> None:
+        StepNode.__init__(self, spec, reducers, hooks)
+        self.read = None
 
 
 class MissingNode(StepNode):
@@ -166,7 +177,8 @@ def link_nodes(specs: Iterable[NodeSpec], reducers: Reducers, hooks: Sequence[Ho
         if spec.callee is None:
             nodes[spec.name] = StartNode(spec, reducers)
         else:
-            nodes[spec.name] = StepNode(spec, reducers, hooks and _hooks_of(spec.name, hooks))
+            kind = EntryNode if spec.is_entry else StepNode
+            nodes[spec.name] = kind(spec, reducers, hooks and _hooks_of(spec.name, hooks))
     targets = {name: node.alone for name, node in nodes.items() if name != START} | {END: ()}
     for position, node in enumerate(nodes.values()):
         node.declared = position
@@ -200,7 +212,7 @@ def bodies(callee: Callee, role: str) -> tuple[Body, Body | None]:
 
 
 def _filling(function: Callable[..., Any], wants: tuple[str, ...]) -> Body:
-    arguments = [(name, _ARGUMENTS[name]) for name in wants]
+    arguments = [(name, ARGUMENTS[name]) for name in wants]
 
     def call(input: Any) -> Any:
         task: Any = current_task()
@@ -215,20 +227,34 @@ def _refuse_sync_call(role: str, *_: object, **__: object) -> None:
     )
 
 
-def _call(body: Body, task: StepTask) -> Any:
+def call_body(body: Body, task: StepTask) -> Any:
+    if task.run.journal is not None or task.invoker.retry:
+        task.strand = current_strand()  # It may run again, and `@task` calls from elsewhere may then reorder.
     try:
         return body(task.input)
     except ParentCommand as signal:
+        if task.caller is not None:
+            raise
         return commands_in(signal)
+    finally:
+        if task.calls is not None:
+            task.calls.join()
 
 
-async def _await(coroutine: Body, task: StepTask) -> Any:
-    if not task.run.is_async and task.invoker.spec.callee.function is None:  # type: ignore[union-attr]
+async def await_body(coroutine: Body, task: StepTask) -> Any:
+    if not (task.run.is_async or task.caller) and task.invoker.spec.callee.function is None:  # type: ignore[union-attr]
         task.invoker.body(task.input)
+    if task.run.journal is not None or task.invoker.retry:
+        task.strand = current_strand()
     try:
         return await coroutine(task.input)
     except ParentCommand as signal:
+        if task.caller is not None:
+            raise
         return commands_in(signal)
+    finally:
+        if task.calls is not None:
+            await task.calls.ajoin()
 
 
 def commands_in(signal: ParentCommand) -> Any:

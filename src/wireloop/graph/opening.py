@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from wireloop.checkpoint.errors import UnknownThreadError
 from wireloop.checkpoint.records import PRIVATE
+from wireloop.constants import START
 from wireloop.errors import BadInputError, EmptyInputError
 from wireloop.graph import stored
 from wireloop.graph.answers import (
@@ -201,7 +202,7 @@ def _check_graph_fits(run: StepRun, start: Checkpoint, recorded: Mapping[str, An
 def _apply_command(run: StepRun, command: Command[Any]) -> Values:
     """Apply a command's update, which fires no edge, and add its gotos to the open step."""
     reducers = run.executor.reducers
-    task = StepTask(run, run.executor.start, command, run.step + 1)
+    task = StepTask(run, run.executor.nodes[START], command, run.step + 1)
     task.goto = ()
     read_result(task, command)
     changes = reducers.fold(run, task.writes)

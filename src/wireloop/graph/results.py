@@ -11,6 +11,8 @@ from wireloop.constants import END, START
 from wireloop.errors import EmptyInputError, InvalidUpdateError, ParentCommand
 from wireloop.graph.node import FromSubgraph, HandedUp, StartNode, StepNode, StepRouter, in_write_order
 from wireloop.graph.reducing import Write
+from wireloop.graph.schema import ROOT
+from wireloop.graph.spec import PREVIOUS, Final
 from wireloop.kernel.suggest import did_you_mean
 from wireloop.types import Command, Send
 from wireloop.unsupported import refuse_foreign
@@ -22,6 +24,10 @@ if TYPE_CHECKING:
 def read_result(task: StepTask, value: Any) -> None:
     """Give `task` the writes, gotos and Sends that its node's return `value` holds."""
     node = task.invoker
+    if node.spec.is_entry:
+        final = value if isinstance(value, Final) else Final(value=value, save=value)
+        task.writes = [(ROOT, final.value), (PREVIOUS, final.save)]
+        return
     if isinstance(value, Command):
         parts: Iterable[Any] = (value,)
     elif isinstance(value, Send):

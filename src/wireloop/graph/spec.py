@@ -4,17 +4,37 @@ from __future__ import annotations
 
 from collections.abc import Hashable
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
+from typing import TYPE_CHECKING, Any, Generic, NamedTuple, NoReturn, TypeVar
 
 from wireloop.constants import END, START
 from wireloop.graph.layout import Layout, View
 from wireloop.unsupported import refuse
+from wireloop.values import Value
 
 if TYPE_CHECKING:
     from wireloop.graph.callee import Callee
     from wireloop.graph.compiled import CompiledStateGraph
     from wireloop.graph.state import Policies, StateGraph
     from wireloop.types import CachePolicy, RetryPolicy, TimeoutPolicy
+
+
+ValueT = TypeVar("ValueT")
+SavedT = TypeVar("SavedT")
+
+PREVIOUS = "__previous__"
+"""The key in which an entrypoint keeps what its next run gets as `previous`."""
+RETURN = "__return__"
+"""The key under which a `@task` call's result is recorded."""
+
+
+class Final(Value, Generic[ValueT, SavedT]):
+    """An entrypoint's result, where the caller should get `value` and the thread's next run `save`."""
+
+    __slots__ = _fields = ("value", "save")
+
+    def __init__(self, *, value: ValueT, save: SavedT) -> None:
+        self.value = value
+        self.save = save
 
 
 class Router(NamedTuple):
@@ -39,6 +59,8 @@ class Barrier(NamedTuple):
 class NodeSpec:
     """One node, with the graph's defaults filled in, and everything that leaves it."""
 
+    is_entry = False
+    """It is an entrypoint's function: it takes the place of `START`, and runs on the input itself."""
     defer = False
     metadata: dict[str, Any] | None = None
     retry: tuple[RetryPolicy, ...] = ()

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
-from wireloop.constants import START, TAG_HIDDEN
+from wireloop.constants import END, START, TAG_HIDDEN
 from wireloop.errors import GraphInterrupt
 from wireloop.graph.calls import listed, one_of
 from wireloop.graph.layout import ROOT, Values
@@ -13,6 +14,7 @@ from wireloop.graph.message_stream import MessageStream
 from wireloop.graph.outputs import INTERRUPT, picked, with_interrupts
 from wireloop.graph.reducing import Write
 from wireloop.graph.run import StepRun
+from wireloop.graph.spec import PREVIOUS, RETURN
 from wireloop.graph.task import StepTask
 from wireloop.kernel.streaming import Outbox
 from wireloop.unsupported import refuse
@@ -120,17 +122,18 @@ class Chunks:
             if "values" in modes:
                 self._put_values(event, None, asked)
         elif task.finished and "updates" in modes and not task.for_parent:
-            update = {task.name: _update_of(task.writes, self._keys_of(event))}
+            update = {task.name: _update_of(task.writes, RETURN if task.caller else self._keys_of(event))}
             if task.replayed or task.cached:
                 update["__metadata__"] = {"cached": True}
             self.put(event, "updates", update)
         if ("tasks" in modes or "debug" in modes) and not (task.replayed or task.cached):
             if task.signal is None or asked:
+                result = result_of(task.writes) if task.finished else {}
                 payload = {
                     "id": task.id,
                     "name": task.name,
                     "error": event.exception,
-                    "result": result_of(task.writes) if task.finished else {},
+                    "result": {END: result[ROOT]} if PREVIOUS in result else result,
                     "interrupts": [*map(interrupt_dict, asked)],
                 }
                 self._put_detail(event, "tasks", "task_result", payload)
@@ -179,6 +182,7 @@ class StreamView(Chunks):
         self.outbox = Outbox()
         self._names_mode = not isinstance(stream_mode, str)
         self._live = self.subgraphs or self.attempts or not self.modes.isdisjoint(_WHILE_NODES_RUN)
+        self._live = self._live or ("wireloop.func" in sys.modules and run.executor.calls_tasks)
         self._claims = run.saver is not None and run.parent is None
         self._held: list[Any] = []
         self.failure: Exception | None = None

@@ -16,6 +16,7 @@ from wireloop.graph.node import StepNode, StepRouter, commands_in
 from wireloop.graph.reducing import Write
 from wireloop.graph.results import follow, read_result
 from wireloop.graph.schema import has_fields
+from wireloop.graph.spec import PREVIOUS
 from wireloop.kernel.driver import SWITCH, relay
 from wireloop.kernel.task import Task, set_current, task_id
 from wireloop.runtime import ExecutionInfo, Runtime
@@ -23,6 +24,7 @@ from wireloop.types import Command, Interrupt, Overwrite, Send
 
 if TYPE_CHECKING:
     from wireloop.graph.run import StepRun
+    from wireloop.graph.subtasks import Calls
 
 PULL, PUSH = "__pregel_pull", "__pregel_push"
 
@@ -49,7 +51,10 @@ class StepTask(Task):
 
     handles: NodeError | None = None
     """For an error handler's task, the failure that it stands in for."""
-    previous: Any = None
+    caller: StepTask | None = None
+    """For a `@task` call, the task that made it."""
+    calls: Calls | None = None
+    """The `@task` calls that it has made."""
 
     for_parent: tuple[Command[Any], ...] = ()
     recorded = False
@@ -91,6 +96,9 @@ class StepTask(Task):
                 value = node.body(self.input)
             except ParentCommand as signal:
                 value = commands_in(signal)
+            finally:
+                if self.calls is not None:
+                    self.calls.join()
             self.accept(value)
             if node.routers and (self.changes is value or not self.for_parent):
                 for router in node.routers:
@@ -180,9 +188,13 @@ class StepTask(Task):
     def triggers(self) -> tuple[str, ...]:
         if self.index is not None:
             return (PUSH,)
-        if self.name == START:
+        if self.invoker is self.run.executor.start:
             return (START,)
         return (f"branch:to:{self.name}", *self.invoker.joins)
+
+    @property
+    def previous(self) -> Any:
+        return self.run.values.get(PREVIOUS)
 
     @property
     def config(self) -> dict[str, Any]:

@@ -149,7 +149,7 @@ def _node_for(run: StepRun, as_node: str | None, *, alone: bool) -> str:
         raise InvalidUpdateError(
             f"Ambiguous update, specify as_node: the last step ran {', '.join(ran):.300}."
         )
-    name = as_node if as_node is not None else ran[0] if ran else START
+    name = as_node if as_node is not None else ran[0] if ran else run.executor.start.name
     if name not in nodes:
         raise InvalidUpdateError(f"Node {name} does not exist.{did_you_mean(name, nodes)}")
     return name
