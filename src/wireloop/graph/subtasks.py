@@ -43,6 +43,7 @@ class TaskNode(StepNode):
 
     def __init__(self, name: str, callee: Callee, cache: CachePolicy | None, **policies: Any) -> None:
         self.spec = NodeSpec(name, callee, None)  # type: ignore[arg-type]
+        self.successors = ()
         self._call: Any = callee.function or callee.coroutine
         self.signature = signature(callee.target)
         first = [*self.signature.parameters][:1]
