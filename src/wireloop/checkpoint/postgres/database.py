@@ -10,17 +10,18 @@ from contextlib import suppress
 from functools import lru_cache
 from typing import Any, TypeVar
 
+from wireloop.errors import BadInputError, MissingExtraError
+
 try:
     import psycopg
     from psycopg.conninfo import conninfo_to_dict, make_conninfo
     from psycopg.pq import TransactionStatus
     from psycopg.rows import tuple_row
 except ImportError as error:
-    raise ImportError("Postgres needs psycopg: pip install 'wireloop[postgres]'") from error
+    raise MissingExtraError("A Postgres journal", "postgres") from error
 
 from wireloop.checkpoint.database import Database, PassingFault, Query, Rows, redact
 from wireloop.checkpoint.errors import StorageError
-from wireloop.errors import BadInputError
 
 T = TypeVar("T")
 Connection = psycopg.Connection[Any]
