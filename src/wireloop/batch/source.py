@@ -16,6 +16,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from wireloop.batch.errors import EvalError
 from wireloop.batch.fingerprint import digest, is_users, pickled, sources_of
+from wireloop.dataflow.definition import without_positions
 from wireloop.kernel.hooks import Hook, parse_hooks
 
 if TYPE_CHECKING:
@@ -111,18 +112,10 @@ def _read(name: str) -> bytes:
 def _structure(target: Target) -> str:
     """What the graph is, apart from its code and from where its nodes stand on a canvas."""
     if target.kind == "dataflow":
-        return json.dumps(_without_positions(target.graph.to_dict()), sort_keys=True, default=_type_name)
+        return json.dumps(without_positions(target.graph.to_dict()), sort_keys=True, default=_type_name)
     if target.kind == "topology" and target.source is not None:
         return json.dumps(json.loads(target.source.read_bytes()), sort_keys=True)
     return target.mermaid()
-
-
-def _without_positions(graph: dict[str, Any]) -> dict[str, Any]:
-    def stripped(item: dict[str, Any]) -> dict[str, Any]:
-        inner = item.get("subgraph")
-        return {**item, "position": None, "subgraph": inner and _without_positions(inner)}
-
-    return graph | {part: [*map(stripped, graph.get(part) or ())] for part in ("nodes", "containers")}
 
 
 def _type_name(value: object) -> str:

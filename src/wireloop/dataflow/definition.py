@@ -130,6 +130,16 @@ def nodes_in(graph: dict[str, Any]) -> Iterator[dict[str, Any]]:
         yield from level.get("nodes") or ()
 
 
+def without_positions(graph: dict[str, Any]) -> dict[str, Any]:
+    """What is left of a graph when the places of its nodes on a canvas are ignored."""
+
+    def stripped(item: dict[str, Any]) -> dict[str, Any]:
+        inner = item.get("subgraph")
+        return {**item, "position": None, "subgraph": inner and without_positions(inner)}
+
+    return graph | {part: [*map(stripped, graph.get(part) or ())] for part in ("nodes", "containers")}
+
+
 def check_json(value: Any, path: tuple[Any, ...] = ()) -> None:
     """Refuse, by its place, a value that JSON cannot hold."""
     if isinstance(value, dict):

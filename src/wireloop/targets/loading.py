@@ -36,7 +36,7 @@ def load_target(spec: str, *, nodes: Iterable[str] = (), allow_hooks: bool = Fal
     if spec.lower().endswith(".py"):
         return _python_target(spec, None)
     document = read_json(spec)
-    if not _is_topology(document):
+    if not is_topology(document):
         from wireloop.dataflow import Graph
 
         return as_target(Graph.from_dict(document, allow_hooks=allow_hooks, source=spec), Path(spec))
@@ -97,7 +97,7 @@ def _python_target(source: str, name: str | None) -> Target:
         raise BadInputError(f"{source}:{name}: {error}") from error
 
 
-def _is_topology(document: Any) -> bool:
+def is_topology(document: Any) -> bool:
     if not isinstance(document, dict) or isinstance(document.get("nodes"), list):
         return False
     return isinstance(document.get("nodes"), dict) or "channels" in document or "schema_version" in document
