@@ -8,12 +8,12 @@ from pathlib import Path
 import pytest
 
 import tests.dataflow.probes  # noqa: F401  (registers the cases' node types)
-from wireloop.dataflow.graph import Graph
+from tests.postgres import STORES, fresh_saver
+from wireloop import Graph
 from wireloop.errors import GraphValidationError, RunError
 
 FOLDER = Path(os.environ.get("WIRELOOP_CASES") or Path(__file__).with_name("dataflow"))
 CASES = sorted(FOLDER.glob("*.json"))
-SEEN_BY_A_LISTENER = {"order", "firings"}
 
 each_case = pytest.mark.parametrize("path", CASES, ids=lambda path: path.stem)
 
@@ -29,8 +29,24 @@ def test_case(path, mode):
     assert_expected(case["expect"], outcome_of(case, mode))
     # A run that nobody watches calls its nodes directly, and must end alike.
     if "stop_at_firing" not in case.get("options", {}):
-        expected = {key: value for key, value in case["expect"].items() if key not in SEEN_BY_A_LISTENER}
-        assert_expected(expected, outcome_of(case, mode, listen=False))
+        assert_expected(without_order(case["expect"]), outcome_of(case, mode, listen=False))
+
+
+@each_case
+@pytest.mark.parametrize("store", STORES)
+def test_case_on_a_journal(path, store, tmp_path):
+    case = json.loads(path.read_bytes())
+    with fresh_saver(store, tmp_path) as saver:
+        for mode in ("run", "arun"):
+            assert_expected(case["expect"], outcome_of(case, mode, checkpointer=saver, thread_id=mode))
+        if case["expect"].get("status") == "done":
+            stored = outcome_of(case, "run", checkpointer=saver, thread_id="run")
+            assert stored["order"] == []
+            assert_expected(without_order(case["expect"]), stored)
+
+
+def without_order(expected):
+    return {key: value for key, value in expected.items() if key not in ("order", "firings")}
 
 
 def assert_expected(expected, found):

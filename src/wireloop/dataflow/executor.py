@@ -13,7 +13,7 @@ from wireloop.dataflow.registry import find_nodeset
 from wireloop.dataflow.result import RunResult, verdict
 from wireloop.dataflow.run import FlowRun
 from wireloop.dataflow.scheduler import schedule
-from wireloop.errors import BadInputError, GraphInterrupt, RunCancelled, RunError
+from wireloop.errors import BadInputError, GraphInterrupt, RunError
 from wireloop.kernel.driver import drive
 from wireloop.kernel.events import logger
 from wireloop.kernel.hooks import announce
@@ -58,7 +58,7 @@ class GraphExecutor:
 
     def run(self) -> RunResult:
         """Run to the end, or to an interrupt. A failed run raises `RunError`."""
-        self._run.thread = get_ident()
+        self._run.threads = (get_ident(),)
         return drive(self._execute(), self._run)
 
     async def arun(self) -> RunResult:
@@ -77,12 +77,18 @@ class GraphExecutor:
         try:
             if (parent := current_task()) is not None:
                 _nest(run, parent)
-            resumed = run.saver is not None and await self._open_journal()
+            resumed = (
+                run.saver is not None
+                and (run.parent is None or run.claim is not None)
+                and await self._open_journal()
+            )
             try:
                 if not resumed and (run.containers or run.wanted):
                     run.signal("run_start", {"graph_name": graph.name})
                 if graph.hooks or graph.warnings or not run.plain:
                     await self._announce_start()
+                if run.plan.can_overlap:
+                    _look_ahead(run)
                 await schedule(run)
                 if run.lookahead is not None or run.journal is not None:
                     await _store_ending(run)
@@ -108,7 +114,7 @@ class GraphExecutor:
             result.status, result.error = status, message
             if kind is not None:
                 raise RunError(str(message), kind, result) from run.first_exception
-            if run.interrupts and run.parent is not None and run.options.get("checkpointer") is None:
+            if status == "interrupted" and run.parent is not None:
                 raise GraphInterrupt(run.interrupts)
         return result
 
@@ -119,7 +125,7 @@ class GraphExecutor:
         run = self._run
         if run.saver.blocking:
             await run.off_loop()
-        return Journal(run).open(self._inputs)
+        return Journal(run).open(self._inputs or {})
 
     async def _announce_start(self) -> None:
         graph = self._run.plan.graph
@@ -132,20 +138,24 @@ class GraphExecutor:
     async def _break_off(self, error: BaseException) -> None:
         """End a run that was cancelled, or that the journal cannot serve."""
         run = self._run
+        if not run.is_async:
+            await run.off_loop()  # On a lent loop, `cancel` would cancel this very coroutine.
         run.cancel()
-        if run.lookahead is not None:
-            await run.lookahead.close()
-        if isinstance(error, Exception):
-            await self._finish("error", describe(error))
-        elif not (isinstance(error, RunCancelled) and run.abandoned):
-            self._status = "cancelled"
-            await self._finish("cancelled", None)
+        try:
+            if run.lookahead is not None:
+                await run.lookahead.close(cancel=True)
+        finally:
+            if isinstance(error, Exception):
+                await self._finish("error", describe(error), error)
+            elif not run.abandoned:
+                self._status = "cancelled"
+                await self._finish("cancelled", None)
 
-    async def _finish(self, status: str, error: str | None) -> None:
+    async def _finish(self, status: str, error: str | None, exception: BaseException | None = None) -> None:
         run = self._run
         try:
             if run.journal is not None:
-                await run.journal.close(status)
+                await run.journal.close(status, exception)
         finally:
             if run.needs_tidying:
                 await run.tidy()
@@ -155,7 +165,9 @@ class GraphExecutor:
         if error is None:
             await announce(run, "graph_complete", hooks, status=status, metrics=run.metrics, **ending)
         else:
-            await announce(run, "graph_error", hooks, status=status, exception=run.first_exception, **ending)
+            await announce(
+                run, "graph_error", hooks, status=status, exception=exception or run.first_exception, **ending
+            )
 
     # Steering
 
@@ -304,7 +316,7 @@ def _nest(run: FlowRun, parent: Any) -> None:
 
 
 def _look_ahead(run: FlowRun) -> None:
-    if run.plan.can_overlap and run.options.get("max_concurrency") != 1 and not run.winding_down:
+    if run.options.get("max_concurrency") != 1 and not run.winding_down:
         from wireloop.dataflow.lookahead import Lookahead
 
         run.lookahead, run.attended = Lookahead(run), True
@@ -312,7 +324,7 @@ def _look_ahead(run: FlowRun) -> None:
 
 async def _store_ending(run: FlowRun) -> None:
     if run.lookahead is not None:
-        await run.lookahead.join()
+        await run.lookahead.close(cancel=False)
     if run.journal is not None:
         await run.journal.ended()
 

@@ -33,6 +33,10 @@ CONTROL_FLOW = (Abort, StopExecution, GraphInterrupt)
 
 class Firing(Task):
     run: FlowRun
+    is_early = False
+    """It runs ahead of its turn."""
+    is_durable = False
+    """Its result may be stored before its turn."""
     path: tuple[Any, ...] | None = None
     """Names the firing in a journaled run, alike on every resume."""
 

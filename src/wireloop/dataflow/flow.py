@@ -106,18 +106,21 @@ class Flow:
             self.queued.add(node)
             self.queue.append(node)
 
-    def keep(self, graph_out: PlannedNode, result: Values) -> bool:
-        """Let a graphOut note its value. False if it is a latch, which passes nothing on for now."""
+    def latch(self, graph_out: PlannedNode, result: Values) -> None:
         if "value" in result:
-            self.taken[graph_out] = result["value"]
-            if graph_out.flat.is_latch:
-                self.latched[graph_out] = result
-        return not graph_out.flat.is_latch
+            self.latched[graph_out] = result
+
+    def _keep(self, graph_out: PlannedNode, result: Values) -> bool:
+        """Give a graphOut a value without firing it. False if it is a latch, and passes nothing on."""
+        self.taken[graph_out] = result["value"]
+        if graph_out.is_latch:
+            self.latch(graph_out, result)
+        return not graph_out.is_latch
 
     def _pass_through(self, graph_out: PlannedNode, value: Any) -> None:
         """Give `value` to a graphOut that does not fire, and depth first to those like it downstream."""
         result = {"value": value}
-        if not (self.keep(graph_out, result) and graph_out.wires):
+        if not (self._keep(graph_out, result) and graph_out.wires):
             return
         path = {graph_out: (iter(graph_out.wires), result)}
         while path:
@@ -131,7 +134,7 @@ class Flow:
             elif wire.target in path:  # A ring of graphOuts must fire, so that the firing limit ends it.
                 self.pending[wire.target] = onward
                 self.enqueue(wire.target)
-            elif self.keep(wire.target, onward):
+            elif self._keep(wire.target, onward):
                 path[wire.target] = iter(wire.target.wires), onward
 
     # Firing

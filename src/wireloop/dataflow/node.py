@@ -75,7 +75,7 @@ class Node:
     timeout: ClassVar[Any] = None
     accepts_any_input: ClassVar[bool] = False
     """Whether a wire to an undeclared input adds an optional port, with a warning."""
-    waits_for_wired_inputs: ClassVar[bool]
+    waits_for_wired_inputs: ClassVar[bool] = False
     """Whether every input that has a wire counts as required."""
     idle_unless_watched: ClassVar[bool] = False
     """A promise to do nothing and return `{}` when nobody listens, so that the call may be skipped."""

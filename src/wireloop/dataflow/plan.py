@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from functools import cached_property
+from typing import Any
 
 from wireloop.dataflow.firing import invoker_for
 from wireloop.dataflow.flat import (
@@ -18,6 +19,7 @@ from wireloop.dataflow.flat import (
     Scope,
 )
 from wireloop.dataflow.node import Node
+from wireloop.dataflow.transient import Place, transient_places
 from wireloop.dataflow.walk import reach
 
 CARRY = "iterout_"
@@ -38,6 +40,7 @@ class PlannedNode:
         "is_control",
         "is_graph_out",
         "is_iter_in",
+        "is_latch",
         "loop",
         "needs_own_config",
         "output_name",
@@ -55,8 +58,9 @@ class PlannedNode:
         """It returns its inputs, and runs none of the user's code."""
         self.is_iter_in = flat.type == ITER_IN
         self.is_graph_out = flat.type == GRAPH_OUT
+        self.is_latch = flat.is_latch
         self.required = frozenset(name for name, port in flat.inputs.items() if not port.optional)
-        if hasattr(cls, "waits_for_wired_inputs"):
+        if cls.waits_for_wired_inputs:
             self.required = frozenset(edge.target_handle for edge in flat.incoming)
         self.gathers = () if self.is_iter_in else tuple(n for n, port in flat.inputs.items() if port.is_list)
         self.reports_errors = "error" in (flat.inputs if flat.type == ITER_OUT else flat.outputs)
@@ -80,6 +84,20 @@ class PlannedNode:
     def targets(self) -> list[PlannedNode]:
         return [wire.target for wire in self.wires]
 
+    def followers(self) -> list[PlannedNode]:
+        """Its targets and, of an iterOut, the iterIn that it queues and the latches that it flushes."""
+        if self.loop is None or self.is_iter_in:
+            return self.targets()
+        return [*self.targets(), self.loop.iter_in, *self.loop.latches]
+
+    def onward_wires(self) -> Iterator[Wire]:
+        """Its wires, and those of the graphOuts that pass its values on without firing."""
+        if not any(wire.passes for wire in self.wires):
+            yield from self.wires
+            return
+        for node in reach([self], lambda node: [wire.target for wire in node.wires if wire.passes]):
+            yield from node.wires
+
 
 class Wire:
     __slots__ = ("gathers", "handle", "passes", "port", "position", "suffices", "target")
@@ -97,6 +115,9 @@ class Wire:
         in_open_band = edge.target.in_band and edge.target.owner is None
         self.passes = target.is_graph_out and (in_open_band or edge.source.type == ITER_OUT)
         """The target is a graphOut that takes the value without firing."""
+
+    def carries(self, result: Mapping[str, Any]) -> bool:
+        return self.handle in result or self.handle == "default"
 
 
 class PlannedLoop:
@@ -117,6 +138,7 @@ class PlannedLoop:
         """Those whose waiting inputs are dropped when the loop ends."""
         self.settled: set[PlannedNode] = set()
         """Those that fire before a boundary is recorded, if they are in the queue."""
+        self.outlasting: set[PlannedNode] | None = None
 
 
 class Plan:
@@ -136,6 +158,8 @@ class Plan:
         self.budgets, self.firing_limit = self.limits(None)
         forks = len(self.entries) > 1 or any(len(set(node.targets())) > 1 for node in nodes)
         self.can_overlap = forks and any(node.independent for node in nodes)
+        for node in nodes if self.can_overlap else ():
+            node.plain &= not node.independent
 
     def limits(self, override: int | None) -> tuple[list[int], int]:
         """Each loop's budget, by its index, and the run's firing limit."""
@@ -163,6 +187,37 @@ class Plan:
     def before_pivots(self) -> set[PlannedNode]:
         """The pivots, and all that can reach one."""
         return reach([node for node in self.nodes if node.loop], self.sources_of)
+
+    @cached_property
+    def before_independents(self) -> set[PlannedNode]:
+        """The independent nodes, and all whose firing can have an effect on one."""
+        leaders: dict[PlannedNode, list[PlannedNode]] = {}
+        for node in self.nodes:
+            for follower in node.followers():
+                leaders.setdefault(follower, []).append(node)
+        return reach([node for node in self.nodes if node.independent], lambda node: leaders.get(node, ()))
+
+    @cached_property
+    def transient_places(self) -> dict[Place, set[PlannedNode]]:
+        return transient_places(self)
+
+    def storable_inputs(self, inputs: Mapping[str, Any]) -> dict[str, Any]:
+        """Those that go to no transient port."""
+        return {
+            name: value
+            for name, value in inputs.items()
+            if not any(Place(node, "value") in self.transient_places for node in self.inputs[name])
+        }
+
+    def outlasting(self, loop: PlannedLoop) -> set[PlannedNode]:
+        """The nodes that a boundary of `loop` can affect, and that need not have fired before it."""
+        if loop.outlasting is None:
+            if loop.is_primary:  # It moves `ctx.step` on for all.
+                affected = set(self.nodes) - loop.settled
+            else:
+                affected = reach([loop.iter_in, loop.iter_out, *loop.settled], PlannedNode.followers)
+            loop.outlasting = affected - self.feeders_of(loop.iter_out)
+        return loop.outlasting
 
     def sources_of(self, node: PlannedNode) -> list[PlannedNode]:
         return [self.nodes[edge.source.index] for edge in node.flat.incoming]

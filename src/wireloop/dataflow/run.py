@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from _thread import RLock, get_ident
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from inspect import isawaitable, iscoroutinefunction
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any
@@ -38,8 +38,8 @@ class FlowRun(Run):
     step_delay = 0.0
     executor: GraphExecutor | None = None
     """Set only while the run goes on, so that a finished one is freed without a garbage collection."""
-    thread = 0
-    """The thread on which the ordinary sync nodes run."""
+    threads: Collection[int] = ()
+    """Those on which the run has been, when off the event loop."""
 
     containers = _NO_CONTAINERS
     checkpoints: Checkpoints | None = None
@@ -103,12 +103,13 @@ class FlowRun(Run):
             return False
         self.step = self.flow.loops[self.plan.primary].count = step
         if self.journal is not None:
-            self.journal.loop_changed(self.plan.primary)
+            self.journal.restored(self.plan.primary)
         return True
 
     async def off_loop(self) -> None:
-        await super().off_loop()
-        self.thread = self.thread or get_ident()
+        if self.is_on_loop():
+            await super().off_loop()
+            self.threads = {*self.threads, get_ident()}
 
     def take_answer(self, task: Any, interrupt_id: str) -> Any:
         return None if self.journal is None else self.journal.answer_to(task, interrupt_id)

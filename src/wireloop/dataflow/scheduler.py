@@ -83,6 +83,8 @@ async def drain(run: FlowRun, only: set[PlannedNode] | None = None) -> None:
                 result = inputs
                 if node.is_iter_in:
                     result["step"] = run.step
+                elif node.is_graph_out and inputs:
+                    flow.taken[node] = inputs["value"]
             elif (prepared := run.instances.get(node)) is None and node.has_lifecycle:
                 result = await _invoke(run, node, inputs)
             else:
@@ -99,9 +101,10 @@ async def drain(run: FlowRun, only: set[PlannedNode] | None = None) -> None:
         if run.attended:
             _fired(run, node, result)
 
-        if loop is None or node.is_iter_in:
-            if not node.is_graph_out or flow.keep(node, result):
-                flow.route(node, result)
+        if node.is_latch:
+            flow.latch(node, result)
+        elif loop is None or node.is_iter_in:
+            flow.route(node, result)
         elif queue or run.attended or run.containers or run.wanted or run.step_delay:
             await _close_iteration(run, loop, result)
         else:
@@ -121,12 +124,12 @@ async def _attend(run: FlowRun, node: PlannedNode) -> None:
     if controls is not None:
         if must_hold:
             await controls.hold()
-            if journal is not None:
-                await journal.commit(node)
+        if journal is not None and (must_hold or controls.is_stopping):
+            await journal.commit(node)
         if controls.is_stopping:
             raise Abort("stopped")
         run.in_single_step = controls.steps_by_firing
-    if run.lookahead is not None:
+    if run.lookahead is not None and run.firings < run.firing_limit:
         run.lookahead.advance(node)
 
 
@@ -134,16 +137,22 @@ def _fired(run: FlowRun, node: PlannedNode, result: Values) -> None:
     if run.journal is not None:
         run.journal.fired(node, result)
     if run.lookahead is not None:
-        run.lookahead.fired(node, result)
+        run.lookahead.fired(result)
     if run.in_single_step and run.controls is not None:
         run.controls.step_taken()
 
 
 async def _invoke(run: FlowRun, node: PlannedNode, inputs: Values) -> Values:
     try:
-        if run.lookahead is not None and node.independent and (early := run.lookahead.claim(node, inputs)):
+        early = run.lookahead.claim(node) if run.lookahead is not None and node.independent else None
+        task = early or Firing(run, node, inputs)
+        if run.journal is not None:
+            run.journal.began(task)
+        if early is not None and run.lookahead is not None:
             return await run.lookahead.finish(early)
-        result: Values = await node.invoker.invoke(Firing(run, node, inputs))
+        result: Values = await node.invoker.invoke(task)
+        if node.is_graph_out and "value" in task.input and not task.blocked:
+            run.flow.taken[node] = task.input["value"]
         return result
     finally:
         run.direct = run.journal is None and not run.is_on_loop()
@@ -278,14 +287,14 @@ def _step_view(run: FlowRun, loop: PlannedLoop) -> dict[str, Any]:
 
 async def _abort(run: FlowRun, abort: Abort | StopExecution) -> None:
     if run.lookahead is not None:
-        await run.lookahead.close()
+        await run.lookahead.close(cancel=True)
         run.lookahead = None
     if isinstance(abort, Abort):
         run.aborts = [*run.aborts, abort.with_traceback(None)]
     else:
         run.terminated = True
     if run.journal is not None:
-        await run.journal.aborted(abort)
+        await run.journal.aborted(abort.cause if isinstance(abort, Abort) else None)
     if run.controls is not None:
         run.controls.clear_stop()
     run.flow.discard_queue()

@@ -76,7 +76,7 @@ class Controls:
     def between_firings(self) -> Iterator[None]:
         """Keep the run at rest. A caller that the run may be waiting for cannot wait, and goes ahead."""
         run = self._run
-        may_wait = current_task() is None and running_loop() is None and get_ident() != run.thread
+        may_wait = current_task() is None and running_loop() is None and get_ident() not in run.threads
         with self._changed:
             self._visitors += 1
             try:

@@ -1,0 +1,341 @@
+"""A dataflow run's link to the journal.
+
+Each firing's result and all that it changed are committed together before any more of the user's code
+runs, so every checkpoint is a whole state between two firings. Pivots and graph boundaries only move
+values, and share the next commit. A commit belongs to the step in progress, so the newest checkpoint of
+step N is the end of the primary loop's Nth iteration. After a failure or a stop nothing more is
+committed, which leaves the thread just before it.
+"""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable, Mapping
+from itertools import chain, islice
+from threading import RLock
+from typing import TYPE_CHECKING, Any
+
+from wireloop.checkpoint.records import Question, TaskResult
+from wireloop.dataflow.keys import VERSION, Sections, key
+from wireloop.dataflow.loading import Loader
+from wireloop.dataflow.opening import Opening
+from wireloop.dataflow.saving import Changes, Ledger, holds_lost
+from wireloop.dataflow.walk import reach
+from wireloop.errors import JournalError
+from wireloop.kernel.interrupts import Interrupt, interrupt_id, rejects_answer
+from wireloop.kernel.run import NOT_RECORDED
+
+if TYPE_CHECKING:
+    from wireloop.dataflow.firing import Firing
+    from wireloop.dataflow.flow import Values
+    from wireloop.dataflow.plan import PlannedLoop, PlannedNode
+    from wireloop.dataflow.run import FlowRun
+
+_NEXT_SHOWN = 8
+_THREAD_STATUS = {"error": "failed"}
+
+
+class Journal:
+    """The run's `Recorder`. Only `record` of an early firing is called from other threads."""
+
+    def __init__(self, run: FlowRun) -> None:
+        self._run = run
+        self.blocking: bool = run.saver.blocking
+        self._ledger = Ledger(run)
+        self._makers = {maker for makers in run.plan.transient_places.values() for maker in makers}
+        self._after_transients = reach(self._makers, lambda node: () if node.is_control else node.targets())
+        self._lock = RLock()
+        self._name = ""
+        """Tells this run's firings from those of the thread's other runs and branches."""
+        self._answers: dict[str, list[Any]] = {}
+        self._loose_answers: list[Any] = []
+        """One for whichever question comes first."""
+        self._early: dict[tuple[str, int], Values] = {}
+        self._results: list[TaskResult] = []
+        self._has_news = False
+        """Something is uncommitted that a resume could not simply do again."""
+        self._position: dict[str, Any] = {}
+        self._task: Firing | None = None
+        self._error: Exception | None = None
+        self._is_frozen = False
+        self._halt: tuple[PlannedNode | None, Firing | None, str] | None = None
+        """The node that a resume will begin with, its firing if it had one, and its error."""
+
+    # Opening
+
+    def open(self, inputs: Mapping[str, Any]) -> bool:
+        """Claim the thread, and load the run if it goes on from stored state. Say whether it does."""
+        run = self._run
+        opening = Opening(run, inputs)
+        try:
+            sections = opening.find_start()
+            if sections is None:
+                self._begin(inputs, opening.leftover_keys)
+            else:
+                self._continue(opening, sections)
+        except BaseException:
+            self.release("failed")
+            raise
+        run.journal = run.recorder = self
+        run.attended, run.direct = True, False
+        return sections is not None
+
+    def _begin(self, inputs: Mapping[str, Any], leftover_keys: Iterable[str]) -> None:
+        run, changes = self._run, self._ledger.changes
+        self._rename()
+        changes.removed += leftover_keys
+        stored = run.plan.storable_inputs(inputs)
+        writes = [(key("inputs", name), value) for name, value in stored.items()]
+        changes.values.update(writes)
+        self._results.append(TaskResult("0", "__start__", writes))
+        for node in run.flow.pending:
+            self._ledger.note_ports(node, ["value"])
+        self._commit(None, step=0, source="input")
+
+    def _continue(self, opening: Opening, sections: Sections) -> None:
+        run, start = self._run, self._run.writer.start
+        Loader(run, self._ledger, sections).load(start.frontier)
+        if run.checkpoints is not None:
+            run.checkpoints.continue_from(run.step, opening.containers_loader())
+        self._name = dict(sections["~run"])[()][1]
+        self._answers = {asked: pair for (asked,), pair in sections.get("~answer", ())}
+        self._early = {(node_id, int(nth)): result for (node_id, nth), result in sections.get("~early", ())}
+        self._position = {"step": start.step, "next": start.next, "frontier": start.frontier}
+        self._is_frozen = "done" in start.frontier
+        self._loose_answers = opening.loose_answers
+        self._store_answers(self._ledger.changes, opening.answers)
+        if opening.is_rewind:
+            self._rename()
+        if opening.answers or not start.is_head:
+            self._commit(None, step=start.step, source="fork" if opening.is_rewind else "resume")
+
+    def _rename(self) -> None:
+        self._name = os.urandom(8).hex()
+        self._ledger.changes.values["~run"] = [VERSION, self._name]
+
+    # The kernel's record-and-replay point
+
+    def name(self, task: Firing, after: Firing | None = None) -> None:
+        """Name the node's next firing, or the one `after` a firing that is yet to have its turn."""
+        number = after.path[2] + 1 if after and after.path else self._ledger.fired.get(task.node, 0)
+        task.path = self._name, task.name, number
+        # Nothing may be stored that builds on a result which cannot be.
+        task.is_durable = not (self._is_frozen or task.node in self._after_transients)
+
+    def replay(self, task: Any) -> Any:
+        if task.node.is_control:
+            return NOT_RECORDED
+        if task.path is None:
+            self.name(task)
+        if self._early and (result := self._early.get(task.path[1:])) is not None:
+            return result
+        if self._makers:
+            self._refuse_lost(task.input.values())
+        self.give_answers(task)
+        return NOT_RECORDED
+
+    def record(self, task: Any, result: Any, error: Exception | None) -> None:
+        """A result is stored now if its turn has not come; otherwise with its effects, by `commit`."""
+        if task.is_early and task.is_durable and error is None and task.error_in(result) is None:
+            self._commit_early(task, result)
+
+    def give_answers(self, task: Firing) -> None:
+        while self._answers and (pair := self._answers.get(interrupt_id(task, len(task.answers)))):
+            task.answers = [*task.answers, (pair[0], pair[1])]
+
+    def answer_to(self, task: Firing, asked: str) -> Any:
+        if asked in self._answers:
+            return self._answers[asked][1]
+        parent = self._run.parent
+        if self._loose_answers and not getattr(task, "is_early", False):
+            return self._loose_answers.pop()
+        return None if parent is None else parent.run.take_answer(task, asked)
+
+    def resource_log(self, nodeset: str) -> list[Any]:
+        return self._ledger.resource_logs.setdefault(nodeset, [])
+
+    # What the scheduler has done
+
+    def began(self, task: Firing) -> None:
+        """It is this firing's turn."""
+        self._task = task
+
+    def fired(self, node: PlannedNode, result: Values) -> None:
+        task, self._task = self._task, None
+        ledger, changes = self._ledger, self._ledger.changes
+        if self._is_frozen:
+            ledger.fired[node] = ledger.fired.get(node, 0) + 1
+            return
+        number = ledger.fired.get(node, 0)
+        ledger.note_firing(node)
+        recorded = TaskResult(str(len(self._results)), node.id, ())
+        self._results.append(recorded)
+        self._has_news |= not (node.is_control and node.plain and self._run.plain)
+        if node in self._makers:
+            changes.values[key("~made", node.id)] = self._run.writer.checkpoint_id
+        if task is None or node.is_control:
+            return
+        recorded.duration, recorded.attempts = task.duration_ms / 1000, task.attempt
+        stored = ledger.storable(node, result)
+        recorded.writes = [(key("out", node.id, str(port)), value) for port, value in stored.items()]
+        changes.values.update(recorded.writes)
+        if self._early.pop((node.id, number), None) is None:
+            ledger.save_state(changes, node)
+        else:
+            changes.removed.append(key("~early", node.id, str(number)))
+
+    def sent_to_back(self, pivot: PlannedNode) -> None:
+        if not self._is_frozen:
+            self._ledger.dequeued(pivot)
+
+    def loop_ended(self, loop: PlannedLoop, dropped: Iterable[PlannedNode]) -> None:
+        if not self._is_frozen:
+            self._ledger.note_end(loop, dropped)
+
+    def restored(self, loop: PlannedLoop) -> None:
+        self._ledger.note_boundary(loop)
+        self._has_news = True
+
+    def failed(self, node: PlannedNode, message: str) -> None:
+        self._freeze(node, message)
+
+    async def step_ended(self, loop: PlannedLoop) -> None:
+        if not self._is_frozen:
+            self._ledger.note_boundary(loop)
+            await self._leave_loop()
+            self._commit(None, step=self._run.step + (not loop.is_primary))
+
+    async def aborted(self, cause: str | None) -> None:
+        """`cause` is None for `StopExecution`, which is part of the run and so is stored."""
+        if cause == "stalled":
+            await self.commit(None)
+        if cause is not None:
+            self._freeze(None, "")
+        else:
+            for node in list(self._ledger.tickets):
+                self._ledger.dequeued(node)
+            self._ledger.changes.removed += [key("~early", node_id, str(nth)) for node_id, nth in self._early]
+        self._early.clear()
+
+    # Commits
+
+    def is_due_before(self, node: PlannedNode) -> bool:
+        run = self._run
+        is_unseen = node.is_control and node.plain and run.plain and run.lookahead is None
+        return self._has_news and not (is_unseen and run.firings < run.firing_limit)
+
+    async def commit(self, head: PlannedNode | None) -> None:
+        """Store all that has happened. `head` has left the queue, and has not fired."""
+        if not self._is_frozen and (self._results or self._has_news or self._ledger.partitions):
+            await self._leave_loop()
+            self._commit(head, step=self._run.step + 1)
+
+    async def ended(self) -> None:
+        run = self._run
+        if run.interrupts:
+            self._freeze(self._task and self._task.node, "")
+            return
+        if self._makers and not (run.failures or run.aborts):
+            self._refuse_lost(value for node, value in run.flow.taken.items() if node.output_name)
+        if not self._is_frozen:
+            await self._leave_loop()
+            self._commit(None, step=run.step + 1, is_done=True)
+
+    def _commit(
+        self, head: PlannedNode | None, step: int, source: str = "loop", is_done: bool = False
+    ) -> None:
+        run, flow = self._run, self._run.flow
+        frontier: dict[str, Any] = {"step": run.step, "firings": run.firings}
+        facts = (("terminated", run.terminated), ("winding_down", run.winding_down), ("done", is_done))
+        frontier.update((name, value) for name, value in facts if value)
+        if run.usage:
+            frontier["usage"] = dict(run.usage)
+        if flow.closing is not None:
+            frontier["closing"] = flow.closing[0].id
+        coming = islice(chain([head] if head else (), flow.passed_over, flow.queue), _NEXT_SHOWN)
+        position = {"step": step, "next": [node.id for node in coming], "frontier": frontier}
+        results, self._results, self._has_news = self._results, [], False
+        with self._lock:
+            self._write(self._ledger.collect(head), results=results, source=source, **position)
+            self._position = position
+
+    def _commit_early(self, task: Firing, result: Values) -> None:
+        assert task.path is not None
+        changes = Changes({key("~early", task.name, str(task.path[2])): result})
+        with self._lock:
+            self._ledger.save_state(changes, task.node)
+            self._write(changes, source="ahead", **self._position | {"step": task.step + 1})
+            self._early[task.path[1:]] = result
+
+    def _write(self, changes: Changes, **details: Any) -> None:
+        self._run.writer.commit(changes.values, removed=changes.removed, appended=changes.appended, **details)
+
+    async def _leave_loop(self) -> None:
+        if self.blocking:
+            await self._run.off_loop()
+
+    def _refuse_lost(self, values: Iterable[Any]) -> None:
+        for value in values:
+            if lost := holds_lost(value):
+                raise JournalError(
+                    f"Thread {self._run.thread_id!r} cannot go on from here: it needs {lost}, which was not "
+                    "stored. Resume it with from_step set to a step before the value was made."
+                )
+
+    # The end
+
+    def _freeze(self, node: PlannedNode | None, error: str) -> None:
+        if not self._is_frozen:
+            self._is_frozen, self._halt = True, (node, self._task, error)
+
+    async def close(self, status: str, error: BaseException | None) -> None:
+        """Store why the run stops short, if it does, and free the thread."""
+        if error is not None and rejects_answer(error):
+            self._freeze(self._task and self._task.node, repr(error))
+        await self._leave_loop()
+        try:
+            if self._halt is not None and not self._run.claim.failure:
+                with self._run.writer.batch():
+                    self._record_halt(_THREAD_STATUS.get(status, status), *self._halt)
+        finally:
+            self.release(_THREAD_STATUS.get(status, status))
+
+    def _record_halt(self, phase: str, node: PlannedNode | None, task: Firing | None, error: str) -> None:
+        run, writer = self._run, self._run.writer
+        questions: tuple[Interrupt, ...] = ()
+        if task is not None and node is not None:
+            questions = (
+                (task.reopened,) if task.reopened else task.left_open or (() if error else run.interrupts)
+            )
+            self._settle_answers(task, questions)
+            if questions:
+                asked = [Question(q.id, q.value, q.response_schema) for q in questions]
+                writer.record_interrupts("halted", node.id, asked)
+        if error and node is not None:
+            details = (task.attempt, task.duration_ms / 1000) if task else ()
+            writer.record_error("halted", node.id, error, *details)
+            if run.parent is not None:
+                run.parent.left_open = questions
+        waiting = [queued.id for queued in self._ledger.tickets]
+        writer.stop(phase, dict.fromkeys([node.id, *waiting]) if node else waiting)
+
+    def _settle_answers(self, task: Firing, still_open: Iterable[Interrupt]) -> None:
+        """Keep the answers that the task came by on its way, and forget those that it refused."""
+        changes = Changes(removed=[key("~answer", q.id) for q in still_open if q.id in self._answers])
+        held = {interrupt_id(task, position): list(pair) for position, pair in enumerate(task.answers)}
+        self._store_answers(
+            changes, {asked: pair for asked, pair in held.items() if asked not in self._answers}
+        )
+        if changes.values or changes.removed:
+            self._write(changes, source="resume", **self._position)
+
+    def _store_answers(self, changes: Changes, answers: Mapping[str, list[Any]]) -> None:
+        self._answers.update(answers)
+        changes.values.update({key("~answer", asked): pair for asked, pair in answers.items()})
+
+    def release(self, status: str) -> None:
+        run = self._run
+        if run.parent is None and run.claim is not None:
+            run.claim.close(status, check=False)
+        elif run.writer is not None:
+            run.writer.close(check=False)

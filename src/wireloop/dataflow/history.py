@@ -1,0 +1,66 @@
+"""Reads the steps of a stored dataflow run, with none of the user's code."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from wireloop.checkpoint.view import Checkpoint
+from wireloop.dataflow.containers import KEYED
+from wireloop.dataflow.keys import Sections, by_section, parts_of
+
+if TYPE_CHECKING:
+    from wireloop.checkpoint.base import BaseCheckpointSaver
+    from wireloop.checkpoint.records import TaskResult, TaskState
+
+
+class StoredStep(NamedTuple):
+    containers: dict[str, dict[str, Any]]
+    """As they were when the step ended, in the form of `RunResult.containers`."""
+    firings: list[TaskResult]
+    """In order, each with its outputs by port as `writes`. Pivots and graph boundaries have none."""
+    outputs: dict[str, Any]
+    """The run's outputs so far."""
+    failure: TaskState | None
+    """The firing, with its `node` and `error`, at which the run stands."""
+    steps_done: int
+    """How many iterations the primary loop had finished."""
+
+
+def read_step(
+    saver: BaseCheckpointSaver, thread_id: str, step: int | None = None, *, plain: bool = False
+) -> StoredStep:
+    """Step N is the primary loop's Nth iteration; the first includes all before it, and step 0 is the input.
+
+    What follows the last iteration is one more step. The default is the newest, which may be unfinished.
+    With `plain`, values are fit for JSON.
+    """
+    log = saver.reader.existing_log(thread_id, "")
+    last = None if step is None else saver.reader.find_step(thread_id, "", step).number
+    with log.checked:
+        numbers = log.branch(last)
+        later = end = Checkpoint(log, next(numbers), live=False, plain=plain)
+        firings: list[TaskResult] = []
+        for number in numbers:
+            if later.step != end.step or later.source == "input":
+                break
+            later = Checkpoint(log, number, live=False, plain=plain, walking=True, child=later.number)
+            firings += reversed([task.result for task in later.tasks.values() if task.result])
+    for firing in firings:
+        firing.writes = [([*parts_of(stored_key)][-1], value) for stored_key, value in firing.writes]
+    sections = by_section(end.values)
+    outputs = {path[0]: value for path, value in sections.get("outputs", ()) if len(path) == 1}
+    failure = next((task for task in end.tasks.values() if task.error), None) if end.is_head else None
+    return StoredStep(_containers(sections, plain), firings[::-1], outputs, failure, end.frontier["step"])
+
+
+def _containers(sections: Sections, plain: bool) -> dict[str, dict[str, Any]]:
+    keys = dict(sections.get("~key", ()))
+    containers: dict[str, dict[str, Any]] = {}
+    for path, value in sections.get("containers", ()):
+        states = containers.setdefault(path[0], {})
+        if path in keys:
+            partitions = states.setdefault(KEYED, {}).setdefault(path[1], {})
+            partitions[str(keys[path]) if plain else keys[path]] = value
+        else:
+            states[path[1]] = value
+    return containers

@@ -1,0 +1,182 @@
+"""Rebuilds a run from a stored checkpoint."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+from wireloop.dataflow.containers import Address, Containers
+from wireloop.dataflow.context import NodeContext
+from wireloop.dataflow.flow import LoopState
+from wireloop.dataflow.keys import Sections, key
+from wireloop.dataflow.transient import Lost, Place
+from wireloop.errors import BadInputError
+from wireloop.kernel.suggest import did_you_mean
+
+if TYPE_CHECKING:
+    from wireloop.dataflow.plan import PlannedLoop, PlannedNode
+    from wireloop.dataflow.run import FlowRun
+    from wireloop.dataflow.saving import Ledger
+
+
+class Loader:
+    """Fills a fresh run and its ledger. What the graph no longer has is refused only if work waits on it."""
+
+    def __init__(self, run: FlowRun, ledger: Ledger, sections: Sections) -> None:
+        self._run, self._ledger, self._sections = run, ledger, sections
+        self._flow = run.flow
+        self._nodes = run.plan.by_id
+
+    def load(self, frontier: Mapping[str, Any]) -> None:
+        run, ledger = self._run, self._ledger
+        run.step, run.firings = frontier["step"], frontier["firings"]
+        run.terminated, run.winding_down = "terminated" in frontier, "winding_down" in frontier
+        run.usage = frontier.get("usage", run.usage)
+        self._load_queue()
+        self._load_ports()
+        self._load_loops(frontier.get("closing"))
+        self._load_graph_outs()
+        self._load_nodes()
+        ledger.partition_keys = load_containers(run.containers, self._sections)
+        for (name,), log in self._section("~resource"):
+            ledger.resource_logs[name] = ledger.growing[key("~resource", name)] = log
+            ledger.log_lengths[name] = len(log)
+        for _, metrics in self._section("metrics"):
+            run.metrics = ledger.metrics = metrics
+        for _, warnings in self._section("~warnings"):
+            for warning in warnings:
+                run.warn(*warning)
+
+    def _section(self, name: str) -> list[tuple[tuple[str, ...], Any]]:
+        return self._sections.get(name, [])
+
+    def _load_queue(self) -> None:
+        self._flow.discard_queue()
+        for (node_id,), ticket in sorted(self._section("~queue"), key=lambda entry: entry[1]):
+            node = self._waiting_node(node_id)
+            self._flow.enqueue(node)
+            self._ledger.tickets[node] = ticket
+            self._ledger.next_ticket = ticket + 1
+
+    def _load_ports(self) -> None:
+        pending, values = self._flow.pending, dict(self._section("~in"))
+        given = pending.copy()
+        pending.clear()
+        for (node_id, port), is_stored in self._section("~full"):
+            node = self._waiting_node(node_id)
+            if port not in node.flat.inputs:
+                raise self._changed(f"a value for the port {port!r} of node {node.flat.place}")
+            value = (
+                values[node_id, port] if is_stored else given.get(node, {}).get(port, Lost(Place(node, port)))
+            )
+            if port in node.gathers and not is_stored:
+                value = [(0, value)]
+            pending.setdefault(node, {})[port] = value
+            self._ledger.full.setdefault(node, set()).add(port)
+
+    def _load_loops(self, closing_id: str | None) -> None:
+        loops = {loop.id: loop for loop in self._run.plan.loops}
+        for (loop_id,), (is_open, count) in self._section("~loop"):
+            if loop_id in loops:
+                self._flow.loops[loops[loop_id]] = LoopState(is_open, count)
+            elif is_open:
+                raise self._changed(f"the loop {loop_id!r}")
+        for loop, last in self._results("~last", loops).items():
+            self._flow.loops[loop].last = last
+        if closing_id is not None:
+            self._ledger.closing = loop = loops[closing_id]
+            self._flow.closing = loop, self._results("~closing", loops).get(loop, {})
+
+    def _results(self, section: str, loops: Mapping[str, PlannedLoop]) -> dict[PlannedLoop, dict[str, Any]]:
+        results: dict[PlannedLoop, dict[str, Any]] = {}
+        for (loop_id, port, *lost), value in self._section(section):
+            if (loop := loops.get(loop_id)) is not None:
+                results.setdefault(loop, {})[port] = Lost(Place(loop.iter_out, port)) if lost else value
+                self._remember(section, loop_id, port, *lost)
+        return results
+
+    def _load_graph_outs(self) -> None:
+        outputs = _outputs(self._run)
+        for section, nodes in (("outputs", outputs), ("~taken", self._nodes), ("~latched", self._nodes)):
+            for (name, *lost), value in self._section(section):
+                if (node := nodes.get(name)) is None:
+                    continue
+                self._remember(section, name, *lost)
+                missing = Lost(Place(node, "value"))
+                if section == "~latched":
+                    self._flow.latched[node] = {"value": missing} if lost else value
+                else:
+                    self._flow.taken[node] = missing if lost else value
+
+    def _load_nodes(self) -> None:
+        run = self._run
+        for (node_id,), count in self._section("~fired"):
+            if node_id in self._nodes:
+                self._ledger.fired[self._nodes[node_id]] = count
+        for (node_id, name), value in self._section("ctx"):
+            if node_id in self._nodes:
+                if node_id not in run.contexts:
+                    run.contexts[node_id] = NodeContext(run, self._nodes[node_id].flat)
+                vars(run.contexts[node_id])[name] = value
+                self._remember("ctx", node_id, name)
+
+    def _remember(self, section: str, owner: str, *rest: str) -> None:
+        names = self._ledger.names
+        names[section, owner] = (*names.get((section, owner), ()), key(section, owner, *rest))
+
+    def _waiting_node(self, node_id: str) -> PlannedNode:
+        if node_id not in self._nodes:
+            raise self._changed(f"the node {node_id!r}", did_you_mean(node_id, self._nodes))
+        return self._nodes[node_id]
+
+    def _changed(self, what: str, advice: str = "") -> BadInputError:
+        return BadInputError(
+            f"Thread {self._run.thread_id!r} waits on {what}, which this graph does not have.{advice} "
+            "Nothing was written, so the graph that started the thread can still finish it."
+        )
+
+
+def load_containers(containers: Containers, sections: Sections) -> dict[Address, str]:
+    """Make the containers as stored, and return where each partition is stored."""
+    keys, paths = dict(sections.get("~key", ())), {}
+    for state in containers.states():
+        for partition_key in list(state.partitions):
+            state.drop(partition_key)
+    for path, value in sections.get("containers", ()):
+        container_id, name = path[:2]
+        if container_id in containers and name in containers[container_id]:
+            state, partition_key = containers[container_id].states[name], keys.get(path)
+            state.open(partition_key).replace(value)
+            paths[state, partition_key] = key(*path)
+    return paths
+
+
+def needed_transients(run: FlowRun, sections: Sections, *, is_done: bool) -> list[Place]:
+    """The places whose values were not stored, and are sure to be wanted.
+
+    A carried value or an output of a loop that goes on will most likely be replaced first.
+    """
+    nodes = run.plan.by_id
+    queued = {node_id for (node_id,), _ in sections.get("~queue", ())}
+    loops_are_open = any(is_open for _, (is_open, _) in sections.get("~loop", ()))
+    places = []
+    for (node_id, port), is_stored in sections.get("~full", ()):
+        if not is_stored and not is_done and (node := nodes.get(node_id)):
+            is_carry = node.is_iter_in and node.loop is not None and port in node.loop.carries.values()
+            has_ended = (
+                node.is_iter_in and not loops_are_open and node_id not in queued and "~loop" in sections
+            )
+            if node_id in queued or not (is_carry or has_ended):
+                places.append(Place(node, port))
+    for (loop_id, port, *lost), _ in sections.get("~closing", ()):
+        if lost and (node := nodes.get(loop_id)) and node.loop:
+            places.append(Place(node.loop.iter_out, port))
+    outputs = _outputs(run)
+    for (name, *lost), _ in sections.get("outputs", ()):
+        if lost and (node := outputs.get(name)) and not (loops_are_open and node.flat.owner):
+            places.append(Place(node, "value"))
+    return places
+
+
+def _outputs(run: FlowRun) -> dict[str, PlannedNode]:
+    return {name: run.plan.nodes[node.index] for name, node in run.plan.graph.run_outputs.items()}

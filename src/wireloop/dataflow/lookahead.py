@@ -1,0 +1,251 @@
+"""Runs independent nodes ahead of their turn, and hands each result to the scheduler when its turn comes.
+
+The scheduler's order, and so every result and event, is what it would be without this module.
+"""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Coroutine
+from threading import RLock
+from typing import TYPE_CHECKING, Any
+
+from wireloop.dataflow.firing import Firing
+from wireloop.dataflow.forecast import Forecast, final_at_the_front
+from wireloop.kernel.driver import relay, signal
+from wireloop.kernel.hooks import hooks_for_node
+from wireloop.kernel.overlap import Overlap
+
+if TYPE_CHECKING:
+    from wireloop.dataflow.flow import Values
+    from wireloop.dataflow.plan import PlannedNode
+    from wireloop.dataflow.run import FlowRun
+    from wireloop.kernel.events import RunEvent
+
+_WAITS_FOR_TURN = object()
+_LIVE_EVENTS = ("token", "node_ahead")
+_CREDIT_PER_FIRING = 32
+"""How many nodes may be looked at, on average, for each firing. It keeps the time of a run linear."""
+
+
+class EarlyFiring(Firing):
+    """A firing that another thread or task begins. Its events are held back until its turn."""
+
+    is_early = True
+    done = False
+    result: Values | None = None
+    error: BaseException | None = None
+    rest: Coroutine[Any, Any, Values] | None = None
+    """What is left of it, if it has got to something that must wait for its turn."""
+    is_usable = False
+    """It succeeded before its turn, and is in the journal, so others may build on it."""
+
+    def __init__(self, run: FlowRun, node: PlannedNode, inputs: Values) -> None:
+        super().__init__(run, node, inputs)
+        self._held: list[RunEvent] | None = []
+        self._holding = RLock()
+
+    def publish(self, event: RunEvent) -> None:
+        with self._holding:
+            if self._held is None or event.kind in _LIVE_EVENTS:
+                self.run.publish(event)
+            else:
+                self._held.append(event)
+
+    def release_events(self) -> None:
+        with self._holding:
+            held, self._held = self._held or [], None
+            for event in held:
+                self.run.publish(event)
+
+    async def wait_for_turn(self) -> None:
+        if self.rest is None:
+            await signal(_WAITS_FOR_TURN)
+
+
+class Lookahead:
+    def __init__(self, run: FlowRun) -> None:
+        self._run = run
+        self._limit = run.options.get("max_concurrency")
+        self._overlap = Overlap(run, self._work, self._limit)
+        self._lock = RLock()
+        """Guards all below. The scheduler and each firing that finishes move the forecast on."""
+        self._early: dict[PlannedNode, deque[EarlyFiring]] = {}
+        """Each node's next firings that have been started, in order."""
+        self._forecast: Forecast | None = None
+        self._routed: dict[PlannedNode, list[Values]] = {}
+        """The results that the scheduler has had since the forecast was made."""
+        self._is_stale = True
+        self._credit = self._most_credit = _CREDIT_PER_FIRING * len(run.plan.nodes)
+        self._current: PlannedNode | None = None
+        self._current_result: Values = {}
+        self._is_closed = self._is_cancelled = False
+        self._fatal: BaseException | None = None
+        """Such as SystemExit, which must not be lost for want of a turn."""
+
+    # The scheduler's side
+
+    def advance(self, node: PlannedNode) -> None:
+        """It is the turn of `node`. Start all that can run beside it."""
+        flow = self._run.flow
+        with self._lock:
+            previous, self._current = self._current, node
+            if previous is not None:
+                self._take_in(previous, self._current_result)
+            if node.is_control:
+                return
+            if self._limit and node not in self._early and (flow.queue or self._early):
+                self._start_front([node])  # So that it counts towards the limit.
+            if self._is_stale and flow.queue and self._credit > 0:
+                self._make_forecast([*flow.passed_over, node, *flow.queue])
+
+    def fired(self, result: Values) -> None:
+        """Nothing may build on it before the next `advance`, by when the journal has it."""
+        self._current_result = result
+
+    def claim(self, node: PlannedNode) -> EarlyFiring | None:
+        """The firing whose turn it is, if it was started early."""
+        with self._lock:
+            if node not in self._early:
+                return None
+            task = self._early[node][0]
+            task.is_early = False
+            return task
+
+    async def finish(self, task: EarlyFiring) -> Values:
+        task.release_events()
+        if not task.done:
+            await self._run.wait(lambda: task.done)
+        if task.rest is not None:
+            return await relay(task.rest, None)  # type: ignore[no-any-return]
+        await self._run.deliver_events()
+        if task.error is not None:
+            raise task.error
+        assert task.result is not None
+        return task.result
+
+    async def close(self, *, cancel: bool) -> None:
+        """Start nothing more, and wait for what runs; with `cancel`, async nodes are cancelled first."""
+        with self._lock:
+            self._is_closed, self._is_cancelled = True, cancel
+        if cancel:
+            self._overlap.cancel()
+        await self._run.wait(lambda: not self._overlap.lanes, cancellable=not cancel)
+        for tasks in self._early.values():
+            if tasks[-1].rest is not None:
+                tasks[-1].rest.close()
+        self._early.clear()
+        fatal, self._fatal = self._fatal, None
+        if fatal is not None:
+            raise fatal
+
+    # The forecast
+
+    def _make_forecast(self, queue: list[PlannedNode]) -> None:
+        self._forecast = forecast = Forecast(self._run.plan, self._run.flow, queue)
+        self._routed, self._is_stale = {}, False
+        self._credit -= len(forecast) + len(queue)
+        self._start_front(queue)
+        self._follow(list(forecast.turns))
+
+    def _start_front(self, queue: list[PlannedNode]) -> None:
+        for node, inputs in final_at_the_front(self._run.flow, queue):
+            if node not in self._early and (node is not self._current or self._limit):
+                self._start(node, inputs)
+
+    def _take_in(self, node: PlannedNode, result: Values) -> None:
+        if (tasks := self._early.get(node)) is not None:
+            tasks.popleft()
+            if not tasks:
+                del self._early[node]
+        self._credit = min(self._credit + _CREDIT_PER_FIRING, self._most_credit)
+        if self._forecast is None:
+            return
+        results = self._routed.setdefault(node, [])
+        results.append(result)
+        if len(results) <= len(self._forecast.turns.get(node, ())):
+            self._follow([node])
+        elif node in self._run.plan.before_independents:
+            self._is_stale = True
+        if self._is_stale and not self._early:
+            self._forecast = None
+
+    def _follow(self, nodes: list[PlannedNode]) -> None:
+        """Start the next turn of each of `nodes`, and go on downstream from those that have had all theirs."""
+        forecast = self._forecast
+        for node in nodes:
+            while forecast is not None and (turn := forecast.next_turn(node)) is not None:
+                routed, early = self._routed.get(node, []), self._early.get(node, ())
+                place = turn.number - len(routed)
+                if place < 0:
+                    result = routed[turn.number]
+                elif place < len(early) and early[place].is_usable:
+                    result = early[place].result or {}
+                else:
+                    if place == len(early) and self._is_free(node):
+                        self._start(node, turn.inputs)
+                    break
+                nodes += forecast.learn(turn, result)
+
+    def _is_free(self, node: PlannedNode) -> bool:
+        """Whether the node may begin its next firing, which would change its state."""
+        if node not in self._early:
+            return node.independent and node is not self._current
+        return self._run.journal is None or self._early[node][-1].is_durable
+
+    # The early firings
+
+    def _start(self, node: PlannedNode, inputs: Values) -> None:
+        run = self._run
+        if run.hooks and hooks_for_node(run.hooks, node.flat.type, node.id):
+            return
+        if not self._may_start():
+            self._is_stale = True
+            return
+        task = EarlyFiring(run, node, inputs)
+        tasks = self._early.setdefault(node, deque())
+        if run.journal is not None:
+            run.journal.name(task, after=tasks[-1] if tasks else None)
+        tasks.append(task)
+        self._overlap.start(task, on_loop=node.invoker.wants_loop(run.is_async))
+
+    def _may_start(self) -> bool:
+        controls = self._run.controls
+        if self._is_closed or self._run.cancelled:
+            return False
+        return controls is None or not (
+            controls.must_hold() or controls.is_stopping or controls.steps_by_firing
+        )
+
+    async def _work(self, task: EarlyFiring) -> None:
+        with self._lock:
+            if task.is_early and not self._may_start():  # The limit held it back until now.
+                self._withdraw(task)
+                return
+        task.emit("node_ahead")
+        steps = task.invoker.invoke(task)
+        try:
+            outcome = await relay(steps, _WAITS_FOR_TURN)
+        except BaseException as error:
+            task.error = error
+            if not (isinstance(error, Exception) or self._run.cancelled or self._is_cancelled):
+                self._fatal = error
+        else:
+            if outcome is _WAITS_FOR_TURN:
+                task.rest = steps
+            else:
+                task.result = outcome
+        with self._lock:
+            task.done = True
+            if task.is_early and task.result is not None and task.error_in(task.result) is None:
+                task.is_usable = True
+                self._follow([task.node])
+            elif not task.is_early:
+                self._run.wake()
+
+    def _withdraw(self, task: EarlyFiring) -> None:
+        tasks = self._early[task.node]
+        tasks.remove(task)
+        if not tasks:
+            del self._early[task.node]
+        self._is_stale = True

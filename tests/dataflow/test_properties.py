@@ -1,0 +1,91 @@
+"""On random graphs, neither overlap nor a crash changes what a run gives."""
+
+import asyncio
+import logging
+import os
+from contextlib import suppress
+
+import pytest
+
+from tests.dataflow import random_graphs
+from tests.dataflow.random_graphs import MOSTLY_INDEPENDENT, ORDINARY, calls, random_graph, summary
+from wireloop.checkpoint.base import BaseCheckpointSaver
+from wireloop.checkpoint.memory import InMemorySaver, MemoryStorage
+from wireloop.errors import JournalError
+
+SCALE = int(os.environ.get("WIRELOOP_TRIALS", "1"))
+
+
+@pytest.fixture(autouse=True)
+def quiet_warnings(caplog):
+    caplog.set_level(logging.ERROR, "wireloop")
+
+
+def trace(graph, mode, **options):
+    events = []
+
+    def listen(event):
+        events.append((event.kind, event.step, event.node_id, repr(event.inputs), repr(event.outputs)))
+
+    options["on_event"] = listen
+    result = graph.run({"x": 1}, **options) if mode == "run" else asyncio.run(graph.arun({"x": 1}, **options))
+    return summary(graph, result), events
+
+
+@pytest.mark.parametrize("seed", range(100 * SCALE))
+def test_overlap_gives_the_serial_results_and_events(seed, monkeypatch):
+    graph = random_graph(seed)
+    serial = trace(graph, "run", max_concurrency=1)
+    monkeypatch.setitem(random_graphs.delays, "most", 0.001)
+    calls.clear()
+    assert trace(graph, ["run", "arun"][seed % 2], max_concurrency=[None, None, 2][seed % 3]) == serial
+    assert set(calls.values()) == {1}
+    assert summary(graph, graph.run({"x": 1})) == serial[0]
+
+
+class Died(BaseException):
+    pass
+
+
+class DyingStorage(MemoryStorage):
+    """Takes `writes` writes, and then none until it is revived."""
+
+    def __init__(self, writes):
+        super().__init__()
+        self.writes = writes
+
+    def append(self, *arguments):
+        with self._lock:
+            self.writes -= 1
+            if self.writes < 0:
+                raise Died
+            super().append(*arguments)
+
+
+@pytest.mark.parametrize("types", [ORDINARY, MOSTLY_INDEPENDENT], ids=["serial", "overlapped"])
+@pytest.mark.parametrize("seed", range(10 * SCALE))
+def test_a_crash_at_any_write_ends_as_an_unbroken_run(seed, types):
+    graph = random_graph(seed, types)
+    expected = summary(graph, graph.run({"x": 1}, max_concurrency=1))
+    listener = {"on_event": lambda event: None} if seed % 3 == 0 else {}
+    for writes in range(120):
+        storage = DyingStorage(writes)
+        calls.clear()
+        with suppress(Died, JournalError):
+            graph.run({"x": 1}, checkpointer=BaseCheckpointSaver(storage), thread_id="t", **listener)
+        has_died, storage.writes = storage.writes < 0, 10**9
+        result = graph.run({"x": 1}, checkpointer=BaseCheckpointSaver(storage), thread_id="t")
+        assert summary(graph, result) == expected, f"after {writes} writes"
+        if types is ORDINARY:
+            assert calls.total() - len(calls) <= has_died, "only the firing in flight may be repeated"
+        if not has_died:
+            break
+
+
+@pytest.mark.parametrize("seed", range(15 * SCALE))
+def test_going_back_to_any_step_ends_as_the_first_time(seed):
+    graph = random_graph(seed)
+    saved = {"checkpointer": InMemorySaver(), "thread_id": "t"}
+    first = graph.run({"x": 1}, **saved)
+    for step in range(first.steps + 1):
+        assert summary(graph, graph.run(from_step=step, **saved)) == summary(graph, first)
