@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Awaitable, Callable, Coroutine, Iterable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Coroutine, Mapping, Sequence
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, NamedTuple, TypedDict, Unpack
 
 from wireloop.constants import START
-from wireloop.errors import GraphBubbleUp, GraphInterrupt, NodeError
+from wireloop.errors import GraphBubbleUp, NodeError
 from wireloop.graph.callee import Callee
 from wireloop.graph.layout import Layout, Values
 from wireloop.graph.node import StartNode, link_nodes
 from wireloop.graph.reducing import Reducers, Write
+from wireloop.graph.results import halt_of
 from wireloop.graph.run import StepRun
 from wireloop.graph.schema import Schema
 from wireloop.graph.spec import NodeSpec
@@ -84,6 +85,7 @@ class NodeExecutor:
         assert isinstance(start, StartNode)
         self.start = start
         self.has_joins = any(spec.barriers or spec.defer for spec in specs)
+        self.has_handlers = any(spec.handler for spec in specs)
         self.has_cached_nodes = any(spec.cache_policy for spec in specs)
         self.awaits = any(
             node.awaits or (node.handler and node.handler.awaits) for node in self.nodes.values()
@@ -108,28 +110,25 @@ class NodeExecutor:
 
     # The scheduler's entry
 
-    async def run_tasks(self, run: StepRun, tasks: list[StepTask]) -> None:
-        """Finish every task, overlapping them, or raise what kept one from it.
+    def run_tasks(self, run: StepRun, tasks: list[StepTask]) -> Awaitable[None]:
+        """Finish every task, overlapping them, or raise the first failure. `run.commit` reports a pause.
 
-        A failure beats an interrupt, and an interrupt a drain. A handler's task takes the place in
-        `tasks` of the one that failed.
+        A handler's task takes the place in `tasks` of the one that failed.
         """
-        run.tasks = waiting = tasks
-        if run.recorder is not None or self.has_cached_nodes:
-            waiting = await self._settle_known(run, tasks)
-        if len(waiting) == 1 and run.step_timeout is None:
-            await self._finish(waiting[0])
-        elif waiting:
-            on_loop = run.is_async and self.awaits and any(task.invoker.awaits for task in waiting)
-            inline = self.pool is None and run.step_timeout is None
-            await Overlap(run, self._start, run.max_concurrency).run_all(
-                waiting, on_loop=on_loop, inline=inline
-            )
-        if run.paused:
-            raise _pause_of(tasks)
+        run.tasks = tasks
+        if self.has_cached_nodes or (run.recorder is not None and run.journal.recorded):  # type: ignore[union-attr]
+            return self._settle_known_first(run, tasks)
+        return self._dispatch(run, tasks)
 
-    async def _settle_known(self, run: StepRun, tasks: list[StepTask]) -> list[StepTask]:
-        """Finish the tasks whose results are recorded or cached, and return the others."""
+    def _dispatch(self, run: StepRun, tasks: list[StepTask]) -> Awaitable[None]:
+        if run.step_timeout is None and len(tasks) == 1:
+            return self._finish(tasks[0])
+        on_loop = self.awaits and run.is_async and any(task.invoker.awaits for task in tasks)
+        inline = self.pool is None and run.step_timeout is None
+        return Overlap(run, self._start, run.max_concurrency).run_all(tasks, on_loop=on_loop, inline=inline)
+
+    async def _settle_known_first(self, run: StepRun, tasks: list[StepTask]) -> None:
+        """Finish the tasks whose results are recorded or cached, and then the others."""
         if run.journal is not None and run.journal.recorded:
             for task in tasks:
                 if (failure := run.journal.failure_to_handle(task)) is not None:
@@ -144,7 +143,8 @@ class NodeExecutor:
                 if task.cached:
                     await self._finish(task)
             tasks = [task for task in tasks if not task.cached]
-        return tasks
+        if tasks:
+            await self._dispatch(run, tasks)
 
     def _start(self, task: StepTask) -> Awaitable[None] | None:
         """Do `task`, or return what to await for it."""
@@ -154,7 +154,7 @@ class NodeExecutor:
         try:
             run.variables.copy().run(StepTask.call, task)
         except GraphBubbleUp as signal:
-            task.signal, run.paused = signal.with_traceback(None), True
+            task.signal, run.halted = signal.with_traceback(None), True
         return None
 
     async def _finish(self, task: StepTask) -> None:
@@ -165,13 +165,14 @@ class NodeExecutor:
             await node.invoke(task)
             task.finished = True
         except GraphBubbleUp as signal:
-            task.signal, run.paused = signal.with_traceback(None), True
+            task.signal, run.halted = signal.with_traceback(None), True
         except Exception as error:
+            task.finished = False
             task.blame(error)
             if "task_end" in run.wanted:
                 task.emit("task_end", exception=error)
             if rejects_answer(error):  # The siblings may have good answers, and go on.
-                task.signal, run.paused = error, True
+                task.signal, run.halted = error, True
                 return
             if node.handler is None:
                 raise
@@ -249,6 +250,8 @@ class NodeExecutor:
         async def steps() -> list[NodeResult]:
             tasks = run.plan()
             await self.run_tasks(run, tasks)
+            if run.halted:
+                raise halt_of(tasks)
             if apply:
                 run.commit(tasks)
                 for key in self.reducers.transient:
@@ -281,16 +284,6 @@ def _hand_to_handler(failed: StepTask, error: BaseException) -> StepTask:
     position = run.tasks.index(failed) if failed.index is None else len(run.ready) + failed.index
     run.tasks[position] = task
     return task
-
-
-def _pause_of(tasks: Iterable[StepTask]) -> BaseException:
-    signals = [task.signal for task in tasks if task.signal is not None]
-    for signal in signals:
-        if not isinstance(signal, GraphBubbleUp):
-            return signal
-    if interrupts := [signal for signal in signals if isinstance(signal, GraphInterrupt)]:
-        return GraphInterrupt([question for signal in interrupts for question in signal.interrupts])
-    return signals[0]
 
 
 def _result_of(task: StepTask) -> NodeResult:

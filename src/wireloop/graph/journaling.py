@@ -47,7 +47,7 @@ class StepJournal:
 
     def open_on(self, checkpoint: Checkpoint) -> None:
         self.source, self.metadata = checkpoint.source, checkpoint.metadata
-        self.ran = (checkpoint.frontier or {}).get("ran", ())
+        self.ran = (checkpoint.frontier or {}).get("ran", checkpoint.trace)
         self._private = [key for key in checkpoint.values if key.startswith(PRIVATE)]
 
     def use_metadata(self, own: Mapping[str, Any], parents: Mapping[str, str]) -> None:
@@ -131,15 +131,23 @@ class StepJournal:
     # Checkpoints
 
     def commit_step(self, run: StepRun, tasks: Sequence[StepTask], changes: Values) -> None:
-        if tasks[0].index is None:
-            self.ran = [
-                (task.handles.node if task.handles else task.name) for task in tasks if task.index is None
-            ]
-        results = [
-            TaskResult(task.key, task.name, ()) if task.recorded else stored.dump_result(task, task.key)
-            for task in tasks
-        ]
-        self.commit(run, changes, results=results, removed=run.executor.reducers.transient)
+        reducers = run.executor.reducers
+        if reducers.model is not None:
+            reducers.validate(run, changes)
+        results, by_edge = [], []
+        for task in tasks:
+            key = task.key
+            results.append(
+                TaskResult(key, task.invoker.name, ()) if task.recorded else stored.dump_result(task, key)
+            )
+            if task.index is None:
+                by_edge.append(key)
+        self.ran = by_edge or self.ran
+        # The usual step needs no "ran", since the checkpoint's trace says the same.
+        traced = len(by_edge) == len(tasks) and not run.executor.has_handlers
+        self.commit(run, changes, results=results, removed=reducers.transient, traced=traced)
+        if run.reentry is not None:
+            run.answers = run.reentry = None
         while self.finished_children:
             run.claim.forget(self.finished_children.pop())
 
@@ -151,6 +159,7 @@ class StepJournal:
         *,
         results: Sequence[TaskResult] = (),
         removed: Iterable[str] = (),
+        traced: bool = False,
     ) -> None:
         """Save the run as it is now, given the keys that changed, and those that may have gone."""
         values, gone = self._values(run, changes, removed)
@@ -165,7 +174,7 @@ class StepJournal:
             removed=gone,
             next=run.next_names(),
             barriers=run.joins and run.joins.arrived,
-            frontier=self._frontier(run),
+            frontier=None if traced and run.joins is None and self.caller is None else self._frontier(run),
             metadata=self._new_metadata,
         )
         if self._new_metadata is not None:

@@ -11,7 +11,7 @@ from wireloop.constants import END, START
 from wireloop.errors import ParentCommand
 from wireloop.kernel.interrupts import current_strand
 from wireloop.kernel.invoker import Invoker
-from wireloop.kernel.task import Task, current_task
+from wireloop.kernel.task import current_task
 
 if TYPE_CHECKING:
     from wireloop.graph.callee import Callee
@@ -103,6 +103,11 @@ class StepNode(Invoker):
     def is_graph(self) -> bool:
         return self.spec.callee is not None and _is_graph(self.spec.callee)
 
+    def perform(self, task: Any) -> Awaitable[Any]:  # type: ignore[override]
+        if self.plain and task.run.direct and not (task.answers or task.run.cancelled):
+            return task.call_directly()  # type: ignore[no-any-return]
+        return super().perform(task)
+
     def call(self, task: Any) -> Awaitable[Any]:  # type: ignore[override]
         run = task.run
         if run.watch is None:
@@ -134,18 +139,19 @@ class StartNode(StepNode):
         self.plain_keys = self.reducers.plain_keys.intersection(view.keys)
         self.known_keys = self.reducers.known_keys.intersection(view.keys)
 
-    async def perform(self, task: Task) -> Any:
-        return await task.conclude(task.input)
+    def perform(self, task: Any) -> Awaitable[Any]:  # type: ignore[override]
+        return task.conclude(task.input)  # type: ignore[no-any-return]
 
 
 class EntryNode(StartNode):
     """An entrypoint's function, which starts the run and is an ordinary node in all else."""
 
-    perform = StepNode.perform
-
     def __init__(self, spec: NodeSpec, reducers: Reducers, hooks: Sequence[Hook]) -> None:
         StepNode.__init__(self, spec, reducers, hooks)
         self.read = None
+
+    def perform(self, task: Any) -> Awaitable[Any]:  # type: ignore[override]
+        return Invoker.perform(self, task)
 
 
 class MissingNode(StepNode):

@@ -291,7 +291,7 @@ def _made_by_caller(run: StepRun, history: Iterator[Checkpoint], reentry: Reentr
     ns, step_id = "|".join(outer.namespace), outer.writer.checkpoint_id
     edited = outer.writer.start is not None and outer.writer.start.source == "update"
     for checkpoint in history:
-        if checkpoint.frontier.get("caller") != key:
+        if (checkpoint.frontier or {}).get("caller") != key:
             pass
         elif checkpoint.metadata["parents"].get(ns) == step_id or (
             edited and checkpoint.is_head and checkpoint.next

@@ -155,16 +155,14 @@ class Reducers:
 
     def _converse(self, run: StepRun, key: str, messages: Any, group: list[Any], changes: Changes) -> None:
         merge = run.merger(key)
-        only_grew = type(messages) is list
-
-        def reducer(left: Any, write: Any) -> Any:
-            nonlocal only_grew
-            merged, kept = merge(left, write)
-            only_grew = only_grew and kept >= len(messages)
-            return merged
-
-        changes[key] = _call_in_turn(run, key, reducer, messages, group)
-        if only_grew:
+        try:
+            changes[key], kept = merge(messages, *group)
+        except Exception:
+            _call_in_turn(
+                run, key, lambda left, write: merge(left, write)[0], messages, group
+            )  # To name the write.
+            raise
+        if type(messages) is list and kept >= len(messages):
             changes.appended += (key,)
 
 

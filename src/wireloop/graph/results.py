@@ -8,7 +8,7 @@ from enum import Enum
 from typing import TYPE_CHECKING, Any
 
 from wireloop.constants import END, START
-from wireloop.errors import EmptyInputError, InvalidUpdateError, ParentCommand
+from wireloop.errors import EmptyInputError, GraphBubbleUp, GraphInterrupt, InvalidUpdateError, ParentCommand
 from wireloop.graph.node import FromSubgraph, HandedUp, StartNode, StepNode, StepRouter, in_write_order
 from wireloop.graph.reducing import Write
 from wireloop.graph.schema import ROOT
@@ -54,11 +54,21 @@ def read_result(task: StepTask, value: Any) -> None:
             go_to(task, part.goto)
     if task.for_parent:
         task.writes, task.goto, task.sends = (), (), ()
-        task.run.hands_up = True
+        task.run.halted = True
 
 
-def hand_up(tasks: Sequence[StepTask]) -> ParentCommand:
-    """What ends a graph whose step has commands for its parent."""
+def halt_of(tasks: Sequence[StepTask]) -> BaseException:
+    """What keeps a step from committing: a refused answer, interrupts, a drain, or commands for the parent."""
+    signals = [task.signal for task in tasks if task.signal is not None]
+    for signal in signals:
+        if not isinstance(signal, GraphBubbleUp):
+            return signal
+    if pauses := [signal for signal in signals if isinstance(signal, GraphInterrupt)]:
+        return GraphInterrupt([question for pause in pauses for question in pause.interrupts])
+    return signals[0] if signals else _hand_up(tasks)
+
+
+def _hand_up(tasks: Sequence[StepTask]) -> ParentCommand:
     commands = [command for task in tasks for command in task.for_parent]
     if tasks[0].run.parent is None:
         signal = ParentCommand(commands[0])

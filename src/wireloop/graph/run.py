@@ -13,7 +13,7 @@ from wireloop.graph.joins import Joins
 from wireloop.graph.layout import Values
 from wireloop.graph.node import Targets, in_write_order
 from wireloop.graph.reducing import Write
-from wireloop.graph.results import hand_up
+from wireloop.graph.results import halt_of
 from wireloop.graph.task import StepTask
 from wireloop.kernel.run import Run
 from wireloop.kernel.task import Task, task_id
@@ -38,7 +38,7 @@ class StepRun(Run):
 
     # What every call touches has a slot. The rest, as in the base, has its default on the class.
     __slots__ = (
-        *("cache", "executor", "hands_up", "has_output", "input", "joins", "name", "output_keys", "plain"),
+        *("cache", "executor", "halted", "has_output", "input", "joins", "name", "output_keys", "plain"),
         *("ready", "saver", "sends", "step", "stop", "store", "tasks", "values", "variables"),
     )
 
@@ -48,8 +48,8 @@ class StepRun(Run):
     """The write that a reducer or the state's model refused."""
 
     begun = False
-    paused = False
-    """A task of the open step was interrupted or drained."""
+    direct = False
+    """Only the scheduler listens to this sync run, so the kernel adds nothing to a plain node's attempt."""
     phase = "node_interrupt"
     """Where it paused, as the journal names it."""
     interrupts: tuple[Interrupt, ...] = ()
@@ -103,8 +103,8 @@ class StepRun(Run):
         """The last step that this call may commit."""
         self.output_keys = output_keys
         self.has_output = False
-        self.hands_up = False
-        """A task of the open step has a command for the parent graph."""
+        self.halted = False
+        """A task of the open step has paused, or has a command for the parent graph."""
         self.plain = True
 
     def plan(self) -> list[StepTask]:
@@ -125,8 +125,8 @@ class StepRun(Run):
 
     def commit(self, tasks: Sequence[StepTask]) -> Values:
         """Apply the results of `tasks`, all or none, and move the frontier. Returns the keys that changed."""
-        if self.hands_up:
-            raise hand_up(tasks)
+        if self.halted:
+            raise halt_of(tasks)
         reducers = self.executor.reducers
         if len(tasks) == 1:
             task = tasks[0]
@@ -186,12 +186,14 @@ class StepRun(Run):
 
     def next_names(self) -> list[str]:
         """The nodes of the open step's tasks, those of Sends first."""
+        if len(self.ready) == 1 and not self.sends:
+            return [self.ready[0].name]
         return [*map(_node_of, self.sends), *map(_name_of, self.ready)]
 
     def reject(self, key: str, write: Any) -> None:
         self.rejected = key, write
 
-    def merger(self, key: str) -> Callable[[Any, Any], tuple[list[Any], int]]:
+    def merger(self, key: str) -> Callable[..., tuple[list[Any], int]]:
         mergers = self._shared("_mergers", dict)
         if key not in mergers:
             mergers[key] = self.executor.reducers.conversations[key].merger()

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 
 from wireloop.constants import START
@@ -24,7 +24,10 @@ from wireloop.types import Command
 # Async nodes that never wait would otherwise keep the event loop from every other task.
 STEPS_PER_TURN = 64
 
-call = StepTask.call
+# What the invoker reports of an attempt.
+_KERNEL_KINDS = frozenset({"node_start", "node_finish", "node_error", "node_interrupt"})
+
+_call = StepTask.call
 
 
 async def run_graph(run: StepRun, input: Any) -> None:
@@ -46,10 +49,13 @@ async def run_graph(run: StepRun, input: Any) -> None:
                 if node.instant:
                     task.accept(task.input)
                 else:
-                    run.variables.copy().run(call, task)
+                    run.variables.copy().run(_call, task)
                 changes = run.commit((task,))
+            elif run.plain:
+                await run.executor.run_tasks(run, tasks := run.plan())
+                changes, run.tasks = run.commit(tasks), ()
             else:
-                changes = await _take_step(run, run.plan())
+                changes = await _attend_step(run, run.plan())
             if run.step >= run.stop:
                 raise _out_of_steps(run)
         if run.executor.reducers.model is not None and run.journal is None:
@@ -62,16 +68,6 @@ async def run_graph(run: StepRun, input: Any) -> None:
             await _end_run(run, "done")
     finally:
         run.tasks = ()  # They refer back to the run, and would keep its values until the next collection.
-
-
-async def _take_step(run: StepRun, tasks: list[StepTask]) -> Values:
-    if not run.plain:
-        await _begin_step(run, tasks)
-    await (run.executor.run_tasks if run.step_timeout is None else _run_in_time)(run, tasks)
-    changes = run.commit(tasks)
-    if not run.plain:
-        await _end_step(run, tasks, changes)
-    return changes
 
 
 async def run_watched(run: StepRun, input: Any, output: View) -> None:
@@ -109,55 +105,65 @@ def _checked_input(run: StepRun, input: Any) -> Any:
 
 
 async def _begin_run(run: StepRun) -> None:
-    await _announce(run, "graph_start", node_count=len(run.executor.nodes) - 1)
-    run.begun = True
-    if run.reentry is not None:
-        run.emit("values")
-    if run.journal is not None:
-        run.emit("checkpoint")
+    run.direct = not (run.is_async or run.hooks or run.watch or not _KERNEL_KINDS.isdisjoint(run.wanted))
+    if run.wanted or run.hooks or run.graph_hooks:
+        await _announce(run, "graph_start", node_count=len(run.executor.nodes) - 1)
+        run.begun = True
+        if run.reentry is not None:
+            run.emit("values")
+        if run.journal is not None:
+            run.emit("checkpoint")
 
 
-async def _begin_step(run: StepRun, tasks: Sequence[StepTask]) -> None:
-    run.tasks = ()
-    if (
-        run.interrupt_before
-        and run.reentry is None
-        and any(task.name in run.interrupt_before for task in tasks)
-    ):
+async def _attend_step(run: StepRun, tasks: list[StepTask]) -> Values:
+    """Take a step of a run that is saved, streamed, listened to, or may be stopped."""
+    if run.interrupt_before and run.reentry is None and _any_of(tasks, run.interrupt_before):
         raise _breakpoint(run, "before")
     if run.stream is not None:
         await run.stream.hand_over(run, len(tasks))
+    if run.is_async and run.step % STEPS_PER_TURN == STEPS_PER_TURN - 2:
+        await _let_others_run(run)
     if run.cancelled:
         raise RunCancelled
     if run.control is not None and run.control.drain_reason is not None and _can_drain(run):
         raise GraphDrained(run.control.drain_reason)
     if "step_start" in run.wanted:
         run.emit("step_start", step=run.step + 1, data=tasks)
-    if run.step % STEPS_PER_TURN == STEPS_PER_TURN - 2 and run.is_on_loop():
-        import asyncio
 
-        await asyncio.sleep(0)
-
-
-async def _end_step(run: StepRun, tasks: Sequence[StepTask], changes: Values) -> None:
+    await (run.executor.run_tasks if run.step_timeout is None else _run_in_time)(run, tasks)
+    changes = run.commit(tasks)
     if (journal := run.journal) is not None:
-        if run.executor.reducers.model is not None:
-            run.executor.reducers.validate(run, changes)
         if journal.blocking:
             await run.off_loop()
         journal.commit_step(run, tasks, changes)
-        run.answers = run.reentry = None
     run.tasks = ()
+
     if run.wanted:
-        if changes and "values" in run.wanted:
-            run.emit("values", data=changes)
-        if journal is not None and "checkpoint" in run.wanted:
-            run.emit("checkpoint")
-        if "step_end" in run.wanted and tasks[0].name != START:
-            run.emit("step_end", data={"trace": [task.name for task in tasks]})
-            await run.deliver_events()
-    if run.interrupt_after and any(task.name in run.interrupt_after for task in tasks):
+        await _report_step(run, tasks, changes)
+    if run.interrupt_after and _any_of(tasks, run.interrupt_after):
         raise _breakpoint(run, "after")
+    return changes
+
+
+async def _report_step(run: StepRun, tasks: Sequence[StepTask], changes: Values) -> None:
+    if changes and "values" in run.wanted:
+        run.emit("values", data=changes)
+    if run.journal is not None and "checkpoint" in run.wanted:
+        run.emit("checkpoint")
+    if "step_end" in run.wanted and tasks[0].name != START:
+        run.emit("step_end", data={"trace": [task.name for task in tasks]})
+        await run.deliver_events()
+
+
+def _any_of(tasks: Sequence[StepTask], names: Collection[str]) -> bool:
+    return any(task.name in names for task in tasks)
+
+
+async def _let_others_run(run: StepRun) -> None:
+    if run.is_on_loop():
+        import asyncio
+
+        await asyncio.sleep(0)
 
 
 def _can_drain(run: StepRun) -> bool:

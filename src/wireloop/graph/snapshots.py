@@ -186,7 +186,7 @@ def checkpoint_chunk(run: StepRun) -> dict[str, Any]:
     journal, writer, executor = run.journal, run.writer, run.executor
     assert journal is not None and run.thread_id is not None
     place = Place(run.saver, run.thread_id, writer.ns, None)
-    planned = _planned(executor, run.next_names(), len(run.sends))
+    planned = _planned(None, run.next_names(), len(run.sends))
 
     def config(checkpoint_id: str | None) -> Config | None:
         return (

@@ -1,7 +1,7 @@
 """How a run's frontier and its tasks' results are spelt in the journal.
 
 A checkpoint's `next` names the nodes of its Sends, in order, and then its other nodes. Its frontier is a
-dict: "ran", the latest nodes to have run by an edge; "held" and "due", as in `Joins`; "caller", the key
+dict: "ran", the latest nodes to have run by an edge, by default its trace; "held" and "due", as in `Joins`; "caller", the key
 of the task that runs a stateful subgraph; and "kept", the tasks that stayed finished through an update.
 Sends and unapplied input are private keys of the state.
 """
@@ -103,7 +103,7 @@ def load_sends(rows: Iterable[Sequence[Any]]) -> list[Send]:
 
 
 def dump_result(task: StepTask, key: str) -> TaskResult:
-    """Its extra part has the nodes that it triggers besides its edges', or its commands for the parent."""
+    """Its extra part has the nodes that it triggers, unless its edges say so, or its commands for the parent."""
     node = task.invoker
     untracked = node.reducers.untracked
     writes = [write for write in task.writes if write[0] not in untracked] if untracked else [*task.writes]
@@ -113,7 +113,7 @@ def dump_result(task: StepTask, key: str) -> TaskResult:
     if task.for_parent:
         extra = {"parent": [[command.update, command.goto] for command in task.for_parent]}
     elif task.goto is not node.successors:
-        extra = [target.name for target in task.goto if target not in node.successors]
+        extra = [target.name for target in task.goto]
     return TaskResult(key, node.name, writes, extra, task.duration_ms / 1000, task.attempt)
 
 
@@ -125,7 +125,7 @@ def load_result(task: StepTask, result: TaskResult) -> None:
         task.for_parent = tuple(
             Command(graph=Command.PARENT, update=update, goto=goto) for update, goto in result.extra["parent"]
         )
-        run.hands_up = True
+        run.halted = True
     else:
         task.goto = in_write_order([*task.invoker.successors, *(_node(run, n) for n in result.extra or ())])
 

@@ -139,7 +139,7 @@ class Chunks:
                 self._put_detail(event, "tasks", "task_result", payload)
 
     def _step_start(self, event: RunEvent) -> None:
-        for task in sorted(event.data, key=_listing_order):
+        for task in sorted(event.data, key=_by_edge):
             if not _is_hidden(task):
                 payload = {"id": task.id, "name": task.name, "input": task.input, "triggers": task.triggers}
                 if metadata := _own_metadata(task):
@@ -262,8 +262,8 @@ def _is_hidden(task: StepTask) -> bool:
     return task.invoker.name == START or (task.run.has_config and TAG_HIDDEN in task.run.config["tags"])
 
 
-def _listing_order(task: StepTask) -> tuple[bool, int]:
-    return (True, task.invoker.declared) if task.index is None else (False, task.index)
+def _by_edge(task: StepTask) -> bool:
+    return task.index is None
 
 
 def _own_metadata(task: StepTask) -> dict[str, Any]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from _thread import get_ident
 from collections.abc import Collection, Mapping, Sequence
 from contextvars import Context
 from functools import partial
@@ -62,6 +63,7 @@ class StepTask(Task):
     """The interrupt, drain or refused answer that ended it, and that lets its siblings finish."""
     asked: tuple[Interrupt, ...] | None = None
     """The questions that this call has recorded as open for it."""
+    _blamed = False
     _config: dict[str, Any] | None = None
 
     def __init__(self, run: StepRun, node: StepNode, input: Any, step: int, index: int | None = None) -> None:
@@ -109,6 +111,13 @@ class StepTask(Task):
             self.blame(error)
             raise
         self.finished = True
+
+    async def call_directly(self) -> StepTask:
+        """`call`, timed for the journal."""
+        self.strand, began = get_ident(), perf_counter()
+        self.run.variables.copy().run(StepTask.call, self)
+        self.duration_ms = (perf_counter() - began) * 1000
+        return self
 
     async def conclude(self, value: Any) -> StepTask:
         if self.attempt > 1:  # A failed attempt leaves nothing.
@@ -234,6 +243,11 @@ class StepTask(Task):
         return view.read_at(values, self.run.stop - self.step) if view.managed else view.read(values)
 
     # What the kernel asks
+
+    def blame(self, error: BaseException) -> None:
+        if not self._blamed:
+            self._blamed = True
+            super().blame(error)
 
     def make_id(self) -> str:
         return task_id(self.run.checkpoint_id(self.step), self.run.namespace, self.path)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import warnings
+from collections import Counter
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -111,7 +112,10 @@ async def _stand_in(run: StepRun, start: Checkpoint | None, updates: list[StateU
     withdrawn = _save(
         run, start, tasks, used=[task.invoker for task in siblings if task.index is None], left=left
     )
-    if names := [name for name in dict.fromkeys(task.name for task in withdrawn) if name != START]:
+    # A router that sends again with edited arguments has withdrawn nothing that the caller wants.
+    fewer = Counter(task.name for task in left) - Counter(run.next_names())
+    lost = [task.name for task in withdrawn if task.finished or task.name in fewer]
+    if names := [name for name in dict.fromkeys(lost) if name != START]:
         warnings.warn(
             f"update_state as {', '.join(repr(task.name) for task in made)} withdrew the pending "
             f"{', '.join(map(repr, names))}. To keep such tasks, continue with Command(update=...) instead.",
@@ -179,7 +183,7 @@ def _save(
     assert journal is not None
     new_keys = {key: value for key, value in run.values.items() if start is None or key not in start.values}
     joins, run.joins = run.joins, None
-    run.hands_up = False
+    run.halted = False
     changes = run.commit(tasks)
     if joins is not None:
         joins.use_up(used)
