@@ -16,11 +16,16 @@ _NAME = setting("name", "text", "env", "Which environment, in a graph that has s
 
 class _GymNode(Node):
     category = "environment"
+    _unjournaled: Simulator | None = None
 
     def simulator(self, ctx: Any) -> Simulator:
+        if self._unjournaled:
+            return self._unjournaled
         executor = ctx.executor
         simulator: Simulator = executor.resource("gym")
-        simulator.follow(executor, executor.resource_log("gym"))
+        simulator.follow(executor, log := executor.resource_log("gym"))
+        if log is None:  # It can never fall behind, so there is no need to ask again.
+            self._unjournaled = simulator
         return simulator
 
 
