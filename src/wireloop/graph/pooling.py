@@ -15,6 +15,9 @@ from wireloop.errors import GraphInterrupt, RunCancelled
 
 if TYPE_CHECKING:
     from wireloop.graph.task import StepTask
+    from wireloop.graph.topology.task import TopologyTask
+
+    PooledTask = StepTask | TopologyTask
 
 CANCEL_CHECK_SECONDS = 0.1
 
@@ -22,8 +25,8 @@ CANCEL_CHECK_SECONDS = 0.1
 _occupied: ContextVar[tuple[Executor, ...]] = ContextVar("wireloop_pools", default=())
 
 
-def call_on(pool: Executor, function: Callable[[StepTask], Any], task: StepTask) -> Any:
-    if (task.index is None and len(task.run.tasks) == 1) or pool in _occupied.get():
+def call_on(pool: Executor, function: Callable[[Any], Any], task: PooledTask) -> Any:
+    if not task.fans_out or pool in _occupied.get():
         return function(task)
     _occupied.set((*_occupied.get(), pool))
     while True:
@@ -44,7 +47,7 @@ def call_on(pool: Executor, function: Callable[[StepTask], Any], task: StepTask)
 
 
 class _Attempt:
-    def __init__(self, function: Callable[[StepTask], Any], task: StepTask) -> None:
+    def __init__(self, function: Callable[[Any], Any], task: PooledTask) -> None:
         self.function, self.task, self.context = function, task, copy_context()
         self.ran_here = False
         self.request: bytes | None = None

@@ -15,6 +15,7 @@ from wireloop.graph import interop
 from wireloop.graph.callee import Callee
 from wireloop.graph.configs import TASK_KEY
 from wireloop.graph.node import bodies, commands_in
+from wireloop.graph.task import StepTask
 from wireloop.kernel.interrupts import current_strand, forbid_caching
 from wireloop.kernel.invoker import Invoker
 from wireloop.kernel.run import Run
@@ -22,7 +23,7 @@ from wireloop.kernel.task import Task
 from wireloop.runtime import ExecutionInfo, Runtime
 
 if TYPE_CHECKING:
-    from wireloop.graph.task import StepTask
+    from wireloop.graph.pooling import PooledTask
 
 _OUTPUT_KINDS = ("custom", "token", "model_start", "model_end")
 
@@ -59,29 +60,36 @@ class RemoteTraceback(Exception):
     """The cause of an error that was raised in another process; its text is the traceback there."""
 
 
-def request_for(task: StepTask) -> bytes:
-    run, callee, info = task.run, task.invoker.spec.callee, task.runtime().execution_info
-    assert callee is not None and info is not None
-    place = {key: value for key, value in task.config["configurable"].items() if key != TASK_KEY}
+def request_for(task: PooledTask) -> bytes:
+    run = task.run
+    if isinstance(task, StepTask):
+        callee, runtime = task.invoker.spec.callee, task.runtime()
+        assert callee is not None
+        place = {key: value for key, value in task.config["configurable"].items() if key != TASK_KEY}
+        function, config = callee.target, {**task.config, "configurable": place, "callbacks": None}
+    else:
+        function, config = task.invoker.body_for(task), {"configurable": {}}
+        runtime = Runtime(execution_info=ExecutionInfo("", "", task.id, run.thread_id, None, task.attempt))
+    assert runtime.execution_info is not None
     request = _Request(
         task.name,
-        callee.target,
+        function,
         task.input,
-        {**task.config, "configurable": place, "callbacks": None},
-        run.context,
+        config,
+        runtime.context,
         list(task.answers),
-        info,
+        runtime.execution_info,
         task.step,
         run.namespace,
         [kind for kind in _OUTPUT_KINDS if kind in run.wanted],
-        run.store is not None,
+        runtime.store is not None,
         run.saver is not None,
         os.urandom(16),
     )
     return _pickled(request, f"Node '{task.name}' cannot be sent to the executor's process")
 
 
-def receive(task: StepTask, reply: bytes) -> Any:
+def receive(task: PooledTask, reply: bytes) -> Any:
     """Make what happened in the other process happen to `task`."""
     outcome: _Outcome = pickle.loads(reply)
     for kind, data in outcome.output:

@@ -45,7 +45,10 @@ class TaskNode(StepNode):
         self.spec = NodeSpec(name, callee, None)  # type: ignore[arg-type]
         self.successors = ()
         self._call: Any = callee.function or callee.coroutine
-        self.signature = signature(callee.target)
+        try:
+            self.signature = signature(callee.target)
+        except ValueError:  # A built-in that does not tell.
+            self.signature = signature(lambda *args, **kwargs: None)
         first = [*self.signature.parameters][:1]
         wanted = {*callee.wants, *NODE_PARAMETERS.intersection(first)}
         self._injected = [

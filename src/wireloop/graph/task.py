@@ -202,6 +202,10 @@ class StepTask(Task):
         return (f"branch:to:{self.name}", *self.invoker.joins)
 
     @property
+    def fans_out(self) -> bool:
+        return self.index is not None or len(self.run.tasks) > 1
+
+    @property
     def previous(self) -> Any:
         return self.run.values.get(PREVIOUS)
 

@@ -1,7 +1,9 @@
 import asyncio
+import multiprocessing
+import os
 import runpy
 import threading
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -224,6 +226,18 @@ def test_a_fan_out_runs_on_the_callers_executor(call):
             "mine",
             "mine",
         ]
+
+
+def test_a_fan_out_can_run_in_other_processes_and_pause_there():
+    functions = {
+        "a": lambda state: {"log": [os.getpid(), interrupt("?")]},
+        "b": lambda state, resume_value: {"log": [os.getpid(), resume_value]},
+    }
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        graph = load(document("S>a S>b"), functions, executor=pool, checkpointer=InMemorySaver())
+        assert graph.run(thread_id="t").interrupt_node == "a"
+        worker = pool.submit(os.getpid).result()
+        assert graph.resume("t", "yes").values["log"] == [worker, "yes", worker, None]
 
 
 def test_events_and_hooks_see_the_run(call):

@@ -46,7 +46,7 @@ def load_topology(
         raise BadInputError(
             "cache= and cacheable= go together: the cache, and the names of the nodes it serves."
         )
-    loader = Loader(Registry(node_types, conditions, reducers))
+    loader = Loader(Registry(node_types, conditions, reducers), executor)
     plan = loader.load(document_or_path, dict.fromkeys(cacheable, CachePolicy()))
     for name in cacheable:
         if name not in plan.invokers:

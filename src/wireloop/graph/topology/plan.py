@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import os
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from wireloop.errors import GraphValidationError, Issue
 from wireloop.graph.callee import Callee
@@ -16,10 +16,12 @@ from wireloop.graph.topology.document import Document, Place, parse
 from wireloop.graph.topology.registry import SUBGRAPH, Registry
 from wireloop.graph.topology.routing import Routes
 from wireloop.graph.topology.subgraph import Subgraph
-from wireloop.graph.topology.task import TopologyTask
+from wireloop.graph.topology.task import TopologyNode
 from wireloop.kernel.files import read_json
-from wireloop.kernel.invoker import Invoker
 from wireloop.kernel.policies import CachePolicy
+
+if TYPE_CHECKING:
+    from concurrent.futures import Executor
 
 MAX_NESTING = 32
 
@@ -36,12 +38,12 @@ class Plan:
         self.interrupt_after = frozenset(document.interrupt_after)
         self.pauses = bool(self.interrupt_before or self.interrupt_after)
         """Whether it, or a subgraph, has a static interrupt."""
-        self.invokers: dict[str, Invoker] = {}
+        self.invokers: dict[str, TopologyNode] = {}
 
 
 class Loader:
-    def __init__(self, registry: Registry) -> None:
-        self.registry = registry
+    def __init__(self, registry: Registry, pool: Executor | None) -> None:
+        self.registry, self.pool = registry, pool
         self.warnings: list[Issue] = []
         self._files: dict[Path, Plan] = {}
         self._inside: list[Path | None] = []
@@ -64,7 +66,7 @@ class Loader:
         plan = Plan(document, self.registry)
         self._inside.append(path)
         for name in document.nodes:
-            plan.invokers[name] = self._invoker(name, plan, cached.get(name), label)
+            plan.invokers[name] = self._node(name, plan, cached.get(name), label)
         self._inside.pop()
         if path is not None:
             self._files[path] = plan
@@ -79,20 +81,16 @@ class Loader:
         for fault in faults:
             warnings.warn(f"{label or document.name}: {fault.message}", stacklevel=4)
 
-    def _invoker(self, name: str, plan: Plan, cache: CachePolicy | None, label: str | None) -> Invoker:
+    def _node(self, name: str, plan: Plan, cache: CachePolicy | None, label: str | None) -> TopologyNode:
         node_type, config, _ = plan.document.nodes[name]
-        owner: object
-        functions: tuple[Callable[[Any], Any] | None, Callable[[Any], Any] | None]
+        settings: dict[str, Any] = {"node_type": node_type, "retry": plan.document.retry, "cache": cache}
         if node_type == SUBGRAPH and SUBGRAPH not in self.registry.node_types:
-            owner = child = self._subgraph(Place(config, f"nodes.{name}", label, []))
+            child = self._subgraph(Place(config, f"nodes.{name}", label, []))
             plan.pauses |= child.plan.pauses
-            functions = (child.call, child.acall)
-        else:
-            owner = self._make(name, node_type, config, label)
-            callee = Callee(owner, f"What the node type {node_type!r} made for {name!r}", ("resume_value",))
-            functions = _on_task(callee.function, callee), _on_task(callee.coroutine, callee)
-        retry = plan.document.retry
-        return Invoker(name, *functions, node_type=node_type, retry=retry, cache=cache, cache_owner=owner)
+            return TopologyNode(name, child.call, child.acall, cache_owner=child, **settings)
+        made = self._make(name, node_type, config, label)
+        callee = Callee(made, f"What the node type {node_type!r} made for {name!r}", ("resume_value",))
+        return TopologyNode.of(name, callee, self.pool, cache_owner=made, **settings)
 
     def _make(self, name: str, node_type: str, config: dict[str, Any], label: str | None) -> object:
         try:
@@ -118,11 +116,3 @@ class Loader:
             if os.path.isfile(folder / definition.value):
                 return Path(folder / definition.value)
         definition.fail(f"names {definition.value!r:.200}, which is not a file.")
-
-
-def _on_task(function: Callable[..., Any] | None, callee: Callee) -> Callable[[TopologyTask], Any] | None:
-    if function is None:
-        return None
-    if "resume_value" in callee.wants:
-        return lambda task: function(task.input, resume_value=task.resume_value)
-    return lambda task: function(task.input)

@@ -13,9 +13,9 @@ from wireloop.graph.topology.channels import Write
 from wireloop.graph.topology.registry import State
 from wireloop.graph.topology.routing import Signals, no_such_node
 from wireloop.graph.topology.saving import OpenStep, Saving
-from wireloop.graph.topology.task import TopologyTask
+from wireloop.graph.topology.task import TopologyNode, TopologyTask
 from wireloop.kernel.interrupts import Interrupt
-from wireloop.kernel.invoker import Invoker, describe
+from wireloop.kernel.invoker import describe
 from wireloop.kernel.overlap import Overlap
 from wireloop.kernel.policies import RetryPolicy, retry_policies
 from wireloop.kernel.run import Run
@@ -255,13 +255,13 @@ class TopologyRun(Run):
         """Its entry in `OpenStep.waiting`. A node that is ready twice waits, and is served, once."""
         return self.ready.index(task.name) if task.position < len(self.ready) else task.position
 
-    def _missing(self, name: str) -> Invoker:
+    def _missing(self, name: str) -> TopologyNode:
         """Stands in for a node that a lenient topology lacks, and fails once its siblings have run."""
 
         def fail(task: Task) -> None:
             raise no_such_node("The run has reached", name, self.plan.invokers)
 
-        return Invoker(name, fail)
+        return TopologyNode(name, fail)
 
     async def _dispatch(self, tasks: list[TopologyTask]) -> None:
         """Run all of `tasks` to their end, then raise the first error, or else their interrupts."""
@@ -276,8 +276,9 @@ class TopologyRun(Run):
                 raise self._unfinished(tasks)
 
     async def _overlap(self, tasks: list[TopologyTask]) -> None:
-        if self.cache is not None:
-            for task in tasks:
+        for task in tasks:
+            task.fans_out = True
+            if self.cache is not None:
                 task.invoker.look_up(task)
         on_loop = any(task.invoker.wants_loop(self.is_async) for task in tasks)
         await Overlap(self, self._perform).run_all(tasks, on_loop=on_loop, inline=self.executor is None)

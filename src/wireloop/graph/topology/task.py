@@ -2,22 +2,55 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from wireloop.errors import InvalidUpdateError
 from wireloop.graph.topology.channels import Write
+from wireloop.kernel.invoker import Invoker
 from wireloop.kernel.task import Task, set_current, task_id
 from wireloop.types import Command, Send
 
 if TYPE_CHECKING:
+    from concurrent.futures import Executor
+
+    from wireloop.graph.callee import Callee
     from wireloop.graph.topology.registry import State
     from wireloop.graph.topology.run import TopologyRun
-    from wireloop.kernel.invoker import Invoker
+
+
+class TopologyNode(Invoker):
+    callee: Callee
+    """What the node's type made. A subgraph has none."""
+
+    @classmethod
+    def of(cls, name: str, callee: Callee, pool: Executor | None, **settings: Any) -> TopologyNode:
+        function = callee.function and _on_task(callee.function, callee)
+        if function is not None and pool is not None:
+            from wireloop.graph.pooling import call_on
+
+            function = partial(call_on, pool, function)
+        node = cls(name, function, callee.coroutine and _on_task(callee.coroutine, callee), **settings)
+        node.callee = callee
+        return node
+
+    def body_for(self, task: TopologyTask) -> Callable[[State], Any]:
+        """The node as a function of the state alone, to send to another process."""
+        wanted = "resume_value" in self.callee.wants
+        return partial(self.callee.target, resume_value=task.resume_value) if wanted else self.callee.target
+
+
+def _on_task(function: Callable[..., Any], callee: Callee) -> Callable[[TopologyTask], Any]:
+    if "resume_value" in callee.wants:
+        return lambda task: function(task.input, resume_value=task.resume_value)
+    return lambda task: function(task.input)
 
 
 class TopologyTask(Task):
     run: TopologyRun
+    invoker: TopologyNode
+    fans_out = False
     resume_value: Any = None
     first_attempt = 1
     """Above 1 when attempts were used up in an earlier call."""
@@ -28,7 +61,9 @@ class TopologyTask(Task):
     finished = False
     recorded = False
 
-    def __init__(self, run: TopologyRun, invoker: Invoker, state: State, position: int, label: str) -> None:
+    def __init__(
+        self, run: TopologyRun, invoker: TopologyNode, state: State, position: int, label: str
+    ) -> None:
         self.run, self.invoker, self.input, self.step = run, invoker, state, run.step + 1
         self.position = position
         """Its place in the step: the ready nodes, then the Sends."""
