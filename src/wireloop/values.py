@@ -13,7 +13,8 @@ class _DataclassFields:
 
         if not owner._fields:
             raise AttributeError("__dataclass_fields__")
-        fields: dict[str, Any] = vars(make_dataclass(owner.__name__, owner._fields))["__dataclass_fields__"]
+        twin = make_dataclass(owner.__name__, [(name, Any) for name in owner._fields])
+        fields: dict[str, Any] = vars(twin)["__dataclass_fields__"]
         owner.__dataclass_fields__ = fields
         return fields
 
