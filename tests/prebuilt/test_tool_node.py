@@ -32,6 +32,10 @@ def divide(a: int, b: int) -> dict:
     return {"résultat": a / b}
 
 
+async def nap() -> None:
+    """Do nothing."""
+
+
 def graph_of(*tools, **options):
     builder = StateGraph(State).add_node(ToolNode(tools)).add_edge(START, "tools")
     return builder.compile(InMemorySaver(), **options)
@@ -304,6 +308,12 @@ def test_inputs_and_options_that_cannot_work_are_named():
         ToolNode([divide]).invoke({"chat": ["hi"]})
     with pytest.raises(ValueError, match="No AIMessage"):
         ToolNode([divide]).invoke(["hi"])
+    with pytest.raises(TypeError, match="must be a list of tools"):
+        ToolNode(tool(divide))
+    with pytest.warns(UserWarning, match="Two tools are named 'divide'"):
+        ToolNode([divide, tool("divide")(nap)])
+    with pytest.raises(NotImplementedError, match="The tool 'nap' is async"):
+        ToolNode([nap]).invoke([call("nap")])
     with pytest.raises(NotImplementedError, match="wrap_tool_call"):
         ToolNode([divide], wrap_tool_call=print)
 

@@ -20,7 +20,7 @@ from wireloop.graph.state import CompiledStateGraph, StateGraph
 from wireloop.managed import RemainingSteps
 from wireloop.prebuilt.agent_model import CallModel, ModelChoice, Prompt, StructureResponse
 from wireloop.prebuilt.routing import field
-from wireloop.prebuilt.tool_node import ToolNode
+from wireloop.prebuilt.tool_node import ToolNode, listed_tools
 from wireloop.store.base import BaseStore
 from wireloop.types import Checkpointer, Send
 from wireloop.unsupported import refuse_keywords
@@ -81,9 +81,11 @@ def create_react_agent(
     if version not in ("v1", "v2"):
         raise ValueError(f"version must be 'v1' or 'v2', not {version!r}.")
     schema = _checked_schema(state_schema, structured=response_format is not None)
-    provider_tools = [] if isinstance(tools, ToolNode) else [tool for tool in tools if isinstance(tool, dict)]
+    provider_tools = []
     if not isinstance(tools, ToolNode):
-        tools = ToolNode([tool for tool in tools if not isinstance(tool, dict)])
+        given = listed_tools(tools)
+        provider_tools = [tool for tool in given if isinstance(tool, dict)]
+        tools = ToolNode([tool for tool in given if not isinstance(tool, dict)])
     choice = ModelChoice(model, list(tools.tools_by_name.values()), provider_tools)
     loop = _Loop(
         first="agent" if pre_model_hook is None else "pre_model_hook",

@@ -5,6 +5,7 @@ from wireloop.graph.interop import let_tools_return_commands, require_langchain
 
 require_langchain("ToolNode")
 
+import warnings
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from functools import partial
@@ -70,9 +71,8 @@ class ToolNode(RunnableNode):
     ) -> None:
         refuse_keywords("ToolNode", [keyword for keyword, value in unsupported.items() if value is not None])
         self.name, self.tags, self._messages_key = name, tags, messages_key
-        made = [tool if isinstance(tool, BaseTool) else make_tool(tool) for tool in tools]
-        self.tools_by_name: dict[str, BaseTool] = {tool.name: tool for tool in made}
-        self._injections = {tool.name: Injections(tool) for tool in made}
+        self.tools_by_name = _by_name(tools)
+        self._injections = {name: Injections(tool) for name, tool in self.tools_by_name.items()}
         self._caught, self._word_error = error_policy(handle_tool_errors)
 
     async def work(self, run: Run, input: Any, config: RunnableConfig | None) -> Any:
@@ -127,6 +127,8 @@ class ToolNode(RunnableNode):
         if tool is None:
             names = ", ".join(self.tools_by_name)
             return [_failure(request, f"Error: {name} is not a valid tool, try one of [{names}].")]
+        if not run.is_async and getattr(tool, "coroutine", None) and not getattr(tool, "func", True):
+            raise NotImplementedError(f"The tool {name!r} is async, so use ainvoke or astream.")
         config = {**config, "metadata": {**config["metadata"], "lc_tool_call_id": request["id"]}}
         injections = self._injections.get(name) or Injections(tool)
         given = {
@@ -168,6 +170,22 @@ class ToolNode(RunnableNode):
             tools=list(self.tools_by_name.values()),
             execution_info=runtime.execution_info,
         )
+
+
+def _by_name(tools: Sequence[BaseTool | Callable[..., Any]]) -> dict[str, BaseTool]:
+    found: dict[str, BaseTool] = {}
+    for given in listed_tools(tools):
+        tool = given if isinstance(given, BaseTool) else make_tool(given)
+        if found.setdefault(tool.name, tool) is not tool:
+            warnings.warn(f"Two tools are named {tool.name!r}; only the last can be called.", stacklevel=3)
+            found[tool.name] = tool
+    return found
+
+
+def listed_tools(tools: Any) -> list[Any]:
+    if isinstance(tools, BaseTool) or callable(tools):
+        raise TypeError("`tools` must be a list of tools, even if there is only one.")
+    return list(tools)
 
 
 async def _run_tool(run: Run, tool: BaseTool, request: ToolCall, config: RunnableConfig) -> Any:
