@@ -10,13 +10,13 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 from weakref import WeakKeyDictionary
 
+from wireloop.errors import MissingExtraError
+
 try:
     from opentelemetry import context, trace
+    from opentelemetry.trace import Span, SpanKind, StatusCode, TracerProvider
 except ModuleNotFoundError as missing:
-    missing.add_note('wireloop.otel needs the otel extra: pip install "wireloop[otel]"')
-    raise
-
-from opentelemetry.trace import Span, SpanKind, StatusCode, TracerProvider
+    raise MissingExtraError("Tracing", "otel") from missing
 
 if TYPE_CHECKING:
     from wireloop.kernel.events import RunEvent

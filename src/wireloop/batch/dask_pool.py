@@ -13,10 +13,14 @@ from collections import Counter
 from contextlib import suppress
 from typing import Any
 
-import distributed
-
 from wireloop.batch.errors import EvalError
 from wireloop.batch.pool import HostGone, WorkerGone, WorkerProcess
+from wireloop.errors import MissingExtraError
+
+try:
+    import distributed
+except ModuleNotFoundError as missing:
+    raise MissingExtraError("Evaluation on a cluster", "dask") from missing
 
 POLL_SECONDS = 1.0
 ANSWER_SECONDS = 120.0
@@ -67,9 +71,11 @@ class DaskPool:
     async def connect(cls, address: str, workers: int | None) -> DaskPool:
         """With no number of `workers`, each Dask worker gets one, also if it joins later."""
         client_class: Any = distributed.Client
+        client = client_class(address, asynchronous=True, set_as_default=False, name="wireloop")
         try:
-            client = await client_class(address, asynchronous=True, set_as_default=False, name="wireloop")
+            await client
         except (OSError, ValueError) as error:
+            await client.close()
             raise EvalError(f"Cannot reach the Dask scheduler at {address}: {error}") from None
         return cls(client, workers)
 
@@ -107,15 +113,13 @@ class DaskLink:
 
     async def start(self) -> DaskLink:
         try:
-            await self._answer(asyncio.ensure_future(distributed.wait([self._future])))  # type: ignore[no-untyped-call]
-            if self._future.status == "error":
+            if error := await self._answer(asyncio.ensure_future(self._future.exception())):
                 raise EvalError(
-                    f"The Dask worker at {self._host} cannot host episodes "
-                    f"({await self._future.exception()!r}). Install the same wireloop there."
+                    f"The Dask worker at {self._host} cannot host episodes ({error!r}). "
+                    "Install the same wireloop there."
                 )
-            with (
-                self._client.as_current()
-            ):  # Else the actor would speak through the program's default client.
+            # Else the actor would speak through the program's default client.
+            with self._client.as_current():
                 self._actor: Any = distributed.Actor(Relay, self._host, self._future.key)  # type: ignore[no-untyped-call]
             await self._call("start")
         except BaseException:

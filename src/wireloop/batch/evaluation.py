@@ -179,12 +179,8 @@ class Evaluation:
         workers, scheduler = self._options.get("worker_count"), self._options.get("scheduler")
         if scheduler is None:
             return LocalPool(workers or 1)
-        try:
-            from wireloop.batch.dask_pool import DaskPool
-        except ModuleNotFoundError as missing:
-            raise EvalError(
-                f'A scheduler needs the dask extra ({missing}): pip install "wireloop[dask]".'
-            ) from None
+        from wireloop.batch.dask_pool import DaskPool
+
         return await DaskPool.connect(scheduler, workers)
 
     def _job(self) -> Job:

@@ -3,14 +3,18 @@
 from __future__ import annotations
 
 import faulthandler
+import itertools
 import json
+import logging
 import os
 import pickle
 import sys
 import threading
 import traceback
 from collections import deque
+from collections.abc import Iterator
 from contextlib import closing
+from functools import lru_cache
 from typing import Any, BinaryIO
 
 from wireloop.batch.job import Description, Job
@@ -24,11 +28,18 @@ def main() -> None:
     end_with_driver()
     orders, answers = _take_standard_streams()
     faulthandler.enable()
+    logging.getLogger("wireloop").addFilter(lambda record: next(_tally(record.getMessage())) == 0)
     try:
         job = pickle.load(orders)
     except EOFError:
         return
     _Worker(job, orders, answers).run()
+
+
+@lru_cache(maxsize=256)
+def _tally(message: str) -> Iterator[int]:
+    """Counts a warning's repeats. What every episode causes is logged once, not a thousand times."""
+    return itertools.count()
 
 
 def _take_standard_streams() -> tuple[BinaryIO, BinaryIO]:
