@@ -166,7 +166,7 @@ def growth(files: Files) -> Iterator[Row]:
         per=50,
         batches=3,
     )
-    yield Row("a 224x224 RGB array in each step, on SQLite; per step", "µs", figures, faster(2, THEIRS))
+    yield Row("a 224x224 RGB array in each step, on SQLite; per step", "µs", figures, goal=FIVE_TIMES)
 
 
 def turns(files: Files) -> Iterator[Row]:
@@ -224,14 +224,14 @@ def reading(files: Files) -> Iterator[Row]:
         "get_state after a run, on SQLite",
         "µs",
         race(calls, lambda state: state.values["n"] == STEPS),
-        faster(2, THEIRS),
+        goal=FIVE_TIMES,
     )
 
     calls = {
         engine: lambda graph=graph: list(graph.get_state_history(THREAD)) for engine, graph in graphs.items()
     }
     figures = race(calls, lambda history: len(history) == STEPS + 2, per=STEPS + 2)
-    yield Row("history of 1,000 steps, on SQLite; per checkpoint", "µs", figures, FIVE_TIMES, THIRTY_TIMES)
+    yield Row("history of 1,000 steps, on SQLite; per checkpoint", "µs", figures, goal=FIVE_TIMES)
 
 
 def listing(files: Files) -> Iterator[Row]:
@@ -287,5 +287,5 @@ def postgres() -> Iterator[Row]:
         )
 
         figures = race({engine: running(engine, 1) for engine in (OURS, THEIRS)}, lambda made: made == 1)
-        yield Row("a one-step run on a new thread, on Postgres", "µs", figures, faster(2, THEIRS), FIVE_TIMES)
+        yield Row("a one-step run on a new thread, on Postgres", "µs", figures, goal=FIVE_TIMES)
     server.remove()

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
 from functools import cached_property
 from itertools import islice
-from typing import TYPE_CHECKING, Any, NoReturn, Self, TypeVar
+from typing import TYPE_CHECKING, Any, NoReturn, Self
 
+from wireloop.checkpoint.closing import Closable
 from wireloop.checkpoint.errors import UnknownCheckpointError
 from wireloop.checkpoint.records import PRIVATE, CheckpointTuple, Durability, ThreadInfo
+from wireloop.unsupported import refuse
 
 if TYPE_CHECKING:
     from wireloop.checkpoint.claim import Claim, OnRefusal
@@ -18,12 +20,11 @@ if TYPE_CHECKING:
 
 __all__ = ["BaseCheckpointSaver", "CheckpointMetadata", "CheckpointTuple"]
 
-T = TypeVar("T")
 Config = Mapping[str, Any]
 CheckpointMetadata = dict[str, Any]
 
 
-class BaseCheckpointSaver:
+class BaseCheckpointSaver(Closable):
     """A journal of threads. It serves sync and async callers alike, from any number of threads."""
 
     on_refusal: OnRefusal | None = None
@@ -32,10 +33,7 @@ class BaseCheckpointSaver:
 
     def __init__(self, storage: Storage | None = None, *, serde: object = None) -> None:
         if serde is not None:
-            raise NotImplementedError(
-                "serde= is not supported. Values are stored exactly; for a class of your own, call "
-                "wireloop.checkpoint.register_codec."
-            )
+            refuse("serde=")
         if storage is None:
             raise NotImplementedError(
                 "Custom savers are not supported. Use InMemorySaver, SqliteSaver or PostgresSaver, and "
@@ -43,7 +41,6 @@ class BaseCheckpointSaver:
             )
         self.storage = storage
         self.blocking = storage.blocking
-        """Whether calls do I/O, and so must be kept off an event loop."""
 
     def __class_getitem__(cls, _: object) -> type[Self]:
         return cls
@@ -191,36 +188,14 @@ class BaseCheckpointSaver:
     async def acopy_thread(self, source_thread_id: object, target_thread_id: object) -> None:
         await self._off_loop(self.copy_thread, source_thread_id, target_thread_id)
 
-    async def _off_loop(self, function: Callable[..., T], *arguments: Any) -> T:
-        if not self.blocking:
-            return function(*arguments)
-        import asyncio
-
-        return await asyncio.to_thread(function, *arguments)
-
     def put(self, *arguments: object, **keywords: object) -> NoReturn:
-        raise NotImplementedError(
-            "A saver's put and put_writes are not supported. Use graph.update_state to write to a thread, "
-            "or wireloop.checkpoint.import_threads to copy threads."
-        )
+        refuse("put()")
 
     put_writes = aput = aput_writes = get_next_version = put
 
     def close(self) -> None:
         """Close what the saver opened itself. A connection or pool that it was given stays open."""
         self.storage.close()
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
-
-    async def __aenter__(self) -> Self:
-        return self
-
-    async def __aexit__(self, *_: object) -> None:
-        await self._off_loop(self.close)
 
 
 def _as_tuple(found: Checkpoint) -> CheckpointTuple:

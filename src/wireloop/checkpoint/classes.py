@@ -32,6 +32,8 @@ def kind_of(cls: type) -> Kind | None:
 
 
 def kind_named(name: str) -> Kind:
+    if name.startswith("langchain_core.messages.") and "langchain_core" in sys.modules:
+        import langchain_core.messages.utils  # noqa: F401  LangChain loads each message class only on use.
     cls = _held_by_module(name) if "#" not in name else _find_unreachable(name)
     if cls is None:
         raise Unfit(
@@ -130,7 +132,7 @@ def _recipe(cls: Any) -> Kind | None:
     if issubclass(cls, enum.Flag):
         return Kind("", lambda member: member.value, lambda bits: cls(int.__index__(bits)))
     if issubclass(cls, enum.Enum):
-        return Kind("", lambda member: member._name_, partial(_enum_member, cls))
+        return Kind("", _enum_name, partial(_enum_member, cls))
     if issubclass(cls, tuple) and hasattr(cls, "_field_defaults"):
         return Kind("", _named_tuple_fields, partial(_build_named_tuple, cls), "fields")
     pydantic = sys.modules.get("pydantic.main")
@@ -163,6 +165,12 @@ def _pydantic_value(cls: Any) -> Kind | None:
     if bases & {"Url", "_BaseUrl", "MultiHostUrl", "_BaseMultiHostUrl"}:
         return Kind("", str, cls)
     return None
+
+
+def _enum_name(member: Any) -> str:
+    if type(member).__members__.get(member._name_) is not member:
+        raise Unfit(f"{member!r} is not a declared member of its enum. Store its value instead.")
+    return str(member._name_)
 
 
 def _enum_member(cls: Any, name: str) -> Any:

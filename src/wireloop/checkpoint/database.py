@@ -44,6 +44,8 @@ class Database(ABC):
     name: str
     """For messages. It holds no password."""
     blocking = True
+    may_forget = False
+    """Whether a commit that was not synced can be lost while this process lives on."""
     death_lag = 0.0
     """For how many seconds a process that has died may still seem alive."""
     closed = False

@@ -128,7 +128,7 @@ def _encode_array(array: Any) -> list[Any]:
     dtype = array.dtype
     if dtype.kind == "O":
         return ["O", list(array.shape), list(array.flat)]
-    if dtype.hasobject or dtype.metadata or dtype.isbuiltin == 2:
+    if dtype.hasobject or dtype.metadata or dtype.isbuiltin == 2 or not dtype.itemsize:
         raise Unfit(
             f"it is a NumPy value of dtype {dtype}, which has no exact form. Convert it with astype()."
         )

@@ -7,7 +7,8 @@ the other one is. A checkpoint is followed by the records of its open step.
 from __future__ import annotations
 
 from collections.abc import Sequence
-from datetime import UTC, datetime, timedelta
+from functools import lru_cache
+from time import gmtime, strftime
 from typing import Any
 
 from wireloop.checkpoint.changes import EXTEND, MERGE, SET, Patch
@@ -39,13 +40,11 @@ HOME = 10
 RECORD_COST = 200
 """What it costs to replay a record, beyond its size, counted in bytes."""
 
-_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
-
 
 def checkpoint_id(time: int, number: int) -> str:
     """Shaped like a UUID. It sorts by time, and says where in its log the checkpoint is."""
-    digits = f"{time:016x}"
-    return f"{digits[:8]}-{digits[8:12]}-{digits[12:]}-8000-{number:012x}"
+    digits = time.to_bytes(8).hex()
+    return f"{digits[:8]}-{digits[8:12]}-{digits[12:]}-8000-{number.to_bytes(6).hex()}"
 
 
 def parse_checkpoint_id(text: str) -> tuple[int, int]:
@@ -53,13 +52,18 @@ def parse_checkpoint_id(text: str) -> tuple[int, int]:
     digits = str(text).replace("-", "")
     try:
         time, number = int(digits[:16], 16), int(digits[20:], 16)
-    except ValueError:
+        return (time, number) if checkpoint_id(time, number) == text else (0, 0)
+    except (ValueError, OverflowError):
         return 0, 0
-    return (time, number) if checkpoint_id(time, number) == text else (0, 0)
 
 
 def iso_time(microseconds: int) -> str:
-    return (_EPOCH + timedelta(microseconds=microseconds)).isoformat(timespec="microseconds")
+    return f"{_iso_second(microseconds // 1_000_000)}.{microseconds % 1_000_000:06}+00:00"
+
+
+@lru_cache(maxsize=8)
+def _iso_second(second: int) -> str:
+    return strftime("%Y-%m-%dT%H:%M:%S", gmtime(second))
 
 
 def gathered(old: Any, operands: Sequence[Any]) -> Patch:

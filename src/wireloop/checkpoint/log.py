@@ -37,6 +37,7 @@ from wireloop.errors import JournalError
 
 _NONSENSE = (LookupError, TypeError, ValueError, AttributeError, OverflowError, RecursionError)
 _LARGEST_PAGE = 2048
+_PAGE_BYTES = 2 << 20
 _STATES_KEPT = 128
 """How many states a walk through history gets from one replay."""
 
@@ -104,6 +105,7 @@ class Log:
         self._records: dict[int, Record] = {}
         self._states = {known.number: known} if known else {}
         self._metadata: dict[int, Any] = {}
+        self._head = 0
         self._page = 4
         self._enclosing: dict[str, Any] | None = None
 
@@ -119,22 +121,25 @@ class Log:
         record = self._records.get(number)
         if record is None and 0 < number <= self.info.last:
             if number not in self._rows:
-                self._fetch(number, self._page, forward)
-                self._page = min(2 * self._page, _LARGEST_PAGE)
+                page = self._fetch(number, self._page, forward)
+                if sum([len(row) for _, row in page]) < _PAGE_BYTES:
+                    self._page = min(2 * self._page, _LARGEST_PAGE)
             if number in self._rows:
                 record = self._records[number] = unpack(self._rows[number])
         return record
 
     def record(self, number: int) -> Record:
-        record = self.find(number)
+        record = self._records.get(number) or self.find(number)
         if record is None:
             raise self.checked.damaged(f"record {number} is missing (unless it was pruned during this read)")
         return record
 
     def head(self) -> int:
         """The checkpoint that the thread stands at: the newest, or an older one that a run went back to."""
-        last = self.record(self.info.last)
-        return self.info.last if last[TYPE] == CHECKPOINT else int(self.info.last - last[BACK])
+        if not self._head:
+            last = self.record(self.info.last)
+            self._head = self.info.last - (0 if last[TYPE] == CHECKPOINT else last[BACK])
+        return self._head
 
     def locate(self, checkpoint_id: str) -> int:
         time, number = parse_checkpoint_id(checkpoint_id)
@@ -153,6 +158,9 @@ class Log:
                 continue
             if record[TYPE] == CHECKPOINT:
                 yield number
+            # A walk must not come to hold the whole log.
+            self._rows.pop(number + _STATES_KEPT, None)
+            self._records.pop(number + _STATES_KEPT, None)
             number -= 1
 
     def branch(self, end: int | None = None) -> Iterator[int]:

@@ -109,15 +109,15 @@ class MemoryStorage(Storage):
             return log.id
 
     def append(self, lease: Lease, log: int, first: int, rows: Sequence[bytes], sync: bool) -> None:
-        with self._lock:
-            self._owned(lease)
-            target = self._logs[log]
-            if first != target.last + 1:
-                raise written_twice(lease.name)
-            for row in rows:
-                target.rows[first] = row
-                first += 1
-            lease.last_write = target.last = first - 1
+        # No lock: a claim that is writing cannot be overtaken, and readers look no further than `last`.
+        self._owned(lease)
+        target = self._logs[log]
+        if first != target.last + 1:
+            raise written_twice(lease.name)
+        for row in rows:
+            target.rows[first] = row
+            first += 1
+        lease.last_write = target.last = first - 1
 
     def add_logs(self, lease: Lease, logs: Sequence[WholeLog]) -> None:
         with self._lock:
@@ -148,7 +148,7 @@ class MemoryStorage(Storage):
         with self._lock:
             rows = self._logs[log].rows if log in self._logs else {}
             if start not in rows:  # Pruned.
-                numbers = sorted((n for n in rows if (n > start) == forward), reverse=not forward)[:count]
+                numbers = sorted((n for n in [*rows] if (n > start) == forward), reverse=not forward)[:count]
                 return [(number, rows[number]) for number in numbers]
             span = range(start, start + count) if forward else range(start, start - count, -1)
             return [(number, rows[number]) for number in span if number in rows]

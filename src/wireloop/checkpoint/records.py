@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal, NamedTuple
 
+from wireloop.unsupported import refuse
+
 Durability = Literal["sync", "async", "exit"]
 
 PRIVATE = "~"
@@ -106,4 +108,4 @@ class CheckpointTuple(NamedTuple):
 
     @property
     def pending_writes(self) -> Any:
-        raise NotImplementedError("pending_writes is not supported; read graph.get_state(config).tasks.")
+        refuse("pending_writes")

@@ -72,11 +72,12 @@ _READ = "SELECT id, body FROM {prefix}records WHERE id BETWEEN ? AND ? ORDER BY 
 
 
 @cache
-def _append_statement(rows: int) -> str:
+def _append_statement(rows: int, checks_for_loss: bool) -> str:
     values = "SELECT ?, ?" if rows == 1 else f"SELECT * FROM (VALUES {', '.join(['(?, ?)'] * rows)}) AS new"
+    intact = f"AND {_NOTHING_LOST}" if checks_for_loss else ""
     return (
-        f"INSERT INTO {{prefix}}records {values} WHERE EXISTS ({_OWNED}) AND {_NOTHING_LOST} "
-        "AND {commit_mode} ON CONFLICT DO NOTHING"
+        f"INSERT INTO {{prefix}}records {values} WHERE EXISTS ({_OWNED}) {intact} AND {{commit_mode}} "
+        "ON CONFLICT DO NOTHING"
     )
 
 
@@ -164,9 +165,13 @@ class SqlStorage(Storage):
         values: list[Any] = []
         for number, row in enumerate(rows, first):
             values += (base + number, seal(row, number))
-        fence = (lease.name, lease.owner, lease.last_write, lease.last_write)
+        fence: tuple[Any, ...] = (lease.name, lease.owner)
+        if database.may_forget:
+            fence += (lease.last_write, lease.last_write)
         if len(rows) <= _ROWS_IN_A_STATEMENT:
-            added = database.execute(_append_statement(len(rows)), (*values, *fence), sync)
+            added = database.execute(
+                _append_statement(len(rows), database.may_forget), (*values, *fence), sync
+            )
         else:
             added = database.transaction(lambda query: _append_in_parts(query, values, fence), sync)
         # A write that is repeated, because its connection broke, may find that it had landed.
@@ -198,7 +203,7 @@ class SqlStorage(Storage):
                 query(_CREATE_LOG, _log_fields(lease, info.ns, info.prunings, info.anchor))
                 base = query(_FIND_LOG, (lease.name, info.ns))[0][0] * _SPAN
                 values = [field for number, row in rows for field in (base + number, seal(row, number))]
-                _append_in_parts(query, values, (lease.name, lease.owner, 0, 0))
+                _append_in_parts(query, values, (lease.name, lease.owner))
 
         self._fenced(lease, add)
 
@@ -277,7 +282,7 @@ def _append_in_parts(query: Query, values: list[Any], fence: tuple[Any, ...]) ->
     """Return 0, which has the caller look at what landed."""
     for start in range(0, len(values), 2 * _ROWS_IN_A_STATEMENT):
         part = values[start : start + 2 * _ROWS_IN_A_STATEMENT]
-        query(_append_statement(len(part) // 2), (*part, *fence))
+        query(_append_statement(len(part) // 2, len(fence) > 2), (*part, *fence))
     return 0
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from operator import is_
 from typing import Any
 
@@ -20,7 +20,7 @@ from wireloop.checkpoint.changes import (
 )
 from wireloop.checkpoint.codec import ATOMS, freeze, refreeze
 from wireloop.checkpoint.errors import UnstorableValueError
-from wireloop.checkpoint.layout import GATHER, HOME, INHERIT, STAGED, TAKE, WRITES, Record, gathered
+from wireloop.checkpoint.layout import GATHER, HOME, INHERIT, NODE, STAGED, TAKE, WRITES, Record, gathered
 from wireloop.checkpoint.log import State
 from wireloop.checkpoint.packing import pack, same
 from wireloop.checkpoint.records import INPUT, TaskResult
@@ -64,10 +64,10 @@ class Tracker:
     def encode(self, result: TaskResult) -> Record:
         """A result as it is stored. A write that mostly repeats its key's value costs the difference."""
         node = result.node
-        writes = [
-            [key, [SET, value] if type(value) in _SCALARS else self._patch(key, freeze(value, key, node))]
-            for key, value in result.writes
-        ]
+        writes = []
+        for key, value in result.writes:
+            is_scalar = type(value) in _SCALARS
+            writes.append([key, [SET, value] if is_scalar else self._patch(key, freeze(value, key, node))])
         extra = result.extra
         if extra is not None:
             extra = freeze(extra, "result", node)
@@ -111,7 +111,7 @@ class Tracker:
                 stored[key] = patches[key] = [SET, value]
                 continue
             if writes is None:
-                writes = _StepWrites(results, self._ordinary)
+                writes = self._index(results)
             if key in self.amended:
                 found = None
             elif key in appended:
@@ -129,6 +129,17 @@ class Tracker:
                 stored[key] = patches[key] = _DELETED
         return stored, patches
 
+    def _index(self, results: Sequence[tuple[TaskResult | None, Record]]) -> _StepWrites:
+        writes = _StepWrites()
+        writes.results, writes.by_identity = results, {}
+        for position, (result, record) in enumerate(results):
+            for index, (key, patch) in enumerate(record[WRITES]):
+                live = result.writes[index][1] if result else None
+                write = (position, index, live, patch if patch[0] < INHERIT else self._ordinary(patch))
+                writes.setdefault(key, []).append(write)
+                writes.by_identity[id(live)] = (key, write)
+        return writes
+
     def _appended(self, key: str, value: Any, writes: _StepWrites) -> tuple[Patch, Patch] | None:
         old = self.state.trees.get(key)
         if old is None and key not in self.state.trees:
@@ -136,7 +147,7 @@ class Tracker:
         if type(old) is not list or type(value) is not list or len(value) < len(old):
             return None
         added = value[len(old) :]
-        own = writes.by_key.get(key, ())
+        own = writes.get(key, ())
         if len(own) == 1:
             _, _, live, patch = own[0]
             if (
@@ -179,7 +190,7 @@ class Tracker:
 
     def _pointing(self, key: str, patch: Patch, writes: _StepWrites) -> tuple[Patch, Patch]:
         """Store a pointer in place of `patch`, if the step's writes already hold what it says."""
-        own = writes.by_key.get(key)
+        own = writes.get(key)
         ordinary = self._ordinary(patch)
         if not own or patch[0] == KEEP:
             return patch, ordinary
@@ -201,10 +212,12 @@ class Tracker:
         trees, homes, owned = state.trees, state.homes, self._owned
         self._live.update(values)
         for key, patch in patches.items():
-            apply(trees, key, patch, owned)
             if patch[0] == SET:
-                homes[key] = number
+                trees[key], homes[key] = patch[1], number
+                if key in owned:
+                    del owned[key]
             elif patch[0] != KEEP:
+                apply(trees, key, patch, owned)
                 homes.pop(key, None)
                 if patch is _DELETED:
                     self._live.pop(key, None)
@@ -278,28 +291,17 @@ class Tracker:
         self._live = {}
 
 
-class _StepWrites:
-    """The writes of one step, by key and by the identity of their live values."""
+class _StepWrites(dict[str, list[Write]]):
+    """The writes of one step, by key."""
 
-    __slots__ = ("_results", "by_identity", "by_key")
+    __slots__ = ("by_identity", "results")
 
-    def __init__(
-        self, results: Sequence[tuple[TaskResult | None, Record]], ordinary: Callable[[Patch], Patch]
-    ) -> None:
-        self._results = results
-        self.by_key: dict[str, list[Write]] = {}
-        self.by_identity: dict[int, tuple[str, Write]] = {}
-        for position, (result, record) in enumerate(results):
-            for index, (key, patch) in enumerate(record[WRITES]):
-                live = result.writes[index][1] if result else None
-                write = (position, index, live, patch if patch[0] < INHERIT else ordinary(patch))
-                self.by_key.setdefault(key, []).append(write)
-                if result:
-                    self.by_identity[id(live)] = (key, write)
+    by_identity: dict[int, tuple[str, Write]]
+    results: Sequence[tuple[TaskResult | None, Record]]
 
     def author(self, key: str) -> str | None:
         """The node to blame for a value of `key` that cannot be stored."""
-        own = self.by_key.get(key)
-        if own or len(self._results) == 1:
-            return str(self._results[own[-1][0] if own else 0][1][1])
+        own = self.get(key)
+        if own or len(self.results) == 1:
+            return str(self.results[own[-1][0] if own else 0][1][NODE])
         return None

@@ -62,15 +62,13 @@ class Checkpoint:
         self.step: int = record[layout.STEP]
         self.source: str = record[layout.SOURCE]
         self.is_head = number == log.head()
-        self.changed: tuple[str, ...] = tuple(record[layout.CHANGES])
-        """The keys that were written on the way here."""
-        self.trace: tuple[str, ...] = tuple([result[layout.NODE] for result in log.results(number)])
-        """The nodes whose results were committed on the way here, in write order."""
         self.parent_id: str | None = None
         if record[BACK]:
             parent = number - record[BACK]
             self.parent_id = layout.checkpoint_id(log.record(parent)[layout.TIME], parent)
-        if child or self.is_head:
+        if number == log.info.last:
+            self.step_records = []
+        elif child or self.is_head:
             self.step_records = log.step_records(number, ending_at=child - 1 if child else log.info.last)
         else:
             self.step_records = log.step_records(number)
@@ -86,7 +84,9 @@ class Checkpoint:
                 self.amended = later[3]
                 self._plan = later[4] or self._plan
         self.next: tuple[str, ...] = tuple(map(str, self._plan[0]))
-        self.barriers: dict[str, list[str]] = {k: list(v) for k, v in (self._plan[1] or {}).items()}
+        self.barriers: dict[str, list[str]] = (
+            {name: list(arrived) for name, arrived in self._plan[1].items()} if self._plan[1] else {}
+        )
         self._committed = (
             [] if self.is_head else self._results_within(child or number + len(self.step_records) + 1)
         )
@@ -111,6 +111,17 @@ class Checkpoint:
         """The state as plain trees, before any amendment."""
         with self._log.checked:
             return self._log.state(self.number, self._walking)
+
+    @property
+    def changed(self) -> tuple[str, ...]:
+        """The keys that were written on the way here."""
+        return tuple(self._record[layout.CHANGES])
+
+    @property
+    def trace(self) -> tuple[str, ...]:
+        """The nodes whose results were committed on the way here, in write order."""
+        with self._log.checked:
+            return tuple([result[layout.NODE] for result in self._log.results(self.number)])
 
     @property
     def line(self) -> int:

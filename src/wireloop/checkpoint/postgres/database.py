@@ -25,6 +25,7 @@ from wireloop.checkpoint.errors import StorageError
 
 T = TypeVar("T")
 Connection = psycopg.Connection[Any]
+Cursor = psycopg.Cursor[tuple[Any, ...]]
 
 _MOST_CONNECTIONS = 8
 _BOUNDED_WAITS = {
@@ -75,6 +76,7 @@ class PostgresDatabase(Database):
     An async connection or pool belongs to its event loop, so it only says where to connect.
     """
 
+    may_forget = True
     death_lag = 0.1
     _longest_pause = 0.25
 
@@ -91,18 +93,21 @@ class PostgresDatabase(Database):
         _databases.add(self)
 
     def _start_afresh(self) -> None:
-        self._idle: list[Connection] = []
-        self._slots = threading.BoundedSemaphore(_MOST_CONNECTIONS)
-        self._beacon: list[Connection] = []
+        self._idle: list[Cursor] = []
+        """One for each of our connections: a cursor that repeats its statement does less work."""
+        self._slots = threading.Semaphore(_MOST_CONNECTIONS)
+        self._beacon: list[Cursor] = []
         """The session whose advisory lock shows that this process lives."""
         self._beacon_lock = threading.Lock()
         self._id = os.urandom(8).hex()
         self._close_all = weakref.finalize(self, _close_all, self._idle, self._beacon)
 
-    def _connect(self) -> Connection:
-        return psycopg.connect(make_conninfo("", **_BOUNDED_WAITS | self._settings()), autocommit=True)
+    def _connect(self) -> Cursor:
+        return psycopg.connect(
+            make_conninfo("", **_BOUNDED_WAITS | self._settings()), autocommit=True
+        ).cursor()
 
-    def _using_connection(self, work: Callable[[Connection], T]) -> T:
+    def _using_connection(self, work: Callable[[Cursor], T]) -> T:
         try:
             if self._given is not None and self._given.broken:
                 self._given = None
@@ -119,19 +124,19 @@ class PostgresDatabase(Database):
         self._has_connected = True
         return result
 
-    def _using_own_connection(self, work: Callable[[Connection], T]) -> T:
+    def _using_own_connection(self, work: Callable[[Cursor], T]) -> T:
         with self._slots:
             try:
-                connection = self._idle.pop()
+                cursor = self._idle.pop()
             except IndexError:
-                connection = self._connect()
+                cursor = self._connect()
             try:
-                return work(connection)
+                return work(cursor)
             finally:
-                if self.closed or connection.pgconn.transaction_status != TransactionStatus.IDLE:
-                    connection.close()
+                if self.closed or cursor.connection.pgconn.transaction_status != TransactionStatus.IDLE:
+                    cursor.connection.close()
                 else:
-                    self._idle.append(connection)
+                    self._idle.append(cursor)
 
     def _explained(self, error: psycopg.Error) -> Exception:
         text = " ".join(str(error).split()).rstrip(".")
@@ -148,22 +153,19 @@ class PostgresDatabase(Database):
         advice = " Free some space, then resume the thread." if error.sqlstate == "53100" else ""
         return StorageError(f"Cannot use {self.name}: {text}.{advice}")
 
-    def _execute(
-        self, connection: Connection, sql: str, parameters: Sequence[Any], sync: bool
-    ) -> tuple[Rows, int]:
-        cursor = psycopg.Cursor(connection, row_factory=tuple_row)
+    def _execute(self, cursor: Cursor, sql: str, parameters: Sequence[Any], sync: bool) -> tuple[Rows, int]:
         cursor.execute(_translate(sql, self._schema, sync), parameters, binary=True)
         return cursor.fetchall() if cursor.pgresult and cursor.pgresult.nfields else [], cursor.rowcount
 
     def _run(self, sql: str, parameters: Sequence[Any], sync: bool) -> tuple[Rows, int]:
         if self._beacon:
             self._keep_beacon()
-        return self._using_connection(lambda connection: self._execute(connection, sql, parameters, sync))
+        return self._using_connection(lambda cursor: self._execute(cursor, sql, parameters, sync))
 
     def _run_transaction(self, work: Callable[[Query], Any], sync: bool) -> Any:
-        def run(connection: Connection) -> Any:
-            with connection.transaction():
-                return work(lambda sql, parameters=(): self._execute(connection, sql, parameters, sync)[0])
+        def run(cursor: Cursor) -> Any:
+            with cursor.connection.transaction():
+                return work(lambda sql, parameters=(): self._execute(cursor, sql, parameters, sync)[0])
 
         return self._using_connection(run)
 
@@ -195,15 +197,15 @@ class PostgresDatabase(Database):
             if self._beacon:
                 with suppress(psycopg.OperationalError):
                     for _ in ("the server's farewell", "the end of the stream"):
-                        self._beacon[0].pgconn.consume_input()
+                        self._beacon[0].connection.pgconn.consume_input()
                     return
             try:
-                connection = self._connect()
-                connection.execute(_LIGHT_BEACON, _lock_key(self._id))
+                cursor = self._connect()
+                cursor.execute(_LIGHT_BEACON, _lock_key(self._id))
             except psycopg.Error as error:
                 raise self._explained(error) from error
             _close_all(self._beacon)
-            self._beacon.append(connection)
+            self._beacon.append(cursor)
 
     def is_own(self, writer_id: str) -> bool:
         return writer_id == self._id
@@ -225,7 +227,7 @@ class PostgresDatabase(Database):
         """In a forked child: let go of the parent's sockets, or its lock would outlive it."""
         self._close_all.detach()
         with open(os.devnull) as nothing:
-            for connection in self._idle + self._beacon:
+            for connection in [cursor.connection for cursor in self._idle + self._beacon]:
                 with suppress(psycopg.Error):
                     os.dup2(nothing.fileno(), connection.fileno(), inheritable=False)
                     connection.close()
@@ -237,10 +239,10 @@ def _lock_key(writer_id: str) -> tuple[int, int]:
     return int(writer_id[:8], 16) >> 1, int(writer_id[8:], 16) >> 1
 
 
-def _close_all(*groups: list[Connection]) -> None:
+def _close_all(*groups: list[Cursor]) -> None:
     for group in groups:
         while group:
-            group.pop().close()
+            group.pop().connection.close()
 
 
 _given_locks: weakref.WeakKeyDictionary[Connection, threading.RLock] = weakref.WeakKeyDictionary()
@@ -251,12 +253,13 @@ def _lock_of(connection: Connection) -> threading.RLock:
     return _given_locks.setdefault(connection, threading.RLock())
 
 
-def _committing(connection: Connection, work: Callable[[Connection], T]) -> T:
+def _committing(connection: Connection, work: Callable[[Cursor], T]) -> T:
     """Run `work` on a connection of the user's, which may not be in autocommit mode."""
+    cursor = psycopg.Cursor(connection, row_factory=tuple_row)
     if connection.autocommit:
-        return work(connection)
+        return work(cursor)
     try:
-        result = work(connection)
+        result = work(cursor)
     except BaseException:
         with suppress(psycopg.Error):
             connection.rollback()

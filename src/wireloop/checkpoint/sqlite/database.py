@@ -44,6 +44,12 @@ class _Link:
         self.lock = threading.RLock()
         self.syncs: bool | None = None
 
+    def close(self) -> None:
+        with self.lock:
+            if self.connection:
+                self.connection.close()
+            self.connection = self.cursor = self.syncs = None
+
 
 _links: weakref.WeakValueDictionary[int, _Link] = weakref.WeakValueDictionary()
 _databases: weakref.WeakSet[SqliteDatabase] = weakref.WeakSet()
@@ -88,12 +94,15 @@ class SqliteDatabase(Database):
     def _connection(self) -> sqlite3.Connection:
         link = self._link
         if link.connection is None:
+            if self.closed:
+                raise PassingFault  # Closed while this call waited for the lock; the next try says so.
             _close_inherited()
             if self.path and not os.path.isdir(os.path.dirname(self.path)):
                 raise StorageError(f"Cannot open {self.path}: its folder does not exist. Create it first.")
             link.connection = sqlite3.connect(
                 self.path or ":memory:", timeout=0, isolation_level=None, check_same_thread=False
             )
+            weakref.finalize(self, link.close).atexit = bool(self.path)
         return link.connection
 
     def _cursor(self, writing: bool, sync: bool) -> sqlite3.Cursor:
@@ -205,8 +214,8 @@ class SqliteDatabase(Database):
             self.closed = True
             if self._beacon:
                 self._beacon.put_out()
-            if self._link.connection and not self._is_borrowed:
-                self._link.connection.close()
+            if not self._is_borrowed:
+                self._link.close()
 
     def _disown(self) -> None:
         """In a forked child: leave the parent's connections, and open others when they are needed."""
