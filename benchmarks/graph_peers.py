@@ -21,7 +21,7 @@ class _Function(ng.GraphNode):
         return self.function(given.state)
 
 
-def _neograph(functions, channels, edges, result, start, steps=50, **more) -> Callable[[], object]:
+def _neograph(functions, channels, edges, steps=50, **more) -> Callable[[], object]:
     registry = ng.GraphRegistry()
     registry.register_type("function", lambda name, config, context: _Function(name, functions[name]))
     registry.register_condition("below", lambda state: "again" if state.get("n") < steps else "done")
@@ -33,8 +33,12 @@ def _neograph(functions, channels, edges, result, start, steps=50, **more) -> Ca
         **more,
     }
     engine = ng.GraphEngine.compile(topology, ng.NodeContext(), None, registry, stderr_notices=False)
-    config = ng.RunConfig(input=start, max_steps=steps + 1)
-    return lambda: {key: engine.run(config).output["channels"][key]["value"] for key in [result]}
+
+    def run():
+        output = engine.run(ng.RunConfig(input={"n": 0}, max_steps=steps + 1)).output
+        return {"n": output["channels"]["n"]["value"]}
+
+    return run
 
 
 def _add_one(state):
@@ -43,22 +47,20 @@ def _add_one(state):
 
 def neograph_chain():
     edges = pairwise([ng.START_NODE, "a", "b", "c", ng.END_NODE])
-    return _neograph(dict.fromkeys("abc", _add_one), {"n": "overwrite"}, edges, "n", {"n": 0})
+    return _neograph(dict.fromkeys("abc", _add_one), {"n": "overwrite"}, edges)
 
 
 def neograph_loop(steps):
     branch = {"from": "a", "condition": "below", "routes": {"again": "a", "done": ng.END_NODE}}
     edges = [(ng.START_NODE, "a")]
-    return _neograph(
-        {"a": _add_one}, {"n": "overwrite"}, edges, "n", {"n": 0}, steps, conditional_edges=[branch]
-    )
+    return _neograph({"a": _add_one}, {"n": "overwrite"}, edges, steps, conditional_edges=[branch])
 
 
 def neograph_fan_out():
     functions = dict.fromkeys(WORKERS, lambda state: [ng.ChannelWrite("items", [1])])
     functions["join"] = lambda state: [ng.ChannelWrite("n", len(state.get("items")))]
     edges = [edge for worker in WORKERS for edge in pairwise([ng.START_NODE, worker, "join"])]
-    return _neograph(functions, {"n": "overwrite", "items": "append"}, edges, "n", {"n": 0})
+    return _neograph(functions, {"n": "overwrite", "items": "append"}, edges)
 
 
 class _AddOne(pocketflow.Node):

@@ -101,7 +101,11 @@ class CompiledStateGraph(
             return [*self.stream(input, config, **options)]
         run = StepRun(self.executor, self._output_keys)
         set_up(run, self, config, options)
-        drive(run_watched(run, input, self.spec.output) if run.watch else run_graph(run, input), run)
+        drive(
+            run_watched(run, input, self.spec.output) if run.watch else run_graph(run, input),
+            run,
+            returns=False,
+        )
         return output_of(run, self.spec.output, options)
 
     @overload

@@ -163,14 +163,14 @@ class StepJournal:
     ) -> None:
         """Save the run as it is now, given the keys that changed, and those that may have gone."""
         values, gone = self._values(run, changes, removed)
-        hints = changes if type(changes) is Changes else _NO_HINTS
+        appended, merged = (changes.appended, changes.merged) if type(changes) is Changes else ((), None)
         self._writer.commit(
             values,
             step=run.step,
             source=source,
             results=results,
-            appended=hints.appended,
-            merged=hints.merged,
+            appended=appended,
+            merged=merged,
             removed=gone,
             next=run.next_names(),
             barriers=run.joins and run.joins.arrived,
@@ -274,6 +274,3 @@ class StepJournal:
             elif not task.finished and task.key in self.recorded:
                 questions += stored.load_questions(self.recorded[task.key].interrupts)
         return tuple(questions)
-
-
-_NO_HINTS = Changes()

@@ -23,9 +23,11 @@ ANY_WRITE = object()
 class Changes(dict[str, Any]):
     """The new value of each key that was written, and what spares the journal a comparison."""
 
-    appended: tuple[str, ...] = ()
+    __slots__ = ("appended", "merged")
+
+    appended: list[str]
     """The lists that only grew at their end."""
-    merged: Mapping[str, Collection[Any]] = {}
+    merged: Mapping[str, Collection[Any]] | None
     """The dicts in which only these keys were set."""
 
 
@@ -53,13 +55,17 @@ class Reducers:
         """One with only these is its changes too."""
         self.model: Any = state.schema if is_model(state.schema) else None
         """The state schema, if it validates."""
+        self._added = frozenset(
+            key for key, channel in self.channels.items() if channel.reducer is operator.add
+        )
         self._state = state
-        self._order = tuple(self.channels)
+        self._every_key: Values = dict.fromkeys(self.channels)
         self._position = {key: position for position, key in enumerate(self.channels)}.__getitem__
 
     def fold(self, run: StepRun, writes: Iterable[Write], *, preview: bool = False) -> Changes:
         """What `writes` would change in the run's values. A `preview` shields them from the reducers."""
         changes, plain = Changes(), self.plain
+        changes.appended, changes.merged = [], None
         reduced: dict[str, list[Any]] = {}
         for key, write in writes:
             if key in reduced:
@@ -74,8 +80,10 @@ class Reducers:
             else:
                 changes[key] = write.value if type(write) is Overwrite else write
         for key, group in reduced.items():
-            channel = self.channels[key]
-            if channel.reducer is None:
+            if key in self._added and (joined := _joined(run.values.get(key), group)) is not None:
+                changes[key] = joined
+                changes.appended.append(key)
+            elif (channel := self.channels[key]).reducer is None:
                 self._publish(run, key, group, channel, changes)
             else:
                 self._reduce(run, key, group, channel.reducer, changes, preview)
@@ -90,9 +98,9 @@ class Reducers:
         return after if after.keys() == values.keys() else self.ordered(after)
 
     def ordered(self, values: Values) -> Values:
-        """`values`, or a copy, in declaration order: a node's input is then a plain copy of it."""
-        if len(values) < 2 or tuple(values) == self._order:
-            return values
+        """A copy of `values` in declaration order, so that a node's input can be a plain copy of that."""
+        if len(values) == len(self._every_key):
+            return self._every_key | values
         return {key: values[key] for key in sorted(values, key=self._position)}
 
     def validate(self, run: StepRun, changes: Values) -> None:
@@ -122,7 +130,7 @@ class Reducers:
         items = [item for write in group for item in (write if isinstance(write, list) else (write,))]
         if earlier:
             changes[key] = earlier + items
-            changes.appended += (key,)
+            changes.appended.append(key)
         elif items:
             changes[key] = items
 
@@ -136,15 +144,12 @@ class Reducers:
         preview: bool,
     ) -> None:
         value = run.values.get(key, _ABSENT)
-        if reducer is operator.add and type(value) is list and (joined := _joined(value, group)) is not None:
-            changes[key] = joined
-            changes.appended += (key,)
-        elif (replacement := _replacement(key, group)) is not _ABSENT:
+        if (replacement := _replacement(key, group)) is not _ABSENT:
             changes[key] = replacement
         elif reducer is operator.or_ and type(value) is dict and {*map(type, group)} == {dict}:
             written = {name: item for write in group for name, item in write.items()}
             changes[key] = value | written
-            changes.merged = {**changes.merged, key: written.keys()}
+            changes.merged = {**(changes.merged or {}), key: written.keys()}
         elif value is _ABSENT:
             changes[key] = _call_in_turn(run, key, reducer, group[0], group[1:])
         elif key in self.conversations:
@@ -163,11 +168,13 @@ class Reducers:
             )  # To name the write.
             raise
         if type(messages) is list and kept >= len(messages):
-            changes.appended += (key,)
+            changes.appended.append(key)
 
 
-def _joined(items: list[Any], writes: list[Any]) -> list[Any] | None:
-    """The sum of lists in one copy, where adding them in turn would take quadratic time."""
+def _joined(items: Any, writes: list[Any]) -> list[Any] | None:
+    """The sum of lists in one copy, where adding them in turn would take quadratic time. Else None."""
+    if type(items) is not list:
+        return None
     added: list[Any] = []
     for write in writes:
         if type(write) is not list:

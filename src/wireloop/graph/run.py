@@ -21,7 +21,6 @@ from wireloop.kernel.task import Task, task_id
 if TYPE_CHECKING:
     from wireloop.graph.answers import Answers
     from wireloop.graph.executor import NodeExecutor
-    from wireloop.graph.interop import Reporter
     from wireloop.graph.journaling import StepJournal
     from wireloop.graph.opening import Reentry, Rewind
     from wireloop.graph.streams import StreamView
@@ -38,12 +37,11 @@ class StepRun(Run):
 
     # What every call touches has a slot. The rest, as in the base, has its default on the class.
     __slots__ = (
-        *("cache", "executor", "halted", "has_output", "input", "joins", "name", "output_keys", "plain"),
-        *("ready", "saver", "sends", "step", "stop", "store", "tasks", "values", "variables"),
+        *("cache", "executor", "halted", "has_output", "input", "interrupts", "joins", "last_output"),
+        *("lent_loop", "name", "output_keys", "plain", "ready", "saver", "sends", "step", "stop", "store"),
+        *("tasks", "values", "variables", "watch"),
     )
 
-    last_output: Values | None = None
-    """The values when an output key was last written, if some have expired since."""
     rejected: tuple[str, Any] | None = None
     """The write that a reducer or the state's model refused."""
 
@@ -52,7 +50,6 @@ class StepRun(Run):
     """Only the scheduler listens to this sync run, so the kernel adds nothing to a plain node's attempt."""
     phase = "node_interrupt"
     """Where it paused, as the journal names it."""
-    interrupts: tuple[Interrupt, ...] = ()
 
     # What the call asked for
 
@@ -64,8 +61,6 @@ class StepRun(Run):
     graph_hooks: Sequence[Hook] = ()
     context: Any = None
     control: RunControl | None = None
-    watch: Reporter | None = None
-    """Reports a piece of work to LangChain's callbacks, if the call has any."""
     stream: StreamView | None = None
     has_config = False
     _config: Config | None = None
@@ -88,7 +83,9 @@ class StepRun(Run):
         self.name = ""
         self.input: Any = None
         self.store: BaseStore | None = None
-        self.cache = self.saver = None
+        self.cache = self.saver = self.lent_loop = None
+        self.watch: Reporter | None = None
+        """Reports to LangChain's callbacks, if there are any."""
         self.tasks: Sequence[StepTask] = ()
         """The open step's tasks, in write order, once it has begun."""
         self.variables = copy_context()
@@ -103,6 +100,9 @@ class StepRun(Run):
         """The last step that this call may commit."""
         self.output_keys = output_keys
         self.has_output = False
+        self.last_output: Values | None = None
+        """The values when an output key was last written, if some have expired since."""
+        self.interrupts: tuple[Interrupt, ...] = ()
         self.halted = False
         """A task of the open step has paused, or has a command for the parent graph."""
         self.plain = True

@@ -45,7 +45,19 @@ def task_path(name: str, index: int | None) -> tuple[Any, ...]:
 
 class StepTask(Task):
     # What every step touches has a slot. The rest, as in the base, has its default on the class.
-    __slots__ = ("changes", "finished", "goto", "index", "input", "invoker", "run", "sends", "step", "writes")
+    __slots__ = (
+        "calls",
+        "changes",
+        "finished",
+        "goto",
+        "index",
+        "input",
+        "invoker",
+        "run",
+        "sends",
+        "step",
+        "writes",
+    )
 
     run: StepRun
     invoker: StepNode
@@ -54,8 +66,6 @@ class StepTask(Task):
     """For an error handler's task, the failure that it stands in for."""
     caller: StepTask | None = None
     """For a `@task` call, the task that made it."""
-    calls: Calls | None = None
-    """The `@task` calls that it has made."""
 
     for_parent: tuple[Command[Any], ...] = ()
     recorded = False
@@ -75,6 +85,8 @@ class StepTask(Task):
         self.index = index
         """For the task of a Send, its position among the step's Sends."""
         self.finished = False
+        self.calls: Calls | None = None
+        """The `@task` calls that it has made."""
         self.writes: Collection[Write] = ()
         self.changes: Values | None = None
         """What its writes alone would change, where that is known already."""
@@ -139,9 +151,9 @@ class StepTask(Task):
         node = self.invoker
         if type(value) is not dict or not value:
             return read_result(self, value)
-        self.writes = writes = value.items()
-        for key, write in writes:
-            if key not in node.plain_keys or type(write) is Overwrite:
+        self.writes = value.items()
+        for key in value:
+            if key not in node.plain_keys or type(value[key]) is Overwrite:
                 if not node.known_keys.issuperset(value):
                     read_result(self, value)
                 return

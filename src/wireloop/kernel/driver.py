@@ -64,16 +64,19 @@ def advance(steps: Steps[Any]) -> Any:
         return done.value
 
 
-def drive(steps: Steps[T], run: Run, *, lane: bool = False) -> T:
-    """Run `steps` to its end for a sync caller. A `lane` is one strand of a run, not the whole."""
+def drive(steps: Steps[T], run: Run, returns: bool = True, lane: bool = False) -> T:
+    """Run `steps` to its end for a sync caller. A `lane` is one strand of a run, not the whole.
+
+    A coroutine that never `returns` a value can end without the cost of a `StopIteration`.
+    """
     pressed = False
     try:
-        result: T = advance(steps)
+        result: Any = advance(steps) if returns else next(steps.__await__(), None)  # type: ignore[union-attr]
         if result is SWITCH:
             from wireloop.kernel.loops import visit_loop
 
             result = visit_loop(steps, run)
-        return result
+        return result  # type: ignore[no-any-return]
     except KeyboardInterrupt:
         pressed = True
         raise

@@ -49,19 +49,31 @@ class Overlap(Generic[Item]):
     return None in place of an awaitable, having done all at once.
     """
 
-    lanes = 0
-    """The lanes other than the caller's own."""
-    _failures: Sequence[tuple[Item, BaseException]] = ()
-    _items: Sequence[Item] = ()
-    _tasks: set[asyncio.Task[None]] | None = None
-    _caller_works = False
+    __slots__ = (
+        "_caller_works",
+        "_context",
+        "_failures",
+        "_items",
+        "_tasks",
+        "lanes",
+        "limit",
+        "run",
+        "waiting",
+        "work",
+    )
 
     def __init__(
         self, run: Run, work: Callable[[Item], Awaitable[object] | None], limit: int | None = None
     ) -> None:
         self.run, self.work, self.limit = run, work, limit
         self.waiting: deque[Item] = deque()
+        self.lanes = 0
+        """The lanes other than the caller's own."""
         self._context = copy_context()
+        self._failures: Sequence[tuple[Item, BaseException]] = ()
+        self._items: Sequence[Item] = ()
+        self._tasks: set[asyncio.Task[None]] | None = None
+        self._caller_works = False
 
     async def run_all(self, items: Sequence[Item], *, on_loop: bool = False, inline: bool = True) -> None:
         """Do every item. Say `on_loop` if any awaits the user's code; only if `inline` may this thread work."""
