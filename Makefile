@@ -5,13 +5,19 @@ INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python --constraint req
 # Without cached bytecode, every subprocess in the tests would compile its libraries again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint bench lock
+.PHONY: demo test test-installation lint lint-web bench lock
 
 demo: .venv/.demo
 	$(BIN)/wireloop run examples/doorkey.json --nodes examples/doorkey_nodes.py --input seed=0
 
 test: .venv/.dev
 	$(BIN)/pytest --numprocesses 2 --quiet
+
+test-installation: .venv/.dev
+	$(BIN)/pytest --numprocesses 2 --quiet tests/installation.py
+
+lint-web:
+	cd web && npm ci --silent && npm run check
 
 lint: .venv/.dev
 	$(BIN)/ruff check .

@@ -23,9 +23,9 @@ if TYPE_CHECKING:
         catalog,
         describe,
         load_nodes,
-        node,
         register_node,
     )
+    from wireloop.dataflow.function import node
     from wireloop.errors import GraphValidationError, RunError, StopExecution
     from wireloop.kernel.events import RunEvent
     from wireloop.kernel.execution_log import ExecutionLog
