@@ -79,6 +79,7 @@ def test_the_core_runs_journals_and_evaluates(install):
 
 def test_a_missing_extra_names_the_command_that_installs_it(install):
     user = install()
+    user.environment |= {"OPENAI_BASE_URL": "http://127.0.0.1:1/v1", "OPENAI_MODEL": "any"}
     evaluate = ["eval", "counting.py:graph", "--seeds", "0:1", "--out", "scores"]
     commands = {
         "gym": ["wireloop", "run", *DOORKEY, "--input", "seed=0"],
