@@ -39,6 +39,9 @@ def by_step(chunks):
     """The root's chunks step by step, then the children's; within each, order is a matter of timing."""
     steps, nested = [[]], []
     for namespace, mode, data in map(plain, chunks):
+        if mode == "checkpoints" and data["metadata"]["source"] != "loop":
+            # After an edit, LangGraph lists them by declaration instead of by name.
+            data |= {key: sorted(data[key], key=repr) for key in ("next", "tasks")}
         if mode == "checkpoints" and not namespace:
             steps.append([])
         (nested if namespace else steps[-1]).append((namespace, mode, data))
