@@ -199,6 +199,23 @@ def test_a_change_in_place_by_the_open_step_stays_out_of_history(saver):
     assert (saver.load("t").values, next(saver.history("t")).values) == ({"items": [1]}, {"items": []})
 
 
+def test_a_write_is_not_lost_when_the_list_that_it_extends_was_shortened_in_place(saver):
+    with writing(saver) as writer:
+        writer.commit({"items": ["a", "b"]}, step=0)
+        result = TaskResult("0", "n", [("items", ["c"])])
+        writer.commit({"items": ["a", "c"]}, step=1, results=[result], appended=["items"])
+        assert saver.load("t").values == {"items": ["a", "c"]}
+
+
+def test_a_change_in_place_is_found_in_a_long_list(saver):
+    items = [Box(n) for n in range(100)]
+    with writing(saver) as writer:
+        writer.commit({"items": items}, step=0)
+        items[50].tags.append("seen")
+        items[51] = {"content": 51, "tags": []}
+    assert exactly(cold(saver).load("t").values["items"]) == exactly(items)
+
+
 def test_an_amendment_changes_the_open_checkpoint(saver):
     with writing(saver) as writer:
         writer.commit({"a": [1], "b": 1}, step=0, next=["x"])

@@ -16,6 +16,7 @@ from wireloop.checkpoint.errors import ThreadBusyError, UnknownThreadError
 from wireloop.checkpoint.layout import BACK, HOME, SNAPSHOT, TIME
 from wireloop.checkpoint.log import Log
 from wireloop.checkpoint.packing import pack
+from wireloop.checkpoint.records import PRIVATE
 from wireloop.checkpoint.storage import ThreadRow
 from wireloop.errors import BadInputError
 
@@ -91,7 +92,8 @@ def _cut_thread(saver: BaseCheckpointSaver, claim: Claim, keep_last: int) -> int
     cuts: dict[str, int] = {}
     anchors: dict[str, set[int]] = {}
     dropped: dict[str, Log] = {}
-    for ns, log in logs.items():  # Oldest first, so a graph comes before those that it called.
+    for ns in sorted(logs, key=len):  # A graph comes before those that it called.
+        log = logs[ns]
         with log.checked:
             parent, anchor = log.info.anchor or (None, 0)
             if parent is not None and parent in logs:
@@ -101,7 +103,7 @@ def _cut_thread(saver: BaseCheckpointSaver, claim: Claim, keep_last: int) -> int
                     dropped[ns] = log
                     continue
                 anchors.setdefault(parent, set()).add(anchor)
-            cuts[ns] = min(log.head(), *islice(log.checkpoints(), keep_last))
+            cuts[ns] = 1 if _may_go_back(log) else min(log.head(), *islice(log.checkpoints(), keep_last))
     removed = sum(1 for log in dropped.values() for _ in log.checkpoints())
     if dropped:
         storage.drop_logs(claim.lease, [log.info.id for log in dropped.values()])
@@ -114,6 +116,14 @@ def _cut_thread(saver: BaseCheckpointSaver, claim: Claim, keep_last: int) -> int
                 storage.prune_log(claim.lease, log.info.id, cut, _standing_alone(log, cut, spared))
                 removed += len(earlier - spared)
     return removed
+
+
+def _may_go_back(log: Log) -> bool:
+    """Whether an unfinished run names an earlier checkpoint, from which it can remake a transient value."""
+    return bool(log.record(log.head())[layout.NEXT]) and any(
+        key.startswith(PRIVATE) and type(tree) is str and layout.parse_checkpoint_id(tree)[1]
+        for key, tree in log.state(log.head()).trees.items()
+    )
 
 
 def _is_needed(child: Log, parent: Log, anchor: int, cut: int) -> bool:

@@ -23,7 +23,7 @@ from wireloop.checkpoint.errors import UnstorableValueError
 from wireloop.checkpoint.layout import GATHER, HOME, INHERIT, NODE, STAGED, TAKE, WRITES, Record, gathered
 from wireloop.checkpoint.log import State
 from wireloop.checkpoint.packing import pack, same
-from wireloop.checkpoint.records import INPUT, TaskResult
+from wireloop.checkpoint.records import INPUT, PRIVATE, TaskResult
 
 _ABSENT: Any = object()
 _SCALARS = frozenset({type(None), bool, int, float})
@@ -157,6 +157,9 @@ class Tracker:
                 and all(map(is_, live, added))
             ):
                 return _GATHERED, [EXTEND, patch[1]]
+        operands = [write[3][1] for write in own if write[3][0] == SET]
+        if own and len(operands) == len(own) and len(gathered(old, operands)[1]) != len(added):
+            return None  # The list was also changed in place, so its new items are not just those at the end.
         found = self._pointing(key, [EXTEND, freeze(added, key, writes.author(key))], writes)
         return found if old or found[0] is _GATHERED else None
 
@@ -273,7 +276,8 @@ class Tracker:
         """Amend each value that this run wrote and has changed since. Say if any had, and any refusal."""
         found, refusal = False, None
         for key, value in self._live.items():
-            if type(value) in ATOMS:
+            # Input and Sends are the scheduler's, and a resume must find them as they were given.
+            if type(value) in ATOMS or key.startswith(PRIVATE):
                 continue
             known = self.amended[key] if key in self.amended else self.state.trees[key]
             is_long_list = type(value) is type(known) is list and len(value) >= _LONG_LIST
