@@ -21,6 +21,7 @@ from wireloop.kernel.task import Task, task_id
 if TYPE_CHECKING:
     from wireloop.graph.answers import Answers
     from wireloop.graph.executor import NodeExecutor
+    from wireloop.graph.interop import Reporter
     from wireloop.graph.journaling import StepJournal
     from wireloop.graph.opening import Reentry, Rewind
     from wireloop.graph.streams import StreamView

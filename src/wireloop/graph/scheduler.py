@@ -41,15 +41,16 @@ async def run_graph(run: StepRun, input: Any) -> None:
             run.input = input if type(input) is dict else _checked_input(run, input)
         if not run.plain:
             await _begin_run(run)
+        elif (start := run.executor.start).instant:  # Taking the input in runs none of the user's code.
+            task = StepTask(run, start, input, 0)
+            task.accept(input)
+            changes = run.commit((task,))
         while (ready := run.ready) or run.sends:
             if run.plain and len(ready) == 1 and not run.sends and (node := ready[0]).plain:
                 # A lone task that needs nothing of the kernel is a plain call.
                 read = node.read
                 task = StepTask(run, node, read(run.values) if read else node.input_for(run), run.step + 1)
-                if node.instant:
-                    task.accept(task.input)
-                else:
-                    run.variables.copy().run(_call, task)
+                run.variables.copy().run(_call, task)
                 changes = run.commit((task,))
             elif run.plain:
                 await run.executor.run_tasks(run, tasks := run.plan())
