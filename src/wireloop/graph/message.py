@@ -1,6 +1,8 @@
 """Conversations as state: the `add_messages` reducer and `MessagesState`."""
 
 from _thread import allocate_lock
+from itertools import compress, count
+from operator import attrgetter, is_not
 from typing import TYPE_CHECKING, Annotated, Any, Literal, TypedDict
 
 from wireloop.graph.message_forms import (
@@ -9,6 +11,7 @@ from wireloop.graph.message_forms import (
     new_message_id,
     role_of,
     to_message,
+    to_messages,
     to_openai_format,
 )
 from wireloop.unsupported import refuse_import
@@ -19,6 +22,8 @@ if TYPE_CHECKING:
 __all__ = ["REMOVE_ALL_MESSAGES", "Message", "MessageReducer", "MessagesState", "add_messages"]
 
 REMOVE_ALL_MESSAGES = "__remove_all__"
+
+_id_of = attrgetter("id")
 
 Format = Literal["langchain-openai"] | None
 
@@ -117,7 +122,7 @@ class MessageMerger:
             return self._messages.copy(), kept
 
     def _convert(self, items: list[Any]) -> list[Any]:
-        messages = [to_message(item) for item in items]
+        messages = to_messages(items)
         for message in messages:
             if message.id is None:
                 message.id = new_message_id()
@@ -152,13 +157,14 @@ class MessageMerger:
         start = len(self._messages)
         if start == len(left):
             return start
-        self._extend(self._convert(left[start:]))
-        pairs = zip(left[start:], self._messages[start:], strict=False)
-        return next((n for n, (given, held) in enumerate(pairs, start) if given is not held), len(left))
+        given = left[start:]
+        converted = self._convert(given)
+        self._extend(converted)
+        changed = compress(count(start), map(is_not, given, converted))
+        return next(changed, len(left))
 
     def _extend(self, messages: list[Any]) -> None:
-        for position, message in enumerate(messages, len(self._messages)):
-            self._positions[message.id] = position
+        self._positions.update(zip(map(_id_of, messages), count(len(self._messages))))
         self._objects.update(map(id, messages))
         self._messages += messages
 
@@ -180,7 +186,9 @@ class MessageMerger:
                     )
                 removed.add(message.id)
             elif position is None:
-                self._extend([message])
+                self._positions[message.id] = len(messages)
+                self._objects.add(id(message))
+                messages.append(message)
             else:
                 removed.discard(message.id)
                 self._objects.discard(id(messages[position]))

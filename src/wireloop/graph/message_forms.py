@@ -93,6 +93,13 @@ def to_message(item: Any) -> Any:
     return message_chunk_to_message(convert_to_messages([item])[0])
 
 
+def to_messages(items: list[Any]) -> list[Any]:
+    """`to_message` of each item. A saved conversation needs none, as a look at its classes tells."""
+    if uses_langchain() and all(map(_is_whole_langchain_class, {*map(type, items)})):
+        return items
+    return [*map(to_message, items)]
+
+
 def _has_no_need_of_content(fields: dict[str, Any]) -> bool:
     return "tool_calls" in fields or role_of(fields) == "remove"
 

@@ -1,10 +1,11 @@
 """The store's whole behaviour, written once. A back end only keeps, finds and drops entries."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from itertools import islice
-from typing import Any, TypeVar
+from typing import Any
 
+from wireloop.checkpoint.closing import Closable
 from wireloop.store.filters import Filter
 from wireloop.store.items import (
     VECTORS,
@@ -21,10 +22,8 @@ from wireloop.unsupported import refuse
 
 __all__ = ["BaseStore", "IndexConfig", "InvalidNamespaceError", "Item", "SearchItem"]
 
-T = TypeVar("T")
 
-
-class BaseStore(ABC):
+class BaseStore(Closable, ABC):
     """Dicts by namespace and key, shared by all threads. Every store serves both sync and async calls."""
 
     def __init_subclass__(cls) -> None:
@@ -102,7 +101,7 @@ class BaseStore(ABC):
         return sorted(found)[offset : offset + limit]
 
     async def aget(self, namespace: Namespace, key: str) -> Item | None:
-        return await self._call(self.get, namespace, key)
+        return await self._off_loop(self.get, namespace, key)
 
     async def aput(
         self,
@@ -115,10 +114,10 @@ class BaseStore(ABC):
     ) -> None:
         namespace, payload, texts = self._prepare(namespace, value, index, ttl)
         vectors = await self._index.aembed(texts) if self._index and texts else None
-        await self._call(self._keep, namespace, str(key), payload, vectors)
+        await self._off_loop(self._keep, namespace, str(key), payload, vectors)
 
     async def adelete(self, namespace: Namespace, key: str) -> None:
-        await self._call(self.delete, namespace, key)
+        await self._off_loop(self.delete, namespace, key)
 
     async def asearch(
         self,
@@ -131,10 +130,10 @@ class BaseStore(ABC):
         offset: int = 0,
     ) -> list[SearchItem]:
         vector = await self._index.aembed([query], is_query=True) if self._index and query else None
-        return await self._call(self._search, namespace_prefix, vector, filter, limit, offset)
+        return await self._off_loop(self._search, namespace_prefix, vector, filter, limit, offset)
 
     async def alist_namespaces(self, **options: Any) -> list[Namespace]:
-        return await self._call(lambda: self.list_namespaces(**options))
+        return await self._off_loop(lambda: self.list_namespaces(**options))
 
     def _prepare(
         self, namespace: Namespace, value: Any, fields: Fields, ttl: None
@@ -205,10 +204,6 @@ class BaseStore(ABC):
 
     @abstractmethod
     def _namespaces(self, prefix: Namespace) -> list[Namespace]: ...
-
-    @abstractmethod
-    async def _call(self, function: Callable[..., T], *arguments: Any) -> T:
-        """Call `function` without blocking the event loop on the back end."""
 
 
 def _rank(entries: Iterable[Entry], query: bytes) -> list[tuple[Entry, float | None]]:

@@ -4,19 +4,19 @@ from _thread import allocate_lock
 from collections.abc import Callable, Iterable
 from datetime import UTC, datetime
 from itertools import islice
-from typing import Any, TypeVar
+from typing import Any
 
 from wireloop.store.base import BaseStore, IndexConfig
 from wireloop.store.filters import Filter, compile_filter
 from wireloop.store.items import CREATED_AT, PAYLOAD, Entry, Namespace, Value
-
-T = TypeVar("T")
 
 _CONTAINERS = frozenset((dict, list, tuple, set))
 
 
 class InMemoryStore(BaseStore):
     """Holds any object. Dicts, lists and sets are copied in and out; a search lists the oldest first."""
+
+    blocking = False
 
     def __init__(self, *, index: IndexConfig | None = None, ttl: None = None) -> None:
         super().__init__(index=index, ttl=ttl)
@@ -85,8 +85,8 @@ class InMemoryStore(BaseStore):
         with self._lock:
             return list(self._under.get(prefix, ()))
 
-    async def _call(self, function: Callable[..., T], *arguments: Any) -> T:
-        return function(*arguments)
+    def close(self) -> None:
+        """Nothing is open, so the items stay."""
 
 
 def _copy_containers(value: Any) -> Any:

@@ -1,11 +1,11 @@
 """The store's table, in SQL that SQLite and Postgres share."""
 
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
 from functools import lru_cache
 from time import time_ns
-from typing import Any, Self, TypeVar
+from typing import Any
 
 from wireloop.checkpoint.codec import dumps, loads
 from wireloop.checkpoint.database import Database, Rows
@@ -13,8 +13,6 @@ from wireloop.checkpoint.packing import pack
 from wireloop.store.base import BaseStore, IndexConfig
 from wireloop.store.filters import Filter, compile_filter
 from wireloop.store.items import PAYLOAD, Entry, Namespace, Value
-
-T = TypeVar("T")
 
 FORMAT = 1
 MAX_NAME_BYTES = 2000
@@ -60,6 +58,7 @@ class SqlStore(BaseStore):
         super().__init__(index=index, ttl=ttl)
         self._database = database
         self._has_tables = False
+        self.blocking = database.blocking
 
     def setup(self) -> Any:
         """Create the table if it is missing. The first use of the store does so too."""
@@ -124,33 +123,14 @@ class SqlStore(BaseStore):
         first, past = _bounds(prefix)
         return [_labels(path) for (path,) in self._query(_NAMESPACES, (first, past, past))]
 
-    async def _call(self, function: Callable[..., T], *arguments: Any) -> T:
-        if not self._database.blocking:
-            return function(*arguments)
-        from asyncio import to_thread
-
-        return await to_thread(function, *arguments)
-
     def close(self) -> None:
         """Close the connections that this store opened."""
         self._database.close()
 
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
-
-    async def __aenter__(self) -> Self:
-        return self
-
-    async def __aexit__(self, *_: object) -> None:
-        await self._call(self.close)
-
 
 class AsyncSqlStore(SqlStore):
     async def setup(self) -> None:
-        await self._call(self._create_tables)
+        await self._off_loop(self._create_tables)
 
 
 def _needles(filter: Filter) -> Iterator[list[bytes]]:
