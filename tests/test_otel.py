@@ -1,4 +1,5 @@
 import asyncio
+import threading
 from typing import TypedDict
 
 import pytest
@@ -11,9 +12,10 @@ from opentelemetry.trace import SpanKind, StatusCode, get_current_span
 from tests.model_server import PROMPT_TOKENS, Fail, ModelServer, Say
 from wireloop import Graph, node
 from wireloop.checkpoint.memory import InMemorySaver
-from wireloop.graph import START, StateGraph
+from wireloop.graph import START, MessagesState, StateGraph
 from wireloop.nodes.model import ChatModel
 from wireloop.otel import Tracing
+from wireloop.prebuilt import ToolNode
 from wireloop.types import RetryPolicy, Send, interrupt
 
 
@@ -101,6 +103,49 @@ def test_a_dataflow_loop_has_a_step_for_each_iteration(spans, traced):
         == sorted(steps.values())
     )
     assert spans.named("run count")[0].attributes["wireloop.status"] == "done"
+
+
+def test_nodes_that_run_ahead_have_spans_of_their_real_times(spans, traced):
+    both_running, second_ended = threading.Barrier(2), threading.Event()
+
+    @node(independent=True)
+    def first():
+        both_running.wait(60)
+        second_ended.wait(60)
+
+    @node(independent=True)
+    def second():
+        with spans.tracer.start_as_current_span("query"):
+            both_running.wait(60)
+        second_ended.set()
+
+    graph = Graph(name="overlap")
+    graph.add(first, id="first")
+    graph.add(second, id="second")
+    traced(graph)
+    assert "run overlap > step > node second > query" in spans.paths()
+    assert spans.named("node second")[0].start_time < spans.named("node first")[0].end_time
+
+
+def test_a_tool_call_is_a_span_under_its_node(spans, traced):
+    def add(a: int) -> int:
+        """Add one."""
+        return a + 1
+
+    graph = (
+        StateGraph(MessagesState)
+        .add_node("tools", ToolNode([add]))
+        .add_edge(START, "tools")
+        .compile(name="a")
+    )
+    call = {"name": "add", "args": {"a": 1}, "id": "call_1"}
+    traced(graph, {"messages": [{"role": "assistant", "content": "", "tool_calls": [call]}]})
+    assert "run a > step > node tools > execute_tool add" in spans.paths()
+    assert dict(spans.named("execute_tool add")[0].attributes) == {
+        gen_ai.GEN_AI_OPERATION_NAME: "execute_tool",
+        gen_ai.GEN_AI_TOOL_NAME: "add",
+        gen_ai.GEN_AI_TOOL_CALL_ID: "call_1",
+    }
 
 
 def test_a_failure_marks_its_node_and_its_run_and_each_attempt_is_recorded(spans, traced):

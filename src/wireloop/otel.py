@@ -68,6 +68,7 @@ class Tracing:
             "graph_complete": self._end_run,
             "graph_error": self._end_run,
             "step_end": self._end_step,
+            "node_ahead": self._start_node,
             "node_start": self._start_node,
             "node_retry": self._note_retry,
             "node_finish": self._end_node,
@@ -121,6 +122,8 @@ class Tracing:
             spans.end_step()
 
     def _start_node(self, spans: _OpenSpans, event: RunEvent) -> None:
+        if id(event.task) in spans.nodes:  # It began ahead of its turn.
+            return
         if spans.step is None or event.step != spans.step_number:
             spans.end_step()
             spans.step_number = event.step
@@ -152,7 +155,9 @@ class Tracing:
             _mark_failed(span, event.error, event.exception)
             if event.exception:
                 span.record_exception(event.exception)
-        span.end()
+        # A node that ran ahead is reported only in its turn, which may be long after it ended.
+        began, took = event.task.started_at, event.duration_ms
+        span.end(None if began is None or took is None else int(began * 1e9 + took * 1e6))
 
     def _start_call(
         self, operation: str, subject: str, kind: SpanKind, spans: _OpenSpans, event: RunEvent

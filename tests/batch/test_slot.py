@@ -16,6 +16,7 @@ from wireloop.batch import EvalError
 from wireloop.batch.metrics import gather
 from wireloop.checkpoint.memory import InMemorySaver
 from wireloop.graph import START, StateGraph
+from wireloop.store.memory import InMemoryStore
 from wireloop.types import interrupt
 
 
@@ -100,16 +101,28 @@ def test_a_state_graph_starts_each_episode_afresh_on_its_slots_own_event_loop():
     class State(TypedDict, total=False):
         seed: int
         turns: int
+        remembered: int
         loop: int
 
-    async def turn(state):
+    async def turn(state, *, store):
         if state["seed"] == 0:
             interrupt("May I?")
+        await store.aput(("memory",), str(state["seed"]), {})
         await asyncio.sleep(0.01)
-        return {"turns": state.get("turns", 0) + 1, "loop": id(asyncio.get_running_loop())}
+        return {
+            "remembered": len(await store.asearch(("memory",))),
+            "turns": state.get("turns", 0) + 1,
+            "loop": id(asyncio.get_running_loop()),
+        }
 
-    graph = StateGraph(State).add_node(turn).add_edge(START, "turn").compile(checkpointer=InMemorySaver())
+    graph = (
+        StateGraph(State)
+        .add_node(turn)
+        .add_edge(START, "turn")
+        .compile(checkpointer=InMemorySaver(), store=InMemoryStore())
+    )
     result = graph.eval(seeds=range(60), concurrency=12)
+    assert result["remembered"] == 1
     assert (result["turns"], result.failed, result.episodes[0]["cause"]) == (1, 1, "interrupt")
     assert len({episode["metrics"].get("loop") for episode in result.episodes[1:]}) <= 12
 

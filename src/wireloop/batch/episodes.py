@@ -13,7 +13,7 @@ from os import PathLike
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import cloudpickle  # type: ignore[import-untyped]
+import cloudpickle
 
 from wireloop.batch.episode_files import read_rows
 from wireloop.batch.errors import EvalError

@@ -18,10 +18,11 @@ from typing import Any, Unpack
 from wireloop.batch.dispatch import Dispatcher
 from wireloop.batch.episodes import Episode, EpisodeList, has_rows
 from wireloop.batch.errors import EvalError
-from wireloop.batch.folder import Folder, Record, Results, journal_path
-from wireloop.batch.job import Description, Job, Outcome
+from wireloop.batch.folder import Folder, Record, Results
+from wireloop.batch.job import Description, Job, Outcome, journal_path
 from wireloop.batch.options import EvalOptions, checked, selectors_of
 from wireloop.batch.pool import LocalPool, Pool
+from wireloop.batch.progress import progress_bar
 from wireloop.batch.result import EvalResult, publish
 from wireloop.batch.source import Shipment
 from wireloop.batch.statistics import Tally
@@ -161,8 +162,6 @@ class Evaluation:
         self._against = None if against is None else Results(Path(against))
         self._folder = self._held.enter_context(closing(Folder(self.folder)))
         if self._options.get("progress"):
-            from wireloop.batch.progress import progress_bar
-
             self._held.enter_context(progress_bar(self))
         pool = await self._connect()
         self._held.push_async_callback(pool.close)

@@ -16,6 +16,7 @@ from pathlib import Path
 from typing import Any, TextIO
 
 from wireloop.batch.errors import EvalError
+from wireloop.batch.job import JOURNALS
 
 FORMAT = 1
 MANIFEST = "evaluation.json"
@@ -24,7 +25,6 @@ SUMMARY = "summary.json"
 TABLE = "results.csv"
 REPORT = "report.html"
 COMPARISON = "comparison.csv"
-JOURNALS = "journals"
 
 Record = dict[str, Any]
 
@@ -170,10 +170,6 @@ class Folder:
 
     def close(self) -> None:
         self._held.close()
-
-
-def journal_path(folder: Path, position: int) -> Path:
-    return folder / JOURNALS / f"{position}.db"
 
 
 def _read_manifest(folder: Path) -> dict[str, Any]:

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, Literal, TypedDict
 if TYPE_CHECKING:
     from wireloop.batch.source import Shipment
 
+JOURNALS = "journals"
 THREAD_ID = "episode"
 """The one thread in a recorded episode's journal."""
 
@@ -48,6 +49,10 @@ class Description(TypedDict):
     """None if the graph takes any."""
     env_nodeset: str | None
     episode_count: int | None
+
+
+def journal_path(folder: Path, position: int) -> Path:
+    return folder / JOURNALS / f"{position}.db"
 
 
 def failure(cause: Cause, error: str, traceback: str | None = None) -> Outcome:

@@ -16,7 +16,7 @@ from wireloop.batch.job import THREAD_ID
 from wireloop.batch.plots import Convergence, Histogram, Strip, can_plot, interval_bar, number
 from wireloop.batch.statistics import Tally
 
-MAX_PLOTTED, MAX_TASKS, MAX_FAILURES = 40, 200, 100
+MAX_PLOTTED, MAX_TASKS, MAX_FAILURES = 40, 200, 50
 
 
 class Report:

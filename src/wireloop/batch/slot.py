@@ -12,12 +12,12 @@ from time import perf_counter
 from typing import Any
 
 from wireloop.batch.errors import EvalError
-from wireloop.batch.folder import journal_path
-from wireloop.batch.job import RECORDED_LEVELS, THREAD_ID, Description, Job, Outcome, failure
+from wireloop.batch.job import RECORDED_LEVELS, THREAD_ID, Description, Job, Outcome, failure, journal_path
 from wireloop.batch.metrics import gather
 from wireloop.dataflow.nodeset import EnvPanel, NodeSet
 from wireloop.errors import BadInputError
 from wireloop.kernel.driver import run_sync
+from wireloop.kernel.events import logger
 from wireloop.kernel.jsonable import is_a, summarise
 from wireloop.kernel.suggest import did_you_mean
 from wireloop.targets import RunReport, Target, as_target
@@ -47,7 +47,7 @@ class Subject:
             raise EvalError(f"Recording needs the folder {job.record_in} on every worker's machine.")
 
     def fresh_target(self) -> Target:
-        """The graph as it was loaded: an in-memory store must not carry one episode's writes into the next."""
+        """The graph as it was loaded: an in-memory store carries nothing from one episode to the next."""
         graph = self.target.graph
         if is_a(store := getattr(graph, "store", None), "wireloop.store.memory", "InMemoryStore"):
             return as_target(graph.copy({"store": deepcopy(store)}))
@@ -161,6 +161,8 @@ class Slot:
         for suffix in ("", "-wal", "-shm"):  # An earlier attempt's.
             path.with_name(path.name + suffix).unlink(missing_ok=True)
         with open_saver(str(path), create=True) as saver:
+            # Recording must not change a score, so an unstorable value only cuts the journal short.
+            saver.on_refusal = lambda _, error: logger().warning("A journal is incomplete: %s", error)
             return target.run(inputs, saver=saver, thread_id=THREAD_ID, **options)
 
     def _judge(self, report: RunReport) -> Outcome:

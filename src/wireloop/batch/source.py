@@ -16,7 +16,6 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from wireloop.batch.errors import EvalError
 from wireloop.batch.fingerprint import digest, is_users, pickled, sources_of
-from wireloop.dataflow.definition import without_positions
 from wireloop.kernel.hooks import Hook, parse_hooks
 
 if TYPE_CHECKING:
@@ -112,6 +111,8 @@ def _read(name: str) -> bytes:
 def _structure(target: Target) -> str:
     """What the graph is, apart from its code and from where its nodes stand on a canvas."""
     if target.kind == "dataflow":
+        from wireloop.dataflow.definition import without_positions
+
         return json.dumps(without_positions(target.graph.to_dict()), sort_keys=True, default=_type_name)
     if target.kind == "topology" and target.source is not None:
         return json.dumps(json.loads(target.source.read_bytes()), sort_keys=True)
