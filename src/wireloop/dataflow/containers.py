@@ -30,6 +30,8 @@ def clone(value: Any, memo: dict[int, Any] | None = None) -> Any:
     if (kind is not dict and kind is not list) or id(value) in memo:
         return deepcopy(value, memo)
     copy = memo[id(value)] = value.copy()
+    if _ATOMS.issuperset(map(type, value.values() if kind is dict else value)):
+        return copy
     for key, item in value.items() if kind is dict else enumerate(value):
         if type(item) not in _ATOMS:
             copy[key] = clone(item, memo)

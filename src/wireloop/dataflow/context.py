@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 if TYPE_CHECKING:
     from wireloop.dataflow.containers import Container
     from wireloop.dataflow.executor import GraphExecutor
-    from wireloop.dataflow.flat import FlatNode
+    from wireloop.dataflow.plan import PlannedNode
     from wireloop.dataflow.run import FlowRun
 
 
@@ -20,7 +20,7 @@ class NodeContext:
 
     __slots__ = ("__dict__", "__granted", "__node", "__run")
 
-    def __init__(self, run: FlowRun, node: FlatNode) -> None:
+    def __init__(self, run: FlowRun, node: PlannedNode) -> None:
         self.__run = run
         self.__node = node
 
@@ -43,8 +43,8 @@ class NodeContext:
         granted: _Granted | None = self.__granted
         if granted is None:
             containers = self.__run.containers
-            granted = _Granted({name: containers[found] for name, found in self.__node.grants.items()})
-            granted.place = self.__node.place
+            granted = _Granted({name: containers[found] for name, found in self.__node.flat.grants.items()})
+            granted.place = self.__node.flat.place
             self.__granted: _Granted | None = granted
         return granted
 

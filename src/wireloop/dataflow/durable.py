@@ -63,14 +63,14 @@ class Journal:
 
     # Opening
 
-    def open(self, inputs: Mapping[str, Any]) -> bool:
+    def open(self) -> bool:
         """Claim the thread, and load the run if it goes on from stored state. Say whether it does."""
         run = self._run
-        opening = Opening(run, inputs)
+        opening = Opening(run)
         try:
             sections = opening.find_start()
             if sections is None:
-                self._begin(inputs, opening.leftover_keys)
+                self._begin(opening.leftover_keys)
             else:
                 self._continue(opening, sections)
         except BaseException:
@@ -80,11 +80,11 @@ class Journal:
         run.attended, run.direct = True, False
         return sections is not None
 
-    def _begin(self, inputs: Mapping[str, Any], leftover_keys: Iterable[str]) -> None:
+    def _begin(self, leftover_keys: Iterable[str]) -> None:
         run, changes = self._run, self._ledger.changes
         self._rename()
         changes.removed += leftover_keys
-        stored = run.plan.storable_inputs(inputs)
+        stored = run.plan.storable_inputs(run.inputs)
         writes = [(key("inputs", name), value) for name, value in stored.items()]
         changes.values.update(writes)
         self._results.append(TaskResult("0", "__start__", writes))

@@ -30,7 +30,7 @@ async def fire_children(parent: Firing, fire_list: FireList) -> Values:
     if fire_list.aggregator:
         combined = _combine(fire_list.aggregator, results)
     else:
-        instance, _ = parent.run.instances[parent.node]
+        instance = parent.run.instances[parent.node]
         combined = await parent.run.call_plain_or_async(instance.aggregate, results)
     return {**fire_list.spawner_outputs, **(combined or {})}
 
@@ -59,6 +59,7 @@ async def _fire_child(parent: Firing, spec: FireSpec, child_id: str) -> Values:
     finally:
         parent.used_answer |= child.used_answer
         await run.retire(node)
+        run.contexts.pop(node, None)
     if (message := child.error_in(result)) is not None:
         raise RuntimeError(f"child {child_id} ({spec.node_type}) failed: {message}")
     return result

@@ -2,27 +2,22 @@
 
 from __future__ import annotations
 
-from _thread import get_ident
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, Unpack
 
-from wireloop.dataflow.analysis import check_inputs
+from wireloop.dataflow.lifecycle import execute
 from wireloop.dataflow.nodeset import nodeset_name
 from wireloop.dataflow.options import RunOptions, configure
 from wireloop.dataflow.registry import find_nodeset
 from wireloop.dataflow.result import RunResult, verdict
 from wireloop.dataflow.run import FlowRun
-from wireloop.dataflow.scheduler import schedule
 from wireloop.errors import BadInputError, GraphInterrupt, RunError
 from wireloop.kernel.driver import drive
-from wireloop.kernel.events import logger
-from wireloop.kernel.hooks import announce
-from wireloop.kernel.invoker import describe
+from wireloop.kernel.suggest import did_you_mean
 from wireloop.kernel.task import current_task
 
 if TYPE_CHECKING:
     from wireloop.dataflow.containers import Container
-    from wireloop.dataflow.context import NodeContext
     from wireloop.dataflow.nodeset import EnvPanel
     from wireloop.dataflow.plan import Plan
     from wireloop.types import Command
@@ -31,26 +26,16 @@ if TYPE_CHECKING:
 class GraphExecutor:
     """One run of a graph. Any thread may steer it and look at it."""
 
-    _status = "idle"
-    _contexts: Mapping[str, NodeContext] = {}
-
     def __init__(
         self,
         plan: Plan,
         inputs: Mapping[str, Any] | Command[Any] | None = None,
         **options: Unpack[RunOptions],
     ) -> None:
-        self._run = run = FlowRun(plan)
-        if inputs is not None and type(inputs) is not dict:
+        if type(inputs) is not dict:
             inputs = _inputs_in(inputs, options)
-        self._inputs = inputs
-        if inputs:
-            pending = run.flow.pending
-            for name, value in inputs.items():
-                if name not in plan.inputs:
-                    check_inputs(plan.graph, inputs)
-                for node in plan.inputs[name]:
-                    pending[node] = {"value": value}
+        self._run = run = FlowRun(plan, inputs, options)
+        self._contexts = run.contexts
         if options:
             configure(run, options)
 
@@ -58,116 +43,30 @@ class GraphExecutor:
 
     def run(self) -> RunResult:
         """Run to the end, or to an interrupt. A failed run raises `RunError`."""
-        self._run.threads = (get_ident(),)
-        return drive(self._execute(), self._run)
+        run = self._run
+        run.begin(self)
+        drive(execute(run), run)
+        return RunResult(self, run) if run.status == "done" else self._other_outcome()
 
     async def arun(self) -> RunResult:
         """As `run`. Sync nodes share one worker thread, so they never block the event loop."""
         from wireloop.kernel.loops import drive_async
 
-        self._run.is_async, self._run.direct = True, False
-        return await drive_async(self._execute(), self._run, pinned=True)
-
-    async def _execute(self) -> RunResult:
         run = self._run
-        if self._status != "idle":
-            raise RuntimeError("An executor runs once. Call Graph.run or Graph.executor again.")
-        self._status, self._contexts, run.executor = "running", run.contexts, self
-        graph = run.plan.graph
-        try:
-            if (parent := current_task()) is not None:
-                _nest(run, parent)
-            resumed = (
-                run.saver is not None
-                and (run.parent is None or run.claim is not None)
-                and await self._open_journal()
-            )
-            try:
-                if not resumed and (run.containers or run.wanted):
-                    run.signal("run_start", {"graph_name": graph.name})
-                if graph.hooks or graph.warnings or not run.plain:
-                    await self._announce_start()
-                if run.plan.can_overlap:
-                    _look_ahead(run)
-                await schedule(run)
-                if run.lookahead is not None or run.journal is not None:
-                    await _store_ending(run)
-            except GeneratorExit:
-                raise
-            except BaseException as error:
-                await self._break_off(error)
-                raise
-            status, kind, message = verdict(run) if run.failures or run.aborts or run.interrupts else _DONE
-            if (run.flow.pending or run.plan.loops) and not run.interrupts:
-                _warn_of_leftovers(run)
-            if run.needs_tidying or run.containers or run.journal or graph.hooks or not run.plain:
-                await self._finish(status, message)
-        except BaseException:
-            self._status = "error" if self._status == "running" else self._status
-            raise
-        else:
-            self._status = status
-        finally:
-            run.end()
+        run.begin(self)
+        run.is_async, run.direct = True, False
+        await drive_async(execute(run), run, pinned=True)
+        return RunResult(self, run) if run.status == "done" else self._other_outcome()
+
+    def _other_outcome(self) -> RunResult:
+        run = self._run
         result = RunResult(self, run)
-        if status != "done":
-            result.status, result.error = status, message
-            if kind is not None:
-                raise RunError(str(message), kind, result) from run.first_exception
-            if status == "interrupted" and run.parent is not None:
-                raise GraphInterrupt(run.interrupts)
+        result.status, kind, result.error = verdict(run)
+        if kind is not None:
+            raise RunError(str(result.error), kind, result) from run.first_exception
+        if result.status == "interrupted" and run.parent is not None:
+            raise GraphInterrupt(run.interrupts)
         return result
-
-    async def _open_journal(self) -> bool:
-        """Claim the thread and load it. True if the run goes on from stored state."""
-        from wireloop.dataflow.durable import Journal
-
-        run = self._run
-        if run.saver.blocking:
-            await run.off_loop()
-        return Journal(run).open(self._inputs or {})
-
-    async def _announce_start(self) -> None:
-        graph = self._run.plan.graph
-        for issue in graph.warnings:
-            logger().warning("%s", issue.message)
-        await announce(
-            self._run, "graph_start", graph.hooks, graph_name=graph.name, node_count=len(graph.nodes)
-        )
-
-    async def _break_off(self, error: BaseException) -> None:
-        """End a run that was cancelled, or that the journal cannot serve."""
-        run = self._run
-        if not run.is_async:
-            await run.off_loop()  # On a lent loop, `cancel` would cancel this very coroutine.
-        run.cancel()
-        try:
-            if run.lookahead is not None:
-                await run.lookahead.close(cancel=True)
-        finally:
-            if isinstance(error, Exception):
-                await self._finish("error", describe(error), error)
-            elif not run.abandoned:
-                self._status = "cancelled"
-                await self._finish("cancelled", None)
-
-    async def _finish(self, status: str, error: str | None, exception: BaseException | None = None) -> None:
-        run = self._run
-        try:
-            if run.journal is not None:
-                await run.journal.close(status, exception)
-        finally:
-            if run.needs_tidying:
-                await run.tidy()
-        ending = {"terminated": run.terminated} if error is None else {"error": error}
-        run.signal("run_end", {"step": run.step, **ending})
-        hooks = run.plan.graph.hooks
-        if error is None:
-            await announce(run, "graph_complete", hooks, status=status, metrics=run.metrics, **ending)
-        else:
-            await announce(
-                run, "graph_error", hooks, status=status, exception=exception or run.first_exception, **ending
-            )
 
     # Steering
 
@@ -217,7 +116,7 @@ class GraphExecutor:
     def status(self) -> str:
         """ "idle", "running" or "paused"; afterwards the result's status, or "cancelled"."""
         controls = self._run.controls
-        return "paused" if self._status == "running" and controls and controls.holding else self._status
+        return "paused" if controls is not None and controls.holding else self._run.status
 
     @property
     def step_counter(self) -> int:
@@ -233,11 +132,11 @@ class GraphExecutor:
 
     def node_state(self, node_id: str) -> dict[str, Any]:
         """What the node has kept in `ctx`; empty if it has not fired."""
-        if node_id not in self._run.plan.by_id:
-            from wireloop.kernel.suggest import did_you_mean
-
-            raise KeyError(f"The graph has no node {node_id!r}.{did_you_mean(node_id, self._run.plan.by_id)}")
-        return dict(vars(self._contexts[node_id])) if node_id in self._contexts else {}
+        nodes = self._run.plan.by_id
+        if node_id not in nodes:
+            raise KeyError(f"The graph has no node {node_id!r}.{did_you_mean(node_id, nodes)}")
+        ctx = self._contexts.get(nodes[node_id])
+        return {} if ctx is None else dict(vars(ctx))
 
     def waiting(self) -> dict[str, list[str]]:
         """For each node that cannot fire for want of inputs, the ports that it lacks."""
@@ -288,51 +187,14 @@ class GraphExecutor:
         return (self._run.options.get("server_url_overrides") or {}).get(nodeset)
 
 
-_DONE = ("done", None, None)
-
-
 def _inputs_in(given: object, options: RunOptions) -> dict[str, Any]:
-    from wireloop.types import Command
-
+    if given is None:
+        return {}
     if isinstance(given, Mapping):
         return dict(given)
+    from wireloop.types import Command
+
     if isinstance(given, Command) and given.resume is not None and not (given.update or given.goto):
         options["resume"] = given.resume
         return {}
     raise BadInputError(f"Expected a dict of inputs by name, or Command(resume=...), not {given!r:.60}.")
-
-
-def _nest(run: FlowRun, parent: Any) -> None:
-    """Make a run that a node has started a part of that node's run, unless it has a thread of its own."""
-    if run.saver is not None:
-        return
-    hooks, listeners = run.hooks, run.listeners
-    run.nest_in(parent)
-    run.use_hooks(hooks)
-    for listener in listeners:
-        run.listen(listener.callback, listener.kinds)
-    if run.cache is None:
-        run.cache = parent.run.cache
-
-
-def _look_ahead(run: FlowRun) -> None:
-    if run.options.get("max_concurrency") != 1 and not run.winding_down:
-        from wireloop.dataflow.lookahead import Lookahead
-
-        run.lookahead, run.attended = Lookahead(run), True
-
-
-async def _store_ending(run: FlowRun) -> None:
-    if run.lookahead is not None:
-        await run.lookahead.close(cancel=False)
-    if run.journal is not None:
-        await run.journal.ended()
-
-
-def _warn_of_leftovers(run: FlowRun) -> None:
-    run.warn_of_unconsumed(run.flow.pending, "the run ended first")
-    for loop in run.plan.loops:
-        if loop not in run.flow.loops:
-            lacking = run.flow.lacking(loop.iter_in)
-            reason = f"it lacks {', '.join(map(repr, lacking))}" if lacking else "no seed reached it"
-            run.warn("loop_not_started", f"The loop {loop.id!r} never started: {reason}.", loop.id)

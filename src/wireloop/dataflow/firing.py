@@ -58,6 +58,26 @@ class Firing(Task):
         """Return once every earlier firing has been routed."""
 
 
+class DirectFirings(Firing):
+    """Stands for whichever firing is the scheduler's direct call just now.
+
+    Nothing listens to or records those, so a task for each would be built in vain.
+    """
+
+    def __init__(self, run: FlowRun) -> None:
+        self.run = run
+
+    def __getattr__(self, name: str) -> Any:
+        if name not in ("node", "invoker", "input", "step"):
+            raise AttributeError(name)
+        node, step = self.run.current_node, self.run.step
+        return {"node": node, "invoker": node.invoker, "input": None, "step": step}[name]
+
+    @property
+    def id(self) -> str:
+        return task_id(super().id, (), (self.run.firings, self.run.winding_down))
+
+
 class NodeInvoker(Invoker):
     """Makes one attempt the whole of a node's work: set-up, `forward`, and the children of a `FireList`."""
 
@@ -113,11 +133,11 @@ def _echo(task: Firing) -> Values:
 
 def _forward(task: Firing, method: str = "forward") -> Any:
     run, node = task.run, task.node
-    instance, ctx = run.instances.get(node) or run.instantiate(node)
+    instance = run.instances[node] if node in run.instances else run.instantiate(node)
     if run.wanted:
         instance.firing_log = task.log = []
     # A copy, so that a retry and the events see the inputs as they were.
-    return getattr(instance, method)(dict(task.input), ctx)
+    return getattr(instance, method)(dict(task.input), run.contexts[node])
 
 
 def _forward_sync(task: Firing) -> Any:

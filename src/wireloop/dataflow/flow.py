@@ -1,7 +1,7 @@
 """Where a run's values are, as plain data, and the rules by which they move.
 
 Nothing here runs a node or waits for anything. `queued` has the nodes of `queue` and `passed_over`, and
-the one whose turn it is until `take`.
+the one whose turn it is until it fires.
 """
 
 from __future__ import annotations
@@ -11,7 +11,11 @@ from dataclasses import dataclass, field
 from operator import itemgetter
 from typing import TYPE_CHECKING, Any
 
+from wireloop.dataflow.analysis import check_inputs
+
 if TYPE_CHECKING:
+    from collections.abc import Iterable
+
     from wireloop.dataflow.plan import Plan, PlannedLoop, PlannedNode, Wire
 
 Values = dict[str, Any]
@@ -51,11 +55,16 @@ def order_lists(node: PlannedNode, buffer: Values) -> None:
 class Flow:
     __slots__ = ("closing", "latched", "loops", "passed_over", "pending", "queue", "queued", "taken")
 
-    def __init__(self, entries: list[PlannedNode]) -> None:
-        self.queue = deque(entries)
-        self.queued = set(entries)
+    def __init__(self, plan: Plan, inputs: Values) -> None:
+        self.queue = deque(plan.entries)
+        self.queued = set(plan.entries)
         self.pending: dict[PlannedNode, Values] = {}
         """Each node's waiting inputs; an iterIn's slots."""
+        for name in inputs:
+            if name not in plan.inputs:
+                check_inputs(plan.graph, inputs)
+            for node in plan.inputs[name]:
+                self.pending[node] = {"value": inputs[name]}
         self.loops: dict[PlannedLoop, LoopState] = {}
         self.taken: dict[PlannedNode, Any] = {}
         """The last value of each graphOut."""
@@ -67,28 +76,29 @@ class Flow:
 
     # Delivery
 
-    def route(self, node: PlannedNode, result: Values) -> None:
-        """Send `result` along the node's wires."""
-        for wire in node.wires:
+    def route(self, wires: Iterable[Wire], result: Values) -> None:
+        """Deliver what `result` has for each of `wires`, and queue the nodes that this makes ready."""
+        pending = self.pending
+        for wire in wires:
             if wire.handle in result:
-                self.deliver(wire, result[wire.handle])
+                value = result[wire.handle]
             elif wire.handle == "default":
-                self.deliver(wire, result)
-
-    def deliver(self, wire: Wire, value: Any) -> None:
-        target = wire.target
-        if wire.passes:
-            return self._pass_through(target, value)
-        buffer = self.pending.get(target)
-        if buffer is None:
-            buffer = self.pending[target] = {}
-        if wire.gathers:
-            gather(buffer, wire, value)
-        else:
-            buffer[wire.port] = value
-        if target not in self.queued and (wire.suffices or self.is_ready(target, buffer)):
-            self.queued.add(target)
-            self.queue.append(target)
+                value = result
+            else:
+                continue
+            target = wire.target
+            if wire.passes:
+                self._pass_through(target, value)
+                continue
+            if wire.gathers:
+                gather(pending.setdefault(target, {}), wire, value)
+            elif target in pending:
+                pending[target][wire.port] = value
+            else:
+                pending[target] = {wire.port: value}
+            if target not in self.queued and (wire.suffices or self.is_ready(target, pending[target])):
+                self.queued.add(target)
+                self.queue.append(target)
 
     def is_ready(self, node: PlannedNode, buffer: Values) -> bool:
         if node.required and not node.required <= buffer.keys():
@@ -130,7 +140,7 @@ class Flow:
             path[source] = wires, result
             onward = {"value": result.get(wire.handle, result)}
             if not wire.passes:
-                self.deliver(wire, onward["value"])
+                self.route([wire], result)
             elif wire.target in path:  # A ring of graphOuts must fire, so that the firing limit ends it.
                 self.pending[wire.target] = onward
                 self.enqueue(wire.target)
@@ -139,26 +149,14 @@ class Flow:
 
     # Firing
 
-    def take(self, node: PlannedNode) -> Values:
-        """The inputs of the node whose turn it is. Its buffer is left empty, but for persistent slots."""
-        self.queued.remove(node)
-        buffer = self.pending.pop(node, None)
-        if buffer is None:
-            return {}
-        if node.gathers:
-            order_lists(node, buffer)
-        elif node.is_iter_in and node.loop is not None:
-            slots = self.pending[node] = buffer.copy()
-            if not node.loop.one_shot.isdisjoint(slots):
-                for name in node.loop.one_shot.intersection(buffer):
-                    del slots[name]
-        return buffer
-
-    def must_wait(self, pivot: PlannedNode, plan: Plan) -> bool:
-        """Whether a node in the queue can still feed `pivot`."""
-        if pivot.feeders is None and plan.before_pivots.isdisjoint(self.queue):
-            return False  # Spares a long series of loops from working out every pivot's feeders.
-        return not self.queued.isdisjoint(plan.feeders_of(pivot))
+    def read_slots(self, loop: PlannedLoop) -> Values:
+        """The iterIn's inputs. The slots that do not persist are emptied."""
+        slots = self.pending[loop.iter_in]
+        inputs = slots.copy()
+        for name in loop.one_shot:
+            if name in slots:
+                del slots[name]
+        return inputs
 
     def bring_forward(self, wanted: set[PlannedNode]) -> bool:
         """Set nodes aside until one of `wanted` heads the queue. With none left, put them back: False."""
@@ -182,9 +180,8 @@ class Flow:
     # Loops
 
     def open(self, loop: PlannedLoop) -> LoopState:
-        state = self.loops.get(loop)
-        if state is None or not state.is_open:
-            state = self.loops[loop] = LoopState()
+        self.pending.setdefault(loop.iter_in, {})
+        state = self.loops[loop] = LoopState()
         return state
 
     def open_loops(self) -> list[PlannedLoop]:
@@ -195,22 +192,24 @@ class Flow:
 
     def hand_off(self, loop: PlannedLoop, result: Values) -> None:
         """Carry an iteration's result to the slots, and queue the next iteration."""
-        slots = self.pending.setdefault(loop.iter_in, {})
-        carries = loop.carries
+        iter_in = loop.iter_in
+        slots = self.pending[iter_in]
         for name in result:
-            if name in carries:
-                slots[carries[name]] = result[name]
-        self.enqueue(loop.iter_in)
+            if name in loop.carries:
+                slots[loop.carries[name]] = result[name]
+        if iter_in not in self.queued:
+            self.queued.add(iter_in)
+            self.queue.append(iter_in)
 
     def end(self, loop: PlannedLoop) -> dict[PlannedNode, Values]:
         """End the loop, send out its final side and its latches, and return the inputs that this drops."""
         state = self.loops[loop]
         final = {f"final_{name}": value for name, value in state.last.items()}
         state.is_open, state.last = False, {}
-        self.route(loop.iter_out, final | {"final_stop": True})
+        self.route(loop.iter_out.wires, final | {"final_stop": True})
         for latch in loop.latches:
             if latch in self.latched:
-                self.route(latch, self.latched.pop(latch))
+                self.route(latch.wires, self.latched.pop(latch))
         slots = self.pending.get(loop.iter_in, {})
         for name in loop.carries.values():
             slots.pop(name, None)

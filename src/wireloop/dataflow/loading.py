@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, Any
 
 from wireloop.dataflow.containers import Address, Containers
 from wireloop.dataflow.context import NodeContext
-from wireloop.dataflow.flow import LoopState
 from wireloop.dataflow.keys import Sections, key
 from wireloop.dataflow.transient import Lost, Place
 from wireloop.errors import BadInputError
@@ -78,7 +77,8 @@ class Loader:
         loops = {loop.id: loop for loop in self._run.plan.loops}
         for (loop_id,), (is_open, count) in self._section("~loop"):
             if loop_id in loops:
-                self._flow.loops[loops[loop_id]] = LoopState(is_open, count)
+                state = self._flow.open(loops[loop_id])
+                state.is_open, state.count = is_open, count
             elif is_open:
                 raise self._changed(f"the loop {loop_id!r}")
         for loop, last in self._results("~last", loops).items():
@@ -114,10 +114,8 @@ class Loader:
             if node_id in self._nodes:
                 self._ledger.fired[self._nodes[node_id]] = count
         for (node_id, name), value in self._section("ctx"):
-            if node_id in self._nodes:
-                if node_id not in run.contexts:
-                    run.contexts[node_id] = NodeContext(run, self._nodes[node_id].flat)
-                vars(run.contexts[node_id])[name] = value
+            if (node := self._nodes.get(node_id)) is not None:
+                vars(run.contexts.setdefault(node, NodeContext(run, node)))[name] = value
                 self._remember("ctx", node_id, name)
 
     def _remember(self, section: str, owner: str, *rest: str) -> None:

@@ -22,8 +22,8 @@ if TYPE_CHECKING:
 class Opening:
     """Claims the thread and sets `run.writer` on the checkpoint to start from. It writes nothing."""
 
-    def __init__(self, run: FlowRun, inputs: Mapping[str, Any]) -> None:
-        self._run, self._inputs = run, inputs
+    def __init__(self, run: FlowRun) -> None:
+        self._run, self._inputs = run, run.inputs
         self._thread_id = str(run.thread_id)
         self._ns = "|".join(run.namespace)
         self._from_step = run.options.get("from_step")

@@ -57,9 +57,9 @@ _JOURNAL_OPTIONS = ("resume", "from_step", "from_thread")
 def configure(run: FlowRun, options: RunOptions) -> None:
     for name in options.keys() - RunOptions.__optional_keys__:
         raise TypeError(f"A run has no option {name!r}.{did_you_mean(name, RunOptions.__optional_keys__)}")
-    run.options = options
     run.cache = options.get("cache")
-    run.step_delay = (options.get("step_delay_ms") or 0) / 1000
+    if delay_ms := options.get("step_delay_ms"):
+        run.step_delay, run.attended = delay_ms / 1000, True
     if (on_event := options.get("on_event")) is not None:
         run.listen(on_event)
     if hooks := options.get("global_hooks"):

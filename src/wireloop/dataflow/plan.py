@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping
 from functools import cached_property
 from typing import Any
 
+from wireloop.dataflow.containers import LIFETIMES
 from wireloop.dataflow.firing import invoker_for
 from wireloop.dataflow.flat import (
     BOUNDARIES,
@@ -30,6 +31,8 @@ class PlannedNode:
     """A node, with the answer to every question that a firing would ask of it."""
 
     __slots__ = (
+        "cls",
+        "config",
         "feeders",
         "flat",
         "gathers",
@@ -39,6 +42,7 @@ class PlannedNode:
         "invoker",
         "is_control",
         "is_graph_out",
+        "is_idle",
         "is_iter_in",
         "is_latch",
         "loop",
@@ -52,10 +56,10 @@ class PlannedNode:
 
     def __init__(self, flat: FlatNode, graph: FlatGraph) -> None:
         cls = flat.cls
-        self.flat = flat
-        self.id = flat.id
+        self.flat, self.id, self.cls, self.config = flat, flat.id, cls, flat.config
         self.is_control = flat.type in PIVOTS or flat.type in BOUNDARIES
         """It returns its inputs, and runs none of the user's code."""
+        self.is_idle = cls.idle_unless_watched
         self.is_iter_in = flat.type == ITER_IN
         self.is_graph_out = flat.type == GRAPH_OUT
         self.is_latch = flat.is_latch
@@ -69,7 +73,7 @@ class PlannedNode:
         self.has_lifecycle = cls.initialize is not Node.initialize or cls.shutdown is not Node.shutdown
         self.invoker = invoker_for(self, graph)
         self.independent = cls.independent and not (flat.grants or self.invoker.hooks)
-        self.plain = self.invoker.plain and self.invoker.afunction is None
+        self.plain = self.invoker.plain and self.invoker.afunction is None and not self.has_lifecycle
         """Unless the run is watched, firing it is one direct call."""
         self.wires: tuple[Wire, ...] = ()
         self.loop: PlannedLoop | None = None
@@ -108,9 +112,7 @@ class Wire:
         self.target = target
         self.port = edge.target_handle
         self.gathers = self.port in target.gathers
-        self.suffices = edge.target.type not in PIVOTS and len(target.required) == (
-            self.port in target.required
-        )
+        self.suffices = len(target.required) == (self.port in target.required) and _is_always_open(edge)
         """One delivery makes the target ready, whatever else it holds."""
         in_open_band = edge.target.in_band and edge.target.owner is None
         self.passes = target.is_graph_out and (in_open_band or edge.source.type == ITER_OUT)
@@ -118,6 +120,18 @@ class Wire:
 
     def carries(self, result: Mapping[str, Any]) -> bool:
         return self.handle in result or self.handle == "default"
+
+
+def _is_always_open(edge: FlatEdge) -> bool:
+    """Whether the target's readiness, after a delivery along `edge`, depends on its required ports alone."""
+    if edge.target.type != ITER_OUT:
+        return edge.target.type != ITER_IN
+    is_within_the_loop = edge.source.owner is edge.target.owner and edge.source.type != ITER_OUT
+    return (
+        is_within_the_loop
+        and edge.target_handle != "stop"
+        and not (edge.source.in_band or edge.source.is_latch)
+    )
 
 
 class PlannedLoop:
@@ -130,7 +144,7 @@ class PlannedLoop:
         self.iter_in, self.iter_out = nodes[scope.iter_in.index], nodes[scope.iter_out.index]
         self.iter_in.loop = self.iter_out.loop = self
         self.iter_in.required = frozenset(slot.name for slot in scope.slots.values() if slot.required)
-        self.one_shot = frozenset(slot.name for slot in scope.slots.values() if not slot.persist)
+        self.one_shot = tuple(slot.name for slot in scope.slots.values() if not slot.persist)
         self.carries = {name.removeprefix(CARRY): name for name in scope.slots if name.startswith(CARRY)}
         """The slot for each key of the iterOut's result."""
         self.latches = [nodes[latch.index] for latch in scope.latches]
@@ -156,10 +170,16 @@ class Plan:
             if node.loop is None and (scope := node.flat.owner or graph.primary):
                 self.loops[scope.index].settled.add(node)
         self.budgets, self.firing_limit = self.limits(None)
+        self.has_step_states = any(
+            not {"step_start", "step_end"}.isdisjoint({*LIFETIMES[state.lifetime], *state.reset_on})
+            for container in graph.containers
+            for state in container.states.values()
+        )
         forks = len(self.entries) > 1 or any(len(set(node.targets())) > 1 for node in nodes)
         self.can_overlap = forks and any(node.independent for node in nodes)
         for node in nodes if self.can_overlap else ():
             node.plain &= not node.independent
+        self.is_bare = not (graph.hooks or graph.warnings or graph.containers or self.can_overlap)
 
     def limits(self, override: int | None) -> tuple[list[int], int]:
         """Each loop's budget, by its index, and the run's firing limit."""

@@ -12,15 +12,17 @@ from wireloop.dataflow.checkpoints import Checkpoints
 from wireloop.dataflow.containers import Containers
 from wireloop.dataflow.context import NodeContext
 from wireloop.dataflow.flow import Flow, Values
+from wireloop.dataflow.node import Node
 from wireloop.dataflow.registry import find_nodeset
 from wireloop.kernel.run import Run
 
 if TYPE_CHECKING:
+    from contextvars import Context
+
     from wireloop.dataflow.durable import Journal
     from wireloop.dataflow.executor import GraphExecutor
     from wireloop.dataflow.firing import Abort
     from wireloop.dataflow.lookahead import Lookahead
-    from wireloop.dataflow.node import Node
     from wireloop.dataflow.options import RunOptions
     from wireloop.dataflow.plan import Plan, PlannedNode
     from wireloop.dataflow.result import NodeFailure
@@ -34,48 +36,76 @@ _NOTHING: Any = MappingProxyType({})
 class FlowRun(Run):
     """As on `Run`, whatever a run may not need has its default on the class."""
 
-    options: RunOptions = {}
+    status = "idle"
     step_delay = 0.0
     executor: GraphExecutor | None = None
     """Set only while the run goes on, so that a finished one is freed without a garbage collection."""
     threads: Collection[int] = ()
     """Those on which the run has been, when off the event loop."""
-
     containers = _NO_CONTAINERS
-    checkpoints: Checkpoints | None = None
     controls: Controls | None = None
     journal: Journal | None = None
     lookahead: Lookahead | None = None
-    attended = False
-    """One of the three above has a say before and after each firing."""
-    direct = True
-    """The scheduler is where a sync node may be called, and no journal stands between."""
     in_single_step = False
+    current_node: PlannedNode
+    """That of the latest direct call."""
 
-    firings = 0
     terminated = False
     metrics: Any = None
-    winding_down = False
-    """The run has been aborted, and only the graph scope is left to fire."""
     aborts: Sequence[Abort] = ()
     failures: Sequence[NodeFailure] = ()
     first_exception: BaseException | None = None
     interrupts: tuple[Interrupt, ...] = ()
-    result_is_ready = False
+    needs_tidying = False
+    is_uneventful = True
+    """It has none of the above to report or to clear up."""
     _resources: Mapping[str, Any] = {}
     """Those that this run has built."""
-    needs_tidying = False
 
-    def __init__(self, plan: Plan) -> None:
-        self.plan = plan
-        self.flow = Flow(plan.entries)
+    def __init__(self, plan: Plan, inputs: Values, options: RunOptions) -> None:
+        self.plan, self.inputs, self.options = plan, inputs, options
+        self.flow = Flow(plan, inputs)
+        self.instances: dict[PlannedNode, Node] = {}
+        self.contexts: dict[PlannedNode, NodeContext] = {}
+        self.direct_context: Context | None = None
+
+        # The scheduler reads these at every firing, and an instance's own attributes are quicker to read.
+        self.step = self.firings = 0
         self.budgets, self.firing_limit = plan.budgets, plan.firing_limit
-        self.instances: dict[PlannedNode, tuple[Node, NodeContext]] = {}
-        self.contexts: dict[str, NodeContext] = {}
+        self.plain = self.direct = True
+        """Nothing stands between the scheduler and a sync node: no listener, journal or event loop."""
+        self.attended = False
+        """Steering, a journal, a lookahead or a cancellation has a say at each firing."""
+        self.sends_step_signals = False
+        self.winding_down = False
+        """The run has been aborted, and only the graph scope is left to fire."""
+        self.checkpoints: Checkpoints | None = None
         if plan.graph.containers:
             self.containers = Containers(plan.graph.containers)
             if plan.primary is not None:
                 self.checkpoints = Checkpoints(self.containers)
+
+    def begin(self, executor: GraphExecutor) -> None:
+        if self.status != "idle":
+            raise RuntimeError("An executor runs once. Call Graph.run or Graph.executor again.")
+        self.status, self.executor, self.threads = "running", executor, (get_ident(),)
+
+    def let_go(self) -> None:
+        """Drop all that points back at the run, and wake those who wait for it."""
+        self.executor = self.direct_context = None
+        self.instances = self.contexts = _NOTHING
+        if self.attended:
+            self.lookahead = self.journal = self.recorder = None
+            if self.controls is not None:
+                self.controls.run_ended()
+
+    @property
+    def has_ended(self) -> bool:
+        return self.status != "idle" and self.executor is None
+
+    def update_direct(self) -> None:
+        """Call this after anything that may have moved the scheduler onto the event loop."""
+        self.direct = self.plain and self.journal is None and not self.is_on_loop()
 
     def steer(self) -> Controls:
         from wireloop.dataflow.steering import Controls
@@ -84,13 +114,9 @@ class FlowRun(Run):
         self.attended = True
         return controls  # type: ignore[no-any-return]
 
-    def end(self) -> None:
-        """Let go of all that points back at the run, and wake those who wait for it."""
-        self.executor = self.lookahead = self.journal = self.recorder = None
-        self.instances = self.contexts = _NOTHING
-        self.result_is_ready = True
-        if self.controls is not None:
-            self.controls.run_ended()
+    def cancel(self) -> None:
+        super().cancel()
+        self.attended = True
 
     def signal(self, name: str, payload: Any = None) -> None:
         """Reset every state that listens to `name`."""
@@ -120,34 +146,29 @@ class FlowRun(Run):
 
     # Nodes
 
-    def instantiate(self, node: PlannedNode) -> tuple[Node, NodeContext]:
-        flat = node.flat
-        instance = flat.cls()
+    def instantiate(self, node: PlannedNode) -> Node:
+        instance = self.instances[node] = node.cls()
         instance.node_id = node.id
-        instance.config = flat.config.isolated() if node.needs_own_config else flat.config
-        ctx = self.contexts.get(node.id)
-        if ctx is None:
-            ctx = self.contexts[node.id] = NodeContext(self, flat)
-        made = self.instances[node] = instance, ctx
-        return made
+        instance.config = node.config.isolated() if node.needs_own_config else node.config
+        if node not in self.contexts:
+            self.contexts[node] = NodeContext(self, node)
+        return instance
 
     async def initialize(self, node: PlannedNode) -> None:
         """Make the node's instance and set it up. If that fails, its next firing tries again."""
-        await self.off_loop()
-        instance, _ = self.instantiate(node)
-        self.needs_tidying = True
+        instance = self.instantiate(node)
+        self.needs_tidying, self.is_uneventful = True, False
         try:
-            await self.call_plain_or_async(instance.initialize)
+            if type(instance).initialize is not Node.initialize:
+                await self.call_plain_or_async(instance.initialize)
         except BaseException:
             del self.instances[node]
             raise
 
     async def retire(self, node: PlannedNode) -> None:
-        """Shut the node down, and forget it."""
-        instance, _ = self.instances.pop(node, (None, None))
-        if node.id not in self.plan.by_id:
-            self.contexts.pop(node.id, None)
-        if instance is not None and node.has_lifecycle:
+        """Shut the node down, if it was set up."""
+        instance = self.instances.pop(node, None)
+        if instance is not None and type(instance).shutdown is not Node.shutdown:
             await self._close(instance.shutdown, f"Node {node.flat.place}", node.id)
 
     async def call_plain_or_async(self, function: Callable[..., Any], *arguments: Any) -> Any:
@@ -174,7 +195,7 @@ class FlowRun(Run):
         with self._shared("_building", RLock):
             if name not in self._resources:
                 self._resources = {**self._resources, name: nodeset.resource()}
-                self.needs_tidying = True
+                self.needs_tidying, self.is_uneventful = True, False
         return self._resources[name]
 
     def built_resource(self, name: str) -> Any:

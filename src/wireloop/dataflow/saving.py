@@ -127,7 +127,7 @@ class Ledger:
         return changes
 
     def save_state(self, changes: Changes, node: PlannedNode) -> None:
-        ctx = self._run.contexts.get(node.id)
+        ctx = self._run.contexts.get(node)
         if ctx is not None and (vars(ctx) or ("ctx", node.id) in self.names):
             stored = {key("ctx", node.id, name): value for name, value in vars(ctx).items()}
             self._replace_group(changes, ("ctx", node.id), stored)

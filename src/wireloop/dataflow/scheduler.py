@@ -9,15 +9,16 @@ from __future__ import annotations
 from collections.abc import Collection
 from typing import TYPE_CHECKING, Any
 
-from wireloop.dataflow.firing import CONTROL_FLOW, Abort, Firing, as_result
+from wireloop.dataflow.firing import CONTROL_FLOW, Abort, DirectFirings, Firing, as_result
+from wireloop.dataflow.flow import order_lists
 from wireloop.dataflow.node import FireList
 from wireloop.dataflow.result import NodeFailure
-from wireloop.errors import GraphInterrupt, JournalError, StopExecution
+from wireloop.errors import GraphInterrupt, JournalError, RunCancelled, StopExecution
 from wireloop.kernel.interrupts import rejects_answer
 from wireloop.kernel.invoker import describe
 
 if TYPE_CHECKING:
-    from wireloop.dataflow.flow import Values
+    from wireloop.dataflow.flow import LoopState, Values
     from wireloop.dataflow.plan import PlannedLoop, PlannedNode
     from wireloop.dataflow.run import FlowRun
 
@@ -45,54 +46,58 @@ async def schedule(run: FlowRun) -> None:
         except (Abort, StopExecution) as abort:
             await _abort(run, abort)
     except GraphInterrupt as interrupt:
-        run.interrupts = interrupt.interrupts
+        run.interrupts, run.is_uneventful = interrupt.interrupts, False
 
 
 async def drain(run: FlowRun, only: set[PlannedNode] | None = None) -> None:
-    """Fire the queue's nodes, or `only` those among them, until none is left."""
+    """Fire the queue's nodes, or `only` those among them, until none is left.
+
+    This is the hot loop: what every firing does is written out here, and the rest is called.
+    """
     flow = run.flow
-    queue = flow.queue
+    queue, queued, pending, loops = flow.queue, flow.queued, flow.pending, flow.loops
     waits = 0
     while queue if only is None else flow.bring_forward(only):
         node = queue.popleft()
         loop = node.loop
         # Once every node in the queue has waited in vain, the head fires.
-        if loop is not None and queue and waits <= len(queue) and flow.must_wait(node, run.plan):
+        if loop is not None and queue and waits <= len(queue) and _is_sent_back(run, node):
             waits += 1
-            queue.append(node)
-            if run.journal is not None:
-                run.journal.sent_to_back(node)
             continue
         waits = 0
-
         if run.attended:
             await _attend(run, node)
         if run.firings >= run.firing_limit:
             raise _firing_limit(run, node)
         run.firings += 1
-        if loop is not None:
-            state = flow.open(loop)
-            if node.is_iter_in and (run.containers or run.wanted):
-                run.signal("step_start", {"step": state.count + 1, "scope_id": loop.id})
-        inputs = flow.take(node)
 
+        # Take its inputs.
+        queued.remove(node)
+        if loop is not None:
+            state = loops[loop] if loop in loops and loops[loop].is_open else flow.open(loop)
+        if loop is not None and node.is_iter_in:
+            if run.sends_step_signals:
+                run.signal("step_start", {"step": state.count + 1, "scope_id": loop.id})
+            inputs = flow.read_slots(loop)
+        else:
+            inputs = pending.pop(node) if node in pending else {}
+            if node.gathers:
+                order_lists(node, inputs)
+
+        # Fire it: by a direct call, or none at all, unless something needs the invoker.
         try:
-            if not (node.plain and run.plain and (node.is_control or run.direct)):
-                result = await _invoke(run, node, inputs)
-            elif node.is_control:
+            if node.is_control and node.plain and run.plain:
                 result = inputs
                 if node.is_iter_in:
                     result["step"] = run.step
                 elif node.is_graph_out and inputs:
                     flow.taken[node] = inputs["value"]
-            elif (prepared := run.instances.get(node)) is None and node.has_lifecycle:
-                result = await _invoke(run, node, inputs)
-            else:
-                instance, ctx = prepared or run.instantiate(node)
-                task = Firing(run, node, inputs)
-                result = task.enter().run(instance.forward, inputs, ctx)
+            elif node.plain and run.direct:
+                result = _call(run, node, inputs)
                 if type(result) is not dict:
-                    result = await _complete(task, result)
+                    result = await _complete(Firing(run, node, inputs), result)
+            else:
+                result = await _invoke(run, node, inputs)
         except Exception as error:
             result = _result_of_raising(run, node, error)
         else:
@@ -101,15 +106,28 @@ async def drain(run: FlowRun, only: set[PlannedNode] | None = None) -> None:
         if run.attended:
             _fired(run, node, result)
 
+        # Pass its result on.
         if node.is_latch:
             flow.latch(node, result)
         elif loop is None or node.is_iter_in:
-            flow.route(node, result)
-        elif queue or run.attended or run.containers or run.wanted or run.step_delay:
+            flow.route(node.wires, result)
+        elif queue or run.attended or not run.plain:
             await _close_iteration(run, loop, result)
         else:
-            _record(run, loop, result)
-            _decide(run, loop, result)
+            _turn(run, loop, state, result)
+
+
+def _is_sent_back(run: FlowRun, pivot: PlannedNode) -> bool:
+    """Put the pivot at the back of the queue if a node there can still feed it."""
+    flow, plan = run.flow, run.plan
+    if pivot.feeders is None and plan.before_pivots.isdisjoint(flow.queue):
+        return False  # Spares a long series of loops from working out every pivot's feeders.
+    if flow.queued.isdisjoint(plan.feeders_of(pivot)):
+        return False
+    flow.queue.append(pivot)
+    if run.journal is not None:
+        run.journal.sent_to_back(pivot)
+    return True
 
 
 # One firing
@@ -129,6 +147,8 @@ async def _attend(run: FlowRun, node: PlannedNode) -> None:
         if controls.is_stopping:
             raise Abort("stopped")
         run.in_single_step = controls.steps_by_firing
+    if run.cancelled:
+        raise RunCancelled
     if run.lookahead is not None and run.firings < run.firing_limit:
         run.lookahead.advance(node)
 
@@ -140,6 +160,16 @@ def _fired(run: FlowRun, node: PlannedNode, result: Values) -> None:
         run.lookahead.fired(result)
     if run.in_single_step and run.controls is not None:
         run.controls.step_taken()
+
+
+def _call(run: FlowRun, node: PlannedNode, inputs: Values) -> Any:
+    if node.is_idle:
+        return {}
+    instance = run.instances[node] if node in run.instances else run.instantiate(node)
+    if run.direct_context is None:
+        run.direct_context = DirectFirings(run).enter()
+    run.current_node = node
+    return run.direct_context.copy().run(instance.forward, inputs, run.contexts[node])
 
 
 async def _invoke(run: FlowRun, node: PlannedNode, inputs: Values) -> Values:
@@ -155,7 +185,7 @@ async def _invoke(run: FlowRun, node: PlannedNode, inputs: Values) -> Values:
             run.flow.taken[node] = task.input["value"]
         return result
     finally:
-        run.direct = run.journal is None and not run.is_on_loop()
+        run.update_direct()
 
 
 async def _complete(task: Firing, value: Any) -> Values:
@@ -167,7 +197,7 @@ async def _complete(task: Firing, value: Any) -> Values:
     try:
         return await fire_children(task, value)
     finally:
-        task.run.direct = not task.run.is_on_loop()
+        task.run.update_direct()
 
 
 def _result_of_raising(run: FlowRun, node: PlannedNode, error: Exception) -> Values:
@@ -195,7 +225,7 @@ def _examine(run: FlowRun, node: PlannedNode, result: Values) -> None:
 
 def _fail(run: FlowRun, node: PlannedNode, message: str, error: Exception | None = None) -> None:
     if not isinstance(run.failures, list):
-        run.failures = []
+        run.failures, run.is_uneventful = [], False
     run.failures.append(NodeFailure(node.id, node.flat.type, run.step, message))
     if error is not None and run.first_exception is None:
         Firing(run, node, {}).blame(error)
@@ -216,12 +246,8 @@ async def _close_iteration(run: FlowRun, loop: PlannedLoop, result: Values) -> N
         flow.closing = loop, result
         await settle(run)
         return
-    _record(run, loop, result)
-    run.signal("step_end", {"step": flow.loops[loop].count, "scope_id": loop.id})
-    if loop.is_primary and run.checkpoints is not None:
-        run.checkpoints.save(run.warn)
     shown = _step_view(run, loop) if "step_end" in run.wanted else None
-    goes_on = _decide(run, loop, result)
+    goes_on = _turn(run, loop, flow.loops[loop], result)
     if journal is not None:
         await journal.step_ended(loop)
     if loop.is_primary and run.controls is not None and not run.in_single_step:
@@ -243,18 +269,18 @@ async def settle(run: FlowRun) -> None:
     await _close_iteration(run, loop, result)
 
 
-def _record(run: FlowRun, loop: PlannedLoop, result: Values) -> None:
-    state = run.flow.loops[loop]
+def _turn(run: FlowRun, loop: PlannedLoop, state: LoopState, result: Values) -> bool:
+    """Record a settled iteration; then end the loop or hand off to the next. Say whether it goes on."""
     state.count += 1
     state.last = result
     if loop.is_primary:
         run.step += 1
-
-
-def _decide(run: FlowRun, loop: PlannedLoop, result: Values) -> bool:
-    """End the loop or hand off to its next iteration, and say whether it goes on."""
+    if run.sends_step_signals:
+        run.signal("step_end", {"step": state.count, "scope_id": loop.id})
+    if run.checkpoints is not None and loop.is_primary:
+        run.checkpoints.save(run.warn)
     try:
-        goes_on = not result.get("stop") and run.flow.loops[loop].count < run.budgets[loop.index]
+        goes_on = state.count < run.budgets[loop.index] and not (result.get("stop"))
     except ValueError as error:
         _fail(run, loop.iter_out, f"its 'stop' is neither true nor false: {error}", error)
         goes_on = False
@@ -298,7 +324,7 @@ async def _abort(run: FlowRun, abort: Abort | StopExecution) -> None:
     if run.controls is not None:
         run.controls.clear_stop()
     run.flow.discard_queue()
-    run.winding_down = True
+    run.winding_down, run.is_uneventful = True, False
     run.firings = 0
 
 

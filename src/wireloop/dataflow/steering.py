@@ -69,7 +69,7 @@ class Controls:
 
     def wait_until_paused(self, timeout: float | None) -> bool:
         with self._changed:
-            self._changed.wait_for(lambda: self.holding or self._run.result_is_ready, timeout)
+            self._changed.wait_for(lambda: self.holding or self._run.has_ended, timeout)
             return self.holding
 
     @contextmanager
