@@ -85,7 +85,7 @@ def test_a_generic_schema_keeps_its_fields():
 def test_a_key_cannot_be_given_two_reducers():
     first, plain = TypedDict("A", {"key": Annotated[int, operator.add]}), TypedDict("B", {"key": int})
     assert StateGraph(first, input_schema=plain).channels["key"].reducer is operator.add
-    with pytest.raises(ValueError, match="'key' already exists.*C declares it with the reducer max"):
+    with pytest.raises(ValueError, match=r"'key' already exists.*C declares it with the reducer max"):
         StateGraph(first, output_schema=TypedDict("C", {"key": Annotated[int, max]}))
 
 

@@ -14,7 +14,7 @@ class State(TypedDict, total=False):
 
 
 def build(edges, schema=State, **nodes):
-    """A builder from edges like "S>a a>b". A node that is not given logs its name; `ran` lists the attempts."""
+    """A builder from edges like "S>a a>b". A node not given logs its name, in the state and in `ran`."""
     graph = StateGraph(schema)
     graph.ran = []
     pairs = [edge.split(">") for edge in edges.split()]

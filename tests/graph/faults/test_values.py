@@ -185,8 +185,11 @@ def test_a_rejected_write_raises_by_key_and_does_not_spoil_the_thread(invoke, sa
     "reducer", [operator.add, lambda left, right: [*left, *right]], ids=["known", "other"]
 )
 def test_storage_grows_with_what_was_written_and_keeps_every_state(tmp_path, reducer):
-    schema = TypedDict("Chat", {"log": Annotated[list, reducer], "value": str})
-    builder = build("S>a", schema, a=lambda state: {"log": [os.urandom(500).hex()], "value": state["value"]})
+    class Chat(TypedDict):
+        log: Annotated[list, reducer]
+        value: str
+
+    builder = build("S>a", Chat, a=lambda state: {"log": [os.urandom(500).hex()], "value": state["value"]})
     builder.add_conditional_edges("a", lambda state: "a" if len(state["log"]) < 400 else [])
     with open_saver(tmp_path / "chat.db", create=True) as saver:
         graph = builder.compile(saver)
