@@ -104,7 +104,7 @@ class StepNode(Invoker):
         return self.spec.callee is not None and _is_graph(self.spec.callee)
 
     def perform(self, task: Any) -> Awaitable[Any]:  # type: ignore[override]
-        if self.plain and task.run.direct and not (task.answers or task.run.cancelled):
+        if self.plain and task.run.direct and not (task.answers or task.caller or task.run.cancelled):
             return task.call_directly()  # type: ignore[no-any-return]
         return super().perform(task)
 

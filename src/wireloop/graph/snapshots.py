@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from wireloop.checkpoint.records import PRIVATE, TaskState
@@ -29,12 +29,14 @@ class Place(NamedTuple):
     thread_id: str
     ns: str
     graph: CompiledStateGraph | None
+    root_keys: Collection[str] = ()
+    """The keys that are shown of a graph that cannot be found."""
 
     @classmethod
     def named_by(cls, config: Config, root: CompiledStateGraph) -> Place:
         if root.checkpointer is None or isinstance(root.checkpointer, bool):
             raise ValueError("No checkpointer set. Compile the graph with one, such as InMemorySaver().")
-        place = cls(root.checkpointer, thread_of(config), "", root)
+        place = cls(root.checkpointer, thread_of(config), "", root, root.executor.layout.channels)
         ns = config["configurable"].get("checkpoint_ns")
         if not ns:
             return place
@@ -83,7 +85,7 @@ def snapshot(place: Place, checkpoint: Checkpoint, *, live: bool, subgraphs: boo
     tasks = tuple(_tasks(place, executor, checkpoint.id, planned, recorded, live))
     if subgraphs:
         tasks = tuple(_with_subgraph_state(place, task) for task in tasks)
-    values, upcoming = _values(executor, checkpoint.values), tuple(name for name, _ in planned)
+    values, upcoming = _values(place, checkpoint.values), tuple(name for name, _ in planned)
     if live and executor is not None and (so_far := _so_far(executor, values, planned, recorded)):
         values, upcoming = so_far
     metadata = checkpoint.metadata
@@ -113,13 +115,11 @@ def _planned(executor: NodeExecutor | None, names: Any, send_count: int) -> Plan
     return [*((names[index], index) for index in range(send_count)), *((name, None) for name in by_edge)]
 
 
-def _values(executor: NodeExecutor | None, saved: Values) -> Values:
-    if executor is None:
-        return stored.public(saved)
-    channels = executor.layout.channels
-    return executor.reducers.ordered(
-        executor.layout.initial() | {k: saved[k] for k in saved if k in channels}
-    )
+def _values(place: Place, saved: Values) -> Values:
+    if place.graph is None:
+        return {key: saved[key] for key in place.root_keys if key in saved}
+    layout = place.graph.executor.layout
+    return layout.ordered(layout.initial() | saved)
 
 
 def _tasks(

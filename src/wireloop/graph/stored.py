@@ -9,7 +9,7 @@ Sends and unapplied input are private keys of the state.
 from __future__ import annotations
 
 import builtins
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
 from wireloop.checkpoint.records import PRIVATE, Question, TaskResult
@@ -134,10 +134,6 @@ def targets_of(result: TaskResult) -> list[str]:
     """The nodes that a recorded result triggers or sends to."""
     sent = [row[0] for key, rows in result.writes if key == SENDS for row in rows]
     return [*result.extra, *sent] if isinstance(result.extra, list) else sent
-
-
-def public(values: Mapping[str, Any]) -> Values:
-    return {key: value for key, value in values.items() if not key.startswith(PRIVATE)}
 
 
 def dump_questions(interrupts: Iterable[Interrupt]) -> list[Question]:

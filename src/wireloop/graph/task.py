@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import time
 from _thread import get_ident
 from collections.abc import Collection, Mapping, Sequence
 from contextvars import Context
 from functools import partial
-from time import perf_counter, time
+from time import perf_counter
 from typing import TYPE_CHECKING, Any
 
 from wireloop.constants import START
@@ -231,7 +232,7 @@ class StepTask(Task):
         run = self.run
         run_id = run.config.get("run_id") or run.config["metadata"].get("run_id")
         if self.started_at is None:
-            self.started_at = time()
+            self.started_at = time.time()
         info = ExecutionInfo(
             run.checkpoint_id(self.step),
             "|".join(self.namespace),
@@ -259,6 +260,14 @@ class StepTask(Task):
         return view.read_at(values, self.run.stop - self.step) if view.managed else view.read(values)
 
     # What the kernel asks
+
+    async def wait_to_retry(self, seconds: float) -> bool:
+        run = self.run
+        if run.is_async or run.parent or run.stream or run.step_timeout or self.caller or len(run.tasks) > 1:
+            return await super().wait_to_retry(seconds)
+        # Only Ctrl-C can end this wait, so it is the plain sleep that programs' tests know how to patch.
+        time.sleep(seconds)
+        return True
 
     def blame(self, error: BaseException) -> None:
         if not self._blamed:
