@@ -16,6 +16,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from wireloop.checkpoint.records import TaskResult
 from wireloop.errors import GraphBubbleUp, GraphInterrupt
+from wireloop.graph import interop
 from wireloop.graph.callee import NODE_PARAMETERS, Callee
 from wireloop.graph.configs import task_config
 from wireloop.graph.node import ARGUMENTS, StepNode, await_body, call_body
@@ -40,6 +41,8 @@ _first_call = Lock()
 
 class TaskNode(StepNode):
     """A `@task` function, as a node that has no edges and belongs to no graph."""
+
+    perform = Invoker.perform
 
     def __init__(self, name: str, callee: Callee, cache: CachePolicy | None, **policies: Any) -> None:
         self.spec = NodeSpec(name, callee, None)  # type: ignore[arg-type]
@@ -120,7 +123,8 @@ class CallTask(StepTask):
     @property
     def config(self) -> dict[str, Any]:
         if self._config is None:
-            self._config = {**task_config(self), "callbacks": self.caller.config.get("callbacks")}
+            callbacks = interop.callbacks_for(self, self.caller.config.get("callbacks"))
+            self._config = {**task_config(self), "callbacks": callbacks}
         return self._config
 
     def shown_inputs(self) -> Any:
