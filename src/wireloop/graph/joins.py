@@ -48,6 +48,8 @@ class Joins:
                     deferred = nodes[target].spec.defer
                     (self.held if deferred else self.due)[name] = nodes[target]
                     goes_on = goes_on or not deferred
+        for node in triggered if self.due else ():
+            self.due.pop(node.name, None)  # A released node that an update triggers again waits again.
         triggered = self.hold_back(triggered)
         if self.held and not (triggered or goes_on):
             self.due |= self.held

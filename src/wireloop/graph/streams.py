@@ -109,7 +109,13 @@ class Chunks:
     def _keys_of(self, event: RunEvent) -> str | Collection[str] | None:
         if self._keys is not None and event.namespace == self._namespace:
             return self._keys  # type: ignore[no-any-return]
-        return ROOT if event.run.executor.layout.root else None  # type: ignore[union-attr]
+        run: Any = event.run
+        layout = run.executor.layout
+        if layout.root:
+            return ROOT
+        if run.stream is None and run.parent is not None and len(run.output_keys) < len(layout.channels):
+            return [key for key in layout.channels if key in run.output_keys]  # It was invoked for these.
+        return None
 
     def _task_end(self, event: RunEvent) -> None:
         task, modes = event.task, self.modes
