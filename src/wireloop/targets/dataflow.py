@@ -30,12 +30,13 @@ class DataflowTarget(Target):
 
     def _run(self, inputs: dict[str, Any], request: RunRequest, **options: Any) -> RunReport:
         error = exception = None
+        if request.answer is not None:
+            options["resume"] = request.answer
         try:
             result = self.graph.run(
                 None if request.resume else inputs,
                 checkpointer=request.saver,
                 thread_id=request.thread_id,
-                resume=request.answer,
                 from_step=request.from_step,
                 on_event=request.on_event,
                 global_hooks=request.hooks,
