@@ -224,8 +224,9 @@ def _is_ours(name: str, annotation: Any) -> bool:
 def _type_hints(target: Any) -> dict[str, Any]:
     if not isinstance(target, FunctionType | MethodType):
         target = target.__call__ if callable(target) and not isinstance(target, type) else None
-    if not getattr(target, "__annotations__", None):
-        return {}
+    written: dict[str, Any] = getattr(target, "__annotations__", {})
+    if all(isinstance(hint, type) for hint in written.values()):
+        return written
     try:
         return get_type_hints(target)
     except (NameError, TypeError):  # Names that exist only for a type checker.

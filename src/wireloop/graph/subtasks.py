@@ -42,8 +42,6 @@ _first_call = Lock()
 class TaskNode(StepNode):
     """A `@task` function, as a node that has no edges and belongs to no graph."""
 
-    perform = Invoker.perform
-
     def __init__(self, name: str, callee: Callee, cache: CachePolicy | None, **policies: Any) -> None:
         self.spec = NodeSpec(name, callee, None)  # type: ignore[arg-type]
         self.successors = ()
@@ -275,6 +273,8 @@ class Calls:
     def run_here(self, future: TaskFuture[Any]) -> None:
         """Run a call on this thread, unless another has taken it."""
         future._calls = None
+        if future.done() or future.running():
+            return
         try:
             self._queue.waiting.remove(future)
         except (ValueError, IndexError, RuntimeError):  # Taken, or a lane is taking from the queue just now.
