@@ -7,7 +7,14 @@ from typing import TYPE_CHECKING, Any, Literal, TypedDict
 
 from wireloop.constants import START
 from wireloop.graph import interop
-from wireloop.graph.configs import TASK_KEY, inherited_config, merge_configs, thread_of, without_place
+from wireloop.graph.configs import (
+    TASK_KEY,
+    inherited_config,
+    merge_configs,
+    thread_of,
+    without_place,
+    without_task_ids,
+)
 from wireloop.graph.run import StepRun
 from wireloop.graph.schema import has_fields
 from wireloop.kernel.suggest import did_you_mean
@@ -120,7 +127,7 @@ def _nest(run: StepRun, parent: Task, graph: CompiledStateGraph) -> None:
         run.saver = run.claim = None
     elif graph.checkpointer is True:
         run.stateful = True
-        run.namespace = tuple(part.partition(":")[0] for part in run.namespace)
+        run.namespace = without_task_ids(run.namespace)
     if (outer := _state_run_around(run)) is not None:
         run.recursion_limit, run.max_concurrency = outer.recursion_limit, outer.max_concurrency
         run.context, run.control, run.rewind = outer.context, outer.control, outer.rewind

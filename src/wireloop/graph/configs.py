@@ -119,7 +119,9 @@ def checkpoint_metadata(config: Config) -> dict[str, Any]:
     }
 
 
-def checkpoint_config(thread_id: str, ns: str, checkpoint_id: str, parents: Mapping[str, str]) -> Config:
+def checkpoint_config(
+    thread_id: str, ns: str, checkpoint_id: str, parents: Mapping[str, str] | None
+) -> Config:
     """The config that names one checkpoint."""
     place: dict[str, Any] = {"thread_id": thread_id, "checkpoint_ns": ns, "checkpoint_id": checkpoint_id}
     if parents:
@@ -134,3 +136,12 @@ def thread_of(config: Mapping[str, Any]) -> str:
             "A graph with a checkpointer needs a thread_id: pass config={'configurable': {'thread_id': ...}}."
         )
     return str(thread_id)
+
+
+def parts_of(ns: str) -> tuple[str, ...]:
+    return tuple(ns.split("|")) if ns else ()
+
+
+def without_task_ids(namespace: tuple[str, ...]) -> tuple[str, ...]:
+    """Where a subgraph keeps the state that carries over from call to call."""
+    return tuple(part.partition(":")[0] for part in namespace)

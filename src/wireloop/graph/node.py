@@ -90,6 +90,9 @@ class StepNode(Invoker):
 
     def link(self, nodes: dict[str, StepNode], targets: dict[Any, Targets]) -> None:
         """Resolve the edges, once every node exists. `targets` maps each legal destination to its nodes."""
+        self.targets = targets
+        if self.handler is not None:
+            self.handler.link(nodes, targets)
         self.successors = tuple([nodes[name] for name in self.spec.successors])
         if self.spec.routers:
             self.routers = tuple(StepRouter(router, targets, self.reducers) for router in self.spec.routers)

@@ -18,7 +18,7 @@ from wireloop.graph.answers import (
     match_old_answers,
     record_answers,
 )
-from wireloop.graph.configs import checkpoint_metadata
+from wireloop.graph.configs import checkpoint_metadata, parts_of
 from wireloop.graph.journaling import StepJournal
 from wireloop.graph.layout import Values
 from wireloop.graph.node import in_write_order
@@ -149,7 +149,7 @@ def _continue(run: StepRun, command: Any, start: Checkpoint, mode: Mode) -> None
     stored.restore(run, start)
     _check_graph_fits(run, start, recorded)
     changes = _unstored(run, start)
-    if command is not None:
+    if command is not None and (command.goto or command.update is not None):
         changes |= _apply_command(run, command)
     run.answers = Answers(recorded)
     given = _match(run, command and command.resume, start, recorded, mode)
@@ -163,7 +163,7 @@ def _continue(run: StepRun, command: Any, start: Checkpoint, mode: Mode) -> None
             journal.amend(run, changes)
         record_answers(run, given, recorded)
     journal.recorded = recorded
-    run.reentry = Reentry(mode, tuple(start.ns.split("|")) if start.ns else (), start.id)
+    run.reentry = Reentry(mode, parts_of(start.ns), start.id)
     run.stop = start.step + run.recursion_limit + 2
     run.has_output = True
     if run.executor.start in run.ready:

@@ -126,7 +126,9 @@ def known_writes(node: StepNode, writes: list[Write]) -> list[Write]:
 
 def go_to(task: StepTask, goto: Any) -> None:
     """Add a command's `goto` to the task's routes."""
-    if goto is not None:
+    if type(goto) is str and not task.goto and goto in (targets := task.invoker.targets):
+        task.goto = targets[goto]
+    elif goto is not None:
         _add_routes(task, goto if isinstance(goto, list | tuple | set | frozenset) else (goto,), None)
 
 
@@ -148,7 +150,8 @@ def _add_routes(task: StepTask, labels: Iterable[Any], router: StepRouter | None
                 _check_send(task, label, router)
             sends.append(label)
             continue
-        refuse_foreign(label, f"The destination given by {_source(task, router)}")
+        if type(label) is not str:
+            refuse_foreign(label, f"The destination given by the {_source(task, router)}")
         name = label if path_map is None else _mapped(task, router, path_map, label)
         if router is not None and (name is None or name == START):
             raise ValueError(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable, Collection, Mapping, Sequence
 from contextvars import copy_context
 from itertools import chain
@@ -16,7 +17,7 @@ from wireloop.graph.reducing import Write
 from wireloop.graph.results import halt_of
 from wireloop.graph.task import StepTask
 from wireloop.kernel.run import Run
-from wireloop.kernel.task import Task, task_id
+from wireloop.kernel.task import Task
 
 if TYPE_CHECKING:
     from wireloop.graph.answers import Answers
@@ -217,7 +218,8 @@ class StepRun(Run):
         if self.writer is not None:
             return self.writer.checkpoint_id  # type: ignore[no-any-return]
         # A subgraph's ids follow from its parent's, so that its questions keep theirs across a resume.
-        return task_id(None if self.parent else self._shared("_salt", _salt), self.namespace, step)
+        stem = self._shared("_stem", _random_stem) if self.parent is None else self.parent.id[:24]
+        return f"{stem}{step:012x}"
 
     def take_answer(self, task: Task, interrupt_id: str) -> Any:
         answer = None if self.answers is None else self.answers.take(task, interrupt_id)
@@ -236,7 +238,6 @@ class StepRun(Run):
             self.claim.close("cancelled", check=False)
 
 
-def _salt() -> bytes:
-    from os import urandom
-
-    return urandom(16)
+def _random_stem() -> str:
+    digits = os.urandom(10).hex()
+    return f"{digits[:8]}-{digits[8:12]}-{digits[12:16]}-{digits[16:]}-"

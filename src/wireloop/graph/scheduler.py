@@ -130,6 +130,8 @@ async def _attend_step(run: StepRun, tasks: list[StepTask]) -> Values:
         raise GraphDrained(run.control.drain_reason)
     if "step_start" in run.wanted:
         run.emit("step_start", step=run.step + 1, data=tasks)
+        if run.stream is not None:  # Its reader hears of a task before that task is over.
+            await run.stream.hand_over(run, len(tasks))
 
     await (run.executor.run_tasks if run.step_timeout is None else _run_in_time)(run, tasks)
     changes = run.commit(tasks)

@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from wireloop.checkpoint.records import PRIVATE, TaskState
+from wireloop.checkpoint.records import TaskResult, TaskState
 from wireloop.graph import stored
-from wireloop.graph.configs import Config, checkpoint_config, thread_of
+from wireloop.graph.configs import Config, checkpoint_config, parts_of, thread_of, without_task_ids
 from wireloop.graph.layout import ROOT, Values
 from wireloop.graph.run import StepRun
 from wireloop.graph.streams import interrupt_dict, result_of
-from wireloop.graph.task import task_key, task_path
+from wireloop.graph.task import task_key, task_path, write_order
 from wireloop.kernel.task import task_id
 from wireloop.types import PregelTask, StateSnapshot
 
@@ -45,17 +45,19 @@ class Place(NamedTuple):
 
     def within(self, ns: str, graph: CompiledStateGraph | None) -> Place:
         if graph is not None and graph.checkpointer is True:
-            ns = "|".join(part.partition(":")[0] for part in ns.split("|"))
+            ns = "|".join(without_task_ids(parts_of(ns)))
         return self._replace(ns=ns, graph=graph)
 
 
 def node_path(ns: str) -> str:
     """A namespace without its task ids and call numbers."""
-    parts = ns.split("|")
-    return "|".join(part.partition(":")[0] for part in parts if part is parts[0] or not _is_number(part))
+    parts = parts_of(ns)
+    return "|".join(
+        without_task_ids(parts[:1] + tuple(part for part in parts[1:] if not _is_call_number(part)))
+    )
 
 
-def _is_number(part: str) -> bool:
+def _is_call_number(part: str) -> bool:
     return part.replace(".", "").isdigit()
 
 
@@ -80,39 +82,43 @@ def read_history(place: Place, checkpoint_id: str | None, **narrowing: Any) -> I
 def snapshot(place: Place, checkpoint: Checkpoint, *, live: bool, subgraphs: bool) -> StateSnapshot:
     """A `live` one shows what the open step has done so far; another is the record of that step."""
     executor = None if place.graph is None else place.graph.executor
-    planned = _planned(executor, checkpoint.next, len(checkpoint.values.get(stored.SENDS, ())))
-    recorded = checkpoint.tasks if planned else {}
-    tasks = tuple(_tasks(place, executor, checkpoint.id, planned, recorded, live))
-    if subgraphs:
-        tasks = tuple(_with_subgraph_state(place, task) for task in tasks)
-    values, upcoming = _values(place, checkpoint.values), tuple(name for name, _ in planned)
-    if live and executor is not None and (so_far := _so_far(executor, values, planned, recorded)):
-        values, upcoming = so_far
-    metadata = checkpoint.metadata
-    parents = metadata.get("parents", {})
+    values = _values(place, checkpoint.values)
+    tasks: list[PregelTask] = []
+    upcoming: list[str] = []
+    if checkpoint.next:
+        planned = _planned(executor, checkpoint.next, len(checkpoint.values.get(stored.SENDS, ())))
+        tasks = _tasks(place, executor, checkpoint.id, planned, checkpoint.tasks, live)
+        if subgraphs:
+            tasks = [_with_subgraph_state(place, task) for task in tasks]
+        if live and executor is not None and len(planned) > 1:
+            values, planned = _so_far(executor, values, planned, checkpoint.tasks)
+        upcoming = [name for name, _ in planned]
+    metadata, parent_id = checkpoint.metadata, checkpoint.parent_id
+    parents = metadata.get("parents")
     return StateSnapshot(
         values.get(ROOT) if (executor.layout.root if executor else ROOT in values) else values,
-        upcoming,
+        tuple(upcoming),
         checkpoint_config(place.thread_id, place.ns, checkpoint.id, parents),
         metadata,
         checkpoint.created_at,
-        checkpoint_config(place.thread_id, place.ns, checkpoint.parent_id, parents)
-        if checkpoint.parent_id
-        else None,
-        tasks,
-        tuple(asked for task in tasks for asked in task.interrupts),
+        checkpoint_config(place.thread_id, place.ns, parent_id, parents) if parent_id else None,
+        tuple(tasks),
+        tuple([asked for task in tasks for asked in task.interrupts]) if tasks else (),
     )
 
 
 Planned = list[tuple[str, int | None]]
 
 
-def _planned(executor: NodeExecutor | None, names: Any, send_count: int) -> Planned:
-    """Each task's node and Send index: Sends first, and then the others in declaration order."""
-    by_edge = [*names[send_count:]]
-    if executor is not None and len(by_edge) > 1:
-        by_edge.sort(key=lambda name: executor.nodes[name].declared if name in executor.nodes else 0)
-    return [*((names[index], index) for index in range(send_count)), *((name, None) for name in by_edge)]
+def _planned(executor: NodeExecutor | None, names: Sequence[str], send_count: int) -> Planned:
+    """Each task's node and Send index: Sends first, and then the others as `executor` declares them."""
+    planned: Planned = [(name, index if index < send_count else None) for index, name in enumerate(names)]
+    if executor is not None and len(names) > send_count + 1:
+        nodes = executor.nodes
+        planned[send_count:] = sorted(
+            planned[send_count:], key=lambda task: nodes[task[0]].declared if task[0] in nodes else 0
+        )
+    return planned
 
 
 def _values(place: Place, saved: Values) -> Values:
@@ -129,25 +135,31 @@ def _tasks(
     planned: Planned,
     recorded: Mapping[str, TaskState],
     live: bool,
-) -> Iterator[PregelTask]:
-    namespace = tuple(place.ns.split("|")) if place.ns else ()
+) -> list[PregelTask]:
+    namespace = parts_of(place.ns)
+    nodes = executor.nodes if executor else {}
+    tasks = []
     for name, index in planned:
         path = task_path(name, index)
         id = task_id(checkpoint_id, namespace, path)
         child = None
-        if executor is not None and name in executor.nodes and executor.nodes[name].spec.subgraph is not None:
+        if name in nodes and nodes[name].spec.subgraph is not None:
             ns = "|".join((*namespace, f"{name}:{id}"))
             child = {"configurable": {"thread_id": place.thread_id, "checkpoint_ns": ns}}
         state = recorded.get(task_key(name, index))
         if state is None:
-            yield PregelTask(id, name, path, state=child)
-            continue
-        result = None
-        if state.result is not None:
-            result = result_of(write for write in state.result.writes if not write[0].startswith(PRIVATE))
-            result = result.get(ROOT) if executor is not None and executor.layout.root else result
-        asked = stored.load_questions(state.interrupts if live else state.asked)
-        yield PregelTask(id, name, path, state.error, asked, child, result)
+            tasks.append(PregelTask(id, name, path, None, (), child))
+        else:
+            asked = stored.load_questions(state.interrupts if live else state.asked) if state.asked else ()
+            result = state.result and _shown_result(executor, state.result)
+            tasks.append(PregelTask(id, name, path, state.error, asked, child, result))
+    return tasks
+
+
+def _shown_result(executor: NodeExecutor | None, result: TaskResult) -> Any:
+    shown = result_of(result.writes)
+    shown.pop(stored.SENDS, None)
+    return shown.get(ROOT) if executor is not None and executor.layout.root else shown
 
 
 def _with_subgraph_state(place: Place, task: PregelTask) -> PregelTask:
@@ -159,26 +171,24 @@ def _with_subgraph_state(place: Place, task: PregelTask) -> PregelTask:
 
 def _so_far(
     executor: NodeExecutor, values: Values, planned: Planned, recorded: Mapping[str, TaskState]
-) -> tuple[Values, tuple[str, ...]] | None:
-    """The values with the finished tasks' writes, and the tasks that are left."""
-    results = {
-        task: state.result for task in planned if (state := recorded.get(task_key(*task))) and state.result
-    }
+) -> tuple[Values, Planned]:
+    """The values with the finished tasks' writes, and the tasks that are left.
+
+    If none is left or the writes conflict, the step is still open, and nothing of it shows.
+    """
+    states = {task: recorded.get(task_key(*task)) for task in planned}
+    results = {task: state.result for task, state in states.items() if state and state.result}
     if not 0 < len(results) < len(planned):
-        return None
-    run = StepRun(executor, frozenset())
+        return values, planned
+    run = StepRun(executor)
     run.values = values
-    in_write_order = sorted(
-        results, key=lambda task: (False, task[0]) if task[1] is None else (True, task[1])
-    )
     writes = [
         write
-        for task in in_write_order
+        for task in sorted(results, key=lambda task: write_order(*task))
         for write in results[task].writes
-        if write[0] in executor.layout.channels
     ]
-    after = run.previewed(writes)
-    return None if after is None else (after, tuple(task[0] for task in planned if task not in results))
+    after = run.previewed([write for write in writes if write[0] in executor.layout.channels])
+    return (values, planned) if after is None else (after, [task for task in planned if task not in results])
 
 
 def checkpoint_chunk(run: StepRun) -> dict[str, Any]:

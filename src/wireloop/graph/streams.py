@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import TYPE_CHECKING, Any
 
 from wireloop.constants import END, START, TAG_HIDDEN
@@ -33,7 +33,7 @@ _KINDS = {
     "checkpoints": ("checkpoint",),
     "debug": ("checkpoint", "step_start", "task_end"),
 }
-_WHILE_NODES_RUN = frozenset({"custom", "messages", "tasks", "debug"})
+_WHILE_NODES_RUN = frozenset({"custom", "messages"})
 
 
 def modes_in(given: Any) -> frozenset[str]:
@@ -252,8 +252,10 @@ def _update_of(writes: Collection[Write], keys: str | Collection[str] | None) ->
     return (update or None) if len(update) == len(writes) else [{key: write} for key, write in writes]
 
 
-def result_of(writes: Iterable[Write]) -> dict[str, Any]:
+def result_of(writes: Collection[Write]) -> dict[str, Any]:
     """A task's writes by key. Several to one key read `{"$writes": [...]}`."""
+    if len(result := dict(writes)) == len(writes):
+        return result
     grouped: dict[str, list[Any]] = {}
     for key, write in writes:
         grouped.setdefault(key, []).append(write)

@@ -40,6 +40,11 @@ def task_key(name: str, index: int | None) -> str:
     return name if index is None else f":{index}"
 
 
+def write_order(name: str, index: int | None) -> tuple[bool, str | int]:
+    """Sorts tasks as their writes apply: by their nodes' names, and then those of Sends by index."""
+    return (False, name) if index is None else (True, index)
+
+
 def task_path(name: str, index: int | None) -> tuple[Any, ...]:
     return (PULL, name) if index is None else (PUSH, index, False)
 

@@ -11,13 +11,13 @@ from wireloop.checkpoint.records import TaskResult
 from wireloop.constants import END, START
 from wireloop.errors import InvalidUpdateError, NodeError
 from wireloop.graph import stored
-from wireloop.graph.configs import Config, checkpoint_config, checkpoint_metadata
+from wireloop.graph.configs import Config, checkpoint_config, checkpoint_metadata, parts_of
 from wireloop.graph.journaling import StepJournal
 from wireloop.graph.node import MissingNode
 from wireloop.graph.opening import save_input
 from wireloop.graph.run import StepRun
 from wireloop.graph.snapshots import Place
-from wireloop.graph.task import StepTask
+from wireloop.graph.task import StepTask, write_order
 from wireloop.kernel.suggest import did_you_mean
 from wireloop.types import StateUpdate
 
@@ -32,7 +32,7 @@ async def update_thread(run: StepRun, place: Place, supersteps: Sequence[Sequenc
     if place.saver.blocking:
         await run.off_loop()
     run.saver, run.thread_id = place.saver, place.thread_id
-    run.namespace = tuple(place.ns.split("|")) if place.ns else ()
+    run.namespace = parts_of(place.ns)
     run.claim = place.saver.claim(place.thread_id, graph="" if place.ns else run.name, kind="stategraph")
     checkpoint_id = run.config["configurable"].get("checkpoint_id")
     try:
@@ -107,7 +107,9 @@ async def _stand_in(run: StepRun, start: Checkpoint | None, updates: list[StateU
     # Where the update finishes a task of the open step, that step's other finished tasks commit with it.
     siblings = [task for task in others if task.finished] if len(others) < len(open_tasks) else []
     _let_update_win(run, made, siblings)
-    tasks = sorted([*siblings, *made], key=_write_order) if siblings else made
+    tasks = (
+        sorted([*siblings, *made], key=lambda task: write_order(task.key, task.index)) if siblings else made
+    )
     left = [task for task in others if task not in siblings] if start is not None and start.is_head else []
     withdrawn = _save(
         run, start, tasks, used=[task.invoker for task in siblings if task.index is None], left=left
@@ -169,10 +171,6 @@ def _let_update_win(run: StepRun, made: list[StepTask], siblings: list[StepTask]
     edited = {key for task in made for key, _ in task.writes} & run.executor.reducers.plain
     for task in siblings:
         task.writes = [write for write in task.writes if write[0] not in edited]
-
-
-def _write_order(task: StepTask) -> tuple[bool, Any]:
-    return (False, task.key) if task.index is None else (True, task.index)
 
 
 def _save(
