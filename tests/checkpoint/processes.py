@@ -1,6 +1,6 @@
-"""Scenarios with real processes and real `kill -9`. Run one as `python -m tests.checkpoint.processes NAME ...`.
+"""Scenarios with real processes and real `kill -9`.
 
-They fork from this small, single-threaded process, so a child starts in a millisecond.
+Run one as `python -m tests.checkpoint.processes NAME ...`. They fork, so a child starts in a millisecond.
 """
 
 import json

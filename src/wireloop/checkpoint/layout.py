@@ -66,6 +66,11 @@ def _iso_second(second: int) -> str:
     return strftime("%Y-%m-%dT%H:%M:%S", gmtime(second))
 
 
+def outline(result: Record) -> Record:
+    """A result without its values: what the trace and the timings need."""
+    return [result[TASK], result[NODE], [], None, result[DURATION], result[ATTEMPTS]]
+
+
 def gathered(old: Any, operands: Sequence[Any]) -> Patch:
     """The patch that adds each of `operands` to `old`."""
     if type(old) is dict:

@@ -150,7 +150,7 @@ def _standing_alone(log: Log, cut: int, spared: set[int]) -> dict[int, bytes]:
         if number in spared or (record[BACK] and number - record[BACK] < cut):
             record[BACK] = 0
             record[layout.CHANGES] = dict.fromkeys(record[layout.CHANGES], UNCHANGED)
-            record[layout.RESULTS] = [[*result[:2], [], None, *result[4:]] for result in log.results(number)]
+            record[layout.RESULTS] = [layout.outline(result) for result in log.results(number)]
         elif min(homes, default=cut) >= cut:
             continue
         state = log.state(number)

@@ -38,6 +38,8 @@ cost of loading, by the size of the state, and the space that snapshots take, by
 _WORTH_A_POINTER = 256
 _LONG_LIST = 32
 
+StepResults = Sequence[tuple[TaskResult | None, Record]]
+"""Each result's live form, if it was encoded just now, and its stored form."""
 Write = tuple[int, int, Any, Patch]
 """The index of a result, the index of one of its writes, the live value if known to be current, its patch."""
 
@@ -97,12 +99,9 @@ class Tracker:
         appended: Collection[str],
         merged: Mapping[str, Iterable[Any]] | None,
         removed: Iterable[str],
-        results: Sequence[tuple[TaskResult | None, Record]],
+        results: StepResults,
     ) -> tuple[dict[str, Patch], dict[str, Patch]]:
-        """A step's changes as they are stored, and as ordinary patches. Nothing is altered yet.
-
-        Each of `results` comes with its live form if it was encoded just now.
-        """
+        """A step's changes as they are stored, and as ordinary patches. Nothing is altered yet."""
         stored: dict[str, Patch] = {}
         patches: dict[str, Patch] = {}
         writes = None
@@ -129,7 +128,7 @@ class Tracker:
                 stored[key] = patches[key] = _DELETED
         return stored, patches
 
-    def _index(self, results: Sequence[tuple[TaskResult | None, Record]]) -> _StepWrites:
+    def _index(self, results: StepResults) -> _StepWrites:
         writes = _StepWrites()
         writes.results, writes.by_identity = results, {}
         for position, (result, record) in enumerate(results):
@@ -301,7 +300,7 @@ class _StepWrites(dict[str, list[Write]]):
     __slots__ = ("by_identity", "results")
 
     by_identity: dict[int, tuple[str, Write]]
-    results: Sequence[tuple[TaskResult | None, Record]]
+    results: StepResults
 
     def author(self, key: str) -> str | None:
         """The node to blame for a value of `key` that cannot be stored."""

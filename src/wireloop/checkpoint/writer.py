@@ -10,12 +10,12 @@ from typing import TYPE_CHECKING, Any
 from wireloop.checkpoint import layout
 from wireloop.checkpoint.changes import DELETE, SET, UNCHANGED, diff
 from wireloop.checkpoint.codec import freeze
-from wireloop.checkpoint.layout import CHECKPOINT, RECORD_COST, RESULT, Record
+from wireloop.checkpoint.layout import CHECKPOINT, LINE, METADATA, RECORD_COST, RESULT, STEP, TIME, Record
 from wireloop.checkpoint.log import State
 from wireloop.checkpoint.packing import pack
 from wireloop.checkpoint.records import Question, TaskResult
 from wireloop.checkpoint.storage import Anchor
-from wireloop.checkpoint.tracker import Tracker
+from wireloop.checkpoint.tracker import StepResults, Tracker
 
 if TYPE_CHECKING:
     from wireloop.checkpoint.claim import Claim
@@ -69,7 +69,7 @@ class Writer:
         self._line = 0
         if log and log.info.last:
             with log.checked:
-                self._claim.move_clock_past(log.record(log.head())[layout.TIME])
+                self._claim.move_clock_past(log.record(log.head())[TIME])
                 if start:
                     self._go_on_from(start)
         return start
@@ -122,65 +122,73 @@ class Writer:
         """
         with self._guard:
             tracker = self._tracker
-            state = tracker.state
+            parent = tracker.state.number
             number = (self._stored if self._at_exit else self._last) + 1
-            stored_results: list[Any] = []
-            step_results: list[tuple[TaskResult | None, Record]] = []
-            cost = RECORD_COST
-            for result in results:
-                recorded = self._recorded.get(result.task)
-                if recorded is None:
-                    encoded = tracker.encode(result)
-                    stored_results.append(encoded)
-                    step_results.append((result, encoded))
-                else:
-                    stored_results.append(number - recorded[0])
-                    step_results.append((None, recorded[1]))
-                    cost += recorded[2]
+            stored_results, step_results, cost = self._encode(results, number)
             changes, patches = tracker.changes(values, appended, merged, removed, step_results)
-            new_metadata = None if metadata is None else freeze(dict(metadata), "metadata")
-            time = self._claim.tick()
-            line = self._line if self._line and self.step is not None and step >= self.step else number
-            record = [
+            record: Record = [
                 CHECKPOINT,
-                state.number and number - state.number,
-                line,
-                time,
+                parent and number - parent,
+                self._line if self._line and step >= (self.step or 0) else number,
+                self._claim.tick(),
                 step,
                 source,
                 changes,
                 stored_results,
-                next if type(next) is tuple else list(next),
+                [*next],
                 _plain_barriers(barriers) if barriers else None,
                 None if frontier is None else freeze(frontier, "frontier"),
-                new_metadata,
+                None if metadata is None else freeze(dict(metadata), "metadata"),
                 None,
             ]
-            row = b"" if self._at_exit else pack(record)
-
-            # Nothing below can refuse a value, so the tracker never gets ahead of the log.
-            if not self._at_exit or self._unsaved is None:
-                self._parent = (state.time, state.number)
-            tracker.advance(number, time, values, patches)
-            if new_metadata is not None:
-                state.metadata = new_metadata
-            self.step, self._line = step, line
-            self._last = number
-            self._step_has_records = False
-            if self._recorded:
-                self._recorded = {}
+            # Nothing from here on can refuse a value, so the tracker never gets ahead of the log.
+            self._open_step(number, record)
+            tracker.advance(number, record[TIME], values, patches)
             if self._at_exit:
-                record[layout.RESULTS] = [[r[0], r[1], [], None, r[4], r[5]] for _, r in step_results]
+                record[layout.RESULTS] = [layout.outline(result) for _, result in step_results]
                 self._unsaved, self._rows = record, []
-                return
-            state.cost += cost + len(row)
-            snapshot = tracker.snapshot()
-            if snapshot is not None:
-                record[layout.METADATA :] = state.metadata, snapshot
-                row = pack(record)
-            self._rows.append(row)
-            if not self._batching:
-                self._flush()
+            else:
+                self._rows.append(self._checkpoint_row(record, cost))
+                if not self._batching:
+                    self._flush()
+
+    def _encode(self, results: Sequence[TaskResult], number: int) -> tuple[list[Any], StepResults, int]:
+        """The results as checkpoint `number` holds them and as the tracker needs them, and their cost."""
+        stored: list[Any] = []
+        step_results: list[tuple[TaskResult | None, Record]] = []
+        cost = 0
+        for result in results:
+            if result.task in self._recorded:
+                recorded_at, encoded, size = self._recorded[result.task]
+                stored.append(number - recorded_at)
+                step_results.append((None, encoded))
+                cost += size
+            else:
+                encoded = self._tracker.encode(result)
+                stored.append(encoded)
+                step_results.append((result, encoded))
+        return stored, step_results, cost
+
+    def _open_step(self, number: int, checkpoint: Record) -> None:
+        state = self._tracker.state
+        if self._unsaved is None:
+            self._parent = (state.time, state.number)
+        if checkpoint[METADATA] is not None:
+            state.metadata = checkpoint[METADATA]
+        self._last, self._line, self.step = number, checkpoint[LINE], checkpoint[STEP]
+        self._step_has_records = False
+        if self._recorded:
+            self._recorded = {}
+
+    def _checkpoint_row(self, record: Record, results_cost: int) -> bytes:
+        state = self._tracker.state
+        row = pack(record)
+        state.cost += len(row) + RECORD_COST + results_cost
+        snapshot = self._tracker.snapshot()
+        if snapshot is None:
+            return row
+        record[METADATA], record[layout.SNAPSHOT] = state.metadata, snapshot
+        return pack(record)
 
     def record(self, result: TaskResult) -> None:
         """Store the result of a task whose step goes on."""
@@ -291,11 +299,8 @@ class Writer:
                 changes[key] = patch
                 state.homes.pop(key, None)
         record[layout.BACK] = origin.number and state.number - origin.number
-        record[layout.CHANGES], record[layout.METADATA] = changes, state.metadata
-        row = pack(record)
-        state.cost += len(row) + RECORD_COST
-        record[layout.SNAPSHOT] = self._tracker.snapshot()
-        return row if record[layout.SNAPSHOT] is None else pack(record)
+        record[layout.CHANGES], record[METADATA] = changes, state.metadata
+        return self._checkpoint_row(record, 0)
 
     def _add(self, record_type: int, *fields: Any) -> int:
         open_checkpoint = self._tracker.state.number

@@ -2,21 +2,19 @@
 
 from __future__ import annotations
 
-import glob
 import os
 import sqlite3
 import sys
 import threading
-import time
 import weakref
 from collections.abc import Callable, Sequence
 from contextlib import closing, suppress
 from functools import lru_cache
-from pathlib import Path
 from typing import Any
 
 from wireloop.checkpoint.database import Database, PassingFault, Query, Rows
 from wireloop.checkpoint.errors import DamagedJournalError, StorageError
+from wireloop.checkpoint.sqlite.beacon import Beacon, close_inherited, inherited
 
 _WORDS = {
     "prefix": "wireloop_",
@@ -54,8 +52,6 @@ class _Link:
 _links: weakref.WeakValueDictionary[int, _Link] = weakref.WeakValueDictionary()
 _databases: weakref.WeakSet[SqliteDatabase] = weakref.WeakSet()
 _registry_lock = threading.RLock()
-_inherited: list[sqlite3.Connection] = []
-"""Connections of the parent process. SQLite would take their locks for this process's own."""
 
 
 class SqliteDatabase(Database):
@@ -86,7 +82,7 @@ class SqliteDatabase(Database):
             )
         self.name = self.path or "the in-memory SQLite database"
         self.blocking = bool(self.path)
-        self._beacon: _Beacon | None = None
+        self._beacon: Beacon | None = None
         with _registry_lock:
             self._link = _links.setdefault(id(source), _Link(source)) if self._is_borrowed else _Link(None)
             _databases.add(self)
@@ -96,7 +92,7 @@ class SqliteDatabase(Database):
         if link.connection is None:
             if self.closed:
                 raise PassingFault  # Closed while this call waited for the lock; the next try says so.
-            _close_inherited()
+            close_inherited()
             if self.path and not os.path.isdir(os.path.dirname(self.path)):
                 raise StorageError(f"Cannot open {self.path}: its folder does not exist. Create it first.")
             link.connection = sqlite3.connect(
@@ -200,14 +196,14 @@ class SqliteDatabase(Database):
             return "memory"
         with self._link.lock:
             if self._beacon is None and not self.closed:
-                self._beacon = _Beacon(self.path)
+                self._beacon = Beacon(self.path)
             return self._beacon.id if self._beacon else ""
 
     def is_own(self, writer_id: str) -> bool:
         return not self.path or (self._beacon is not None and self._beacon.id == writer_id)
 
     def is_alive(self, writer_id: str) -> bool:
-        return writer_id.isalnum() and _Beacon.is_lit(f"{self.path}-writer-{writer_id}")
+        return writer_id.isalnum() and Beacon.is_lit(f"{self.path}-writer-{writer_id}")
 
     def close(self) -> None:
         with self._link.lock:
@@ -222,10 +218,10 @@ class SqliteDatabase(Database):
         if not self.path:
             return
         if self._link.connection:
-            _inherited.append(self._link.connection)
+            inherited.append(self._link.connection)
         if self._beacon:
             self._beacon.put_out.detach()
-            _inherited.append(self._beacon.connection)
+            inherited.append(self._beacon.connection)
         self._link, self._beacon, self._is_borrowed = _Link(None), None, False
 
 
@@ -235,50 +231,6 @@ _ADVICE = {
     sqlite3.SQLITE_CANTOPEN: "Check that the path names a file, in a folder that may be written to.",
     sqlite3.SQLITE_READONLY: "Check the permissions of the file and of its folder.",
 }
-
-
-class _Beacon:
-    """An empty file beside the database, locked for as long as this process lives.
-
-    SQLite holds the lock, so it works wherever the database's own locks do.
-    """
-
-    def __init__(self, database_path: str) -> None:
-        _close_inherited()
-        for other in glob.glob(f"{glob.escape(database_path)}-writer-{'[0-9a-f]' * 16}"):
-            with suppress(OSError):
-                if os.path.getmtime(other) < time.time() - 60:  # A new one may not be locked yet.
-                    self.is_lit(other)
-        self.id = os.urandom(8).hex()
-        path = f"{database_path}-writer-{self.id}"
-        try:
-            self.connection = sqlite3.connect(path, isolation_level=None, check_same_thread=False)
-            self.connection.execute("PRAGMA journal_mode = OFF")
-            self.connection.execute("BEGIN EXCLUSIVE")
-        except sqlite3.Error as error:
-            raise StorageError(
-                f"Cannot make {path}: {error}. Check the folder's space and permissions."
-            ) from error
-        self.put_out = weakref.finalize(self, _put_out, self.connection, path)
-
-    @staticmethod
-    def is_lit(path: str) -> bool:
-        """Whether the file's process lives. The file of a dead one is removed."""
-        _close_inherited()
-        try:
-            with closing(sqlite3.connect(f"{Path(path).as_uri()}?mode=ro", timeout=0, uri=True)) as probe:
-                probe.execute("PRAGMA schema_version")
-        except sqlite3.Error:
-            return os.path.exists(path)
-        with suppress(OSError):
-            os.remove(path)
-        return False
-
-
-def _put_out(connection: sqlite3.Connection, path: str) -> None:
-    connection.close()
-    with suppress(OSError):
-        os.remove(path)
 
 
 def _plain_cursor(connection: sqlite3.Connection) -> sqlite3.Cursor:
@@ -311,11 +263,6 @@ def _is_shareable(connection: sqlite3.Connection) -> bool:
     thread.start()
     thread.join()
     return bool(usable) and getattr(connection, "autocommit", None) is not False
-
-
-def _close_inherited() -> None:
-    while _inherited:
-        _inherited.pop().close()
 
 
 _locked_for_fork: list[_Link] = []

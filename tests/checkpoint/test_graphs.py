@@ -1,0 +1,168 @@
+"""Storage faults as a graph's user meets them."""
+
+import asyncio
+import dataclasses
+import json
+import operator
+import signal
+import subprocess
+import sys
+import threading
+from pathlib import Path
+from typing import Annotated, TypedDict
+
+import pytest
+
+from tests.checkpoint.test_databases import drop_connections
+from tests.checkpoint.threads import stored_bytes
+from wireloop.checkpoint import open_saver, prune, timeline
+from wireloop.checkpoint.errors import UnreadableValueError
+from wireloop.checkpoint.postgres import PostgresSaver
+from wireloop.graph import END, START, MessagesState, StateGraph
+from wireloop.testing import run_to_end
+
+CONFIG = {"configurable": {"thread_id": "t"}}
+EXAMPLES = Path(__file__).parents[2] / "examples"
+
+
+class Log(TypedDict):
+    log: Annotated[list, operator.add]
+
+
+def loop(node, steps, saver, schema=Log):
+    builder = StateGraph(schema).add_node("a", node).add_edge(START, "a")
+    return builder.add_conditional_edges(
+        "a", lambda state: "a" if len(state["log"]) < steps else END
+    ).compile(saver)
+
+
+@dataclasses.dataclass
+class Ticket:
+    number: int
+
+
+def test_a_class_that_has_gone_is_named_and_storage_is_untouched(saver, monkeypatch):
+    graph = loop(lambda state: {"log": [Ticket(1)]}, 1, saver)
+    graph.invoke({"log": []}, CONFIG)
+    before = stored_bytes(saver)
+    with monkeypatch.context() as without:
+        without.setitem(sys.modules, __name__, None)
+        for use in (graph.get_state, lambda config: graph.invoke({"log": []}, config)):
+            with pytest.raises(UnreadableValueError, match=r"log\[0\].*Ticket"):
+                use(CONFIG)
+        assert timeline(saver, "t")["state"]["log"][0]["number"] == 1
+    assert (stored_bytes(saver), graph.get_state(CONFIG).values) == (before, {"log": [Ticket(1)]})
+
+
+def test_a_new_process_reads_messages_of_classes_that_langchain_has_yet_to_load(tmp_path):
+    from langchain_core.messages import ToolMessage
+
+    builder = StateGraph(MessagesState).add_node(
+        "a", lambda _: {"messages": [ToolMessage("", tool_call_id="1")]}
+    )
+    with open_saver(tmp_path / "a.db", create=True) as saver:
+        builder.add_edge(START, "a").compile(saver).invoke({"messages": []}, CONFIG)
+    read = "import langchain_core, wireloop.checkpoint as c; print(c.open_saver('a.db').load('t').values)"
+    assert "ToolMessage(" in subprocess.check_output([sys.executable, "-c", read], cwd=tmp_path, text=True)
+
+
+def test_turns_through_a_subgraph_store_each_message_a_few_times_at_most(saver):
+    child = StateGraph(MessagesState).add_node("reply", lambda _: {"messages": [("ai", "a" * 1000)]})
+    graph = StateGraph(MessagesState).add_node("child", child.add_edge(START, "reply").compile())
+    graph = graph.add_edge(START, "child").compile(saver)
+    sizes = []
+    for _ in range(40):
+        graph.invoke({"messages": ["q" * 1000]}, CONFIG)
+        sizes.append(stored_bytes(saver))
+    assert sizes[-1] < 2.1 * sizes[19] < 20 * 2.1 * 6000
+
+
+def test_a_run_goes_on_through_dropped_connections(postgres_url):
+    def work(state):
+        drop_connections(postgres_url)
+        return {"log": [len(state["log"])]}
+
+    with PostgresSaver.from_conn_string(postgres_url + "&application_name=dropped") as saver:
+        graph = loop(work, 3, saver)
+        assert graph.invoke({"log": []}, CONFIG) == graph.get_state(CONFIG).values == {"log": [0, 1, 2]}
+        assert len(list(graph.get_state_history(CONFIG))) == 5
+
+
+@pytest.mark.parametrize("durability", ["async", "sync"])
+def test_each_step_is_committed_before_the_next_and_off_the_event_loop(location, durability, monkeypatch):
+    async def work(state):
+        return {"log": [len(other.load("t").values["log"])]}
+
+    with open_saver(location, create=True) as saver, open_saver(location) as other:
+        threads, run = set(), saver.database._run
+        monkeypatch.setattr(
+            saver.database, "_run", lambda *args: threads.add(threading.get_ident()) or run(*args)
+        )
+        final = asyncio.run(loop(work, 4, saver).ainvoke({"log": []}, CONFIG, durability=durability))
+    assert final == {"log": [0, 1, 2, 3]}
+    assert threads and threading.get_ident() not in threads
+
+
+@pytest.mark.parametrize(("durability", "synced"), [("async", 1), ("sync", 6), ("exit", 1)])
+def test_how_many_commits_wait_for_the_disk(tmp_path, durability, synced):
+    with open_saver(tmp_path / "a.db", create=True) as saver:
+        graph, statements = loop(lambda state: {"log": [1]}, 3, saver), []
+        saver.database._link.connection.set_trace_callback(statements.append)
+        graph.invoke({"log": []}, CONFIG, durability=durability)
+    level, levels = "FULL", []
+    for statement in map(str.strip, statements):
+        if statement.startswith("PRAGMA synchronous"):
+            level = statement.split()[-1]
+        elif statement.startswith(("INSERT", "UPDATE")):
+            levels.append(level)
+    assert (levels[-1], levels.count("FULL")) == ("FULL", synced)
+
+
+@pytest.mark.parametrize("workload", ["super-steps", "dataflow"])
+def test_a_thread_that_is_pruned_at_every_pause_ends_the_same(saver, workload):
+    from tests.checkpoint.workloads import WORKLOADS, answer
+
+    began, usual = [], []
+    expected = run_to_end(*WORKLOADS[workload](usual.append), saver, "whole", answer=answer).outputs
+
+    def prune_and_answer(question):
+        prune(saver, keep_last=1, thread_ids=["t"])
+        return answer(question)
+
+    assert (
+        run_to_end(*WORKLOADS[workload](began.append), saver, "t", answer=prune_and_answer).outputs
+        == expected
+    )
+    assert sorted(began) == sorted(usual)
+    assert stored_bytes(saver) < stored_bytes(saver, "whole") / 2
+
+
+DIES_IN_MID_EPISODE = """
+import os, signal, sys
+from wireloop import Graph
+from wireloop.checkpoint import open_saver
+from wireloop.dataflow import load_nodes
+
+def die(event):
+    if event.kind == "node_finish" and event.node_type == "gym__step" and event.step == 5:
+        os.kill(os.getpid(), signal.SIGKILL)
+
+load_nodes("doorkey_nodes.py")
+saver = open_saver(sys.argv[1], create=True)
+Graph.load("doorkey.json").run({"seed": 3}, checkpointer=saver, thread_id="t", on_event=die)
+"""
+
+
+def test_doorkey_killed_in_mid_episode_resumes_to_the_same_outputs(tmp_path):
+    def wireloop(command, *options):
+        target = ["doorkey.json", "--nodes", "doorkey_nodes.py", "--json"]
+        shown = subprocess.check_output(
+            [sys.executable, "-m", "wireloop", command, *target, *options], cwd=EXAMPLES
+        )
+        return json.loads(shown)["outputs"]
+
+    database = str(tmp_path / "a.db")
+    killed = subprocess.run([sys.executable, "-c", DIES_IN_MID_EPISODE, database], cwd=EXAMPLES)
+    with open_saver(database) as saver:
+        assert (killed.returncode, saver.thread("t").status) == (-signal.SIGKILL, "crashed")
+    assert wireloop("resume", "--db", database, "--thread", "t") == wireloop("run", "--input", "seed=3")
