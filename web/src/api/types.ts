@@ -92,7 +92,7 @@ export interface ConfigField {
   name: string;
   type?: string;
   default?: unknown;
-  enum?: string[];
+  choices?: string[];
   description?: string;
 }
 
@@ -101,7 +101,7 @@ export interface NodeType {
   display_name: string;
   category: string;
   description: string;
-  fields: ConfigField[];
+  config: ConfigField[];
   default_config: Config;
 }
 
@@ -111,7 +111,8 @@ export interface ServerInfo {
   current_thread: string | null;
 }
 
-export type Status = "running" | "paused" | "waiting" | "done" | "stopped" | "error";
+export type Status =
+  "running" | "paused" | "waiting" | "done" | "stopped" | "error" | "crashed" | "unrecorded";
 
 export interface Interrupt {
   id: string;
@@ -128,7 +129,6 @@ export interface ThreadEntry {
 }
 
 export interface Thread extends ThreadEntry {
-  first_step: number;
   outputs: Config | null;
   error: string | null;
   interrupts: Interrupt[];
@@ -140,7 +140,7 @@ export interface Thread extends ThreadEntry {
 
 export interface Activity {
   node_id: string;
-  state: "running" | "done" | "error";
+  state: Status;
   firings: number;
   attempt: number;
   duration_ms: number | null;
@@ -164,5 +164,6 @@ export interface ThreadUpdate {
 export interface Step {
   step: number;
   firings: Firing[];
-  state: { key: string; value: unknown; changed: boolean; before: unknown }[];
+  viewers: { node_id: string; fields: Config }[];
+  state: { key: string; value: unknown; changed: boolean; before?: unknown }[];
 }

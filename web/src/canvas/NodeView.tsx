@@ -6,8 +6,8 @@ import { type Role, titleOf } from "../graph/nodes";
 import { GRANT, type NodeCard, PLAIN, type Socket } from "../graph/scene";
 import { colourOf, isList } from "../graph/wireTypes";
 import { activityOf, useRun } from "../state/run";
-import { Viewer } from "../values/Viewer";
 import type { CardNode } from "./elements";
+import { ViewerBody } from "./ViewerBody";
 
 const ICONS: Partial<Record<Role, LucideIcon>> = {
   block: Box,
@@ -50,7 +50,7 @@ export const NodeView = memo(function NodeView({ data: { card } }: NodeProps<Car
         <Sockets sockets={card.outputs} type="source" />
       </div>
       <Handle id={GRANT} type="source" position={Position.Bottom} className="unseen" isConnectable={false} />
-      {role === "viewer" && <Viewer node={node} fields={activity?.viewer ?? null} />}
+      {role === "viewer" && <ViewerBody card={card} />}
     </div>
   );
 });
@@ -58,7 +58,7 @@ export const NodeView = memo(function NodeView({ data: { card } }: NodeProps<Car
 /** A composite shows whichever of its nodes most needs attention. */
 function foremost(activities: (Activity | undefined)[]): Activity | undefined {
   const inState = (state: string) => activities.find((activity) => activity?.state === state);
-  return inState("error") ?? inState("running") ?? inState("done");
+  return inState("error") ?? inState("running") ?? activities.find(Boolean);
 }
 
 function Badge({ card }: { card: NodeCard }) {

@@ -14,13 +14,14 @@ type Setter = (name: string, value: unknown) => void;
 
 /** One control for each setting that the node's type declares, and for each other that its config has. */
 export function ConfigForm({ node, onSet }: { node: NodeDef; onSet: Setter }) {
-  const declared = useServer((server) => server.types.get(node.type)?.fields) ?? [];
+  const declared = useServer((server) => server.types.get(node.type)?.config) ?? [];
   const config = node.config ?? {};
   // A setting that is cleared keeps its control until another node is selected.
   const [seen] = useState(new Map<string, ConfigField>());
   for (const [name, value] of Object.entries(config)) {
     const isCache = node.type === "iterIn" && name === "ports";
-    if (!seen.has(name) && !HIDDEN.has(name) && !isCache) seen.set(name, { name, type: typeof value });
+    if (!seen.has(name) && !HIDDEN.has(name) && !isCache)
+      seen.set(name, { name, type: typeof value === "string" ? "text" : typeof value });
   }
   const undeclared = [...seen.values()].filter(({ name }) => !declared.some((field) => field.name === name));
   return (
@@ -55,14 +56,14 @@ function Control({
   value: unknown;
   onChange: (v: unknown) => void;
 }) {
-  const placeholder = asText(field.default);
-  if (field.enum)
-    return <Choice options={field.enum} value={asText(value ?? field.default)} onChange={onChange} />;
+  const placeholder = asText(field.default ?? "");
+  if (field.choices)
+    return <Choice options={field.choices} value={asText(value ?? field.default)} onChange={onChange} />;
   if (field.type === "boolean") {
     const checked = Boolean(value ?? field.default);
     return <input type="checkbox" checked={checked} onChange={(event) => onChange(event.target.checked)} />;
   }
-  if (field.type === "string") {
+  if (field.type === "text") {
     return <TextInput value={asText(value ?? "")} placeholder={placeholder} onChange={onChange} />;
   }
   return <JsonInput value={value} placeholder={placeholder} onChange={onChange} />;

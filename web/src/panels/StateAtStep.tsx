@@ -16,7 +16,9 @@ export function StateAtStep({ prefix = "" }: { prefix?: string }) {
             <dt>{key.slice(prefix.length)}</dt>
             <dd>
               <Value value={value} />
-              {changed && summarise(before) !== summarise(value) && <small>was {summarise(before)}</small>}
+              {before !== undefined && summarise(before) !== summarise(value) && (
+                <small>was {summarise(before)}</small>
+              )}
             </dd>
           </div>
         ))}

@@ -4,7 +4,7 @@ import { route } from "../api/client";
 import type { Step, Thread } from "../api/types";
 import { useFetched } from "../api/useFetched";
 import { IconButton } from "../forms/IconButton";
-import { fork, resume, rewind, useRun } from "../state/run";
+import { fork, isLive, resume, rewind, useRun } from "../state/run";
 import { attempt } from "../state/ui";
 
 export function Timeline() {
@@ -21,7 +21,7 @@ export function Timeline() {
 }
 
 function Scrubber({ thread }: { thread: Thread }) {
-  const { thread_id, status, first_step: first, step: last } = thread;
+  const { thread_id, status, step: last } = thread;
   const cursor = useRun((run) => run.cursor);
   const step = cursor ?? last;
   const record = useFetched<Step>(route`threads/${thread_id}/steps/${step}`, status);
@@ -29,7 +29,8 @@ function Scrubber({ thread }: { thread: Thread }) {
 
   const pointAt = (wanted: number) => useRun.setState({ cursor: wanted < last ? wanted : null });
   const changed = record?.state.filter((entry) => entry.changed).map((entry) => entry.key) ?? [];
-  const filled = { "--filled": `${(100 * (step - first)) / (last - first || 1)}%` } as CSSProperties;
+  const filled = { "--filled": `${(100 * step) / (last || 1)}%` } as CSSProperties;
+  const isUnfinished = status !== "done" && !isLive(thread) && !thread.interrupts.length;
   const resumable = thread.unresumable === null;
   return (
     <>
@@ -42,13 +43,13 @@ function Scrubber({ thread }: { thread: Thread }) {
       <IconButton
         icon={ChevronLeft}
         label="Previous step"
-        disabled={step <= first}
+        disabled={step <= 0}
         onClick={() => pointAt(step - 1)}
       />
       <input
         type="range"
         aria-label="Timeline"
-        min={first}
+        min={0}
         max={last}
         value={step}
         style={filled}
@@ -63,7 +64,7 @@ function Scrubber({ thread }: { thread: Thread }) {
       <span className="changed" title={changed.join(", ")}>
         {changed.length ? `Changed ${changed.join(", ")}` : "No change to the state"}
       </span>
-      {cursor === null && (status === "stopped" || status === "error") ? (
+      {cursor === null && isUnfinished ? (
         <button type="button" disabled={!resumable} onClick={() => attempt(resume)}>
           <Play size={14} /> Continue
         </button>

@@ -100,7 +100,7 @@ async function refreshOutline() {
   try {
     while (useDocument.getState().outlined !== useDocument.getState().definition) {
       const { definition, name } = useDocument.getState();
-      const outline = await post<Outline>("outline", { definition, graph: name });
+      const outline = await post<Outline>("outline", { definition });
       if (useDocument.getState().name === name) useDocument.setState({ outline, outlined: definition });
     }
   } finally {

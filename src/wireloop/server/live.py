@@ -1,0 +1,208 @@
+"""One run on a thread of its own, from its start until it ends or waits for an answer."""
+
+import asyncio
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from threading import RLock, Thread
+from typing import Any
+
+from wireloop.checkpoint.base import BaseCheckpointSaver
+from wireloop.errors import BadInputError, RunCancelled, WireloopError
+from wireloop.kernel.events import RunEvent
+from wireloop.kernel.hooks import Hook
+from wireloop.kernel.jsonable import summarise
+from wireloop.server.board import Board
+from wireloop.server.feed import Bell
+from wireloop.server.frames import Narrator
+from wireloop.server.steering import FlowSteering, SuperStepSteering
+from wireloop.targets import RunReport, Target
+
+STOP_SECONDS = 5
+CANCEL_SECONDS = 1
+
+ABOUT_A_NODE = frozenset(
+    {
+        "node_ahead",
+        "node_start",
+        "node_finish",
+        "node_error",
+        "node_retry",
+        "node_interrupt",
+        "viewer_data",
+        "token",
+        "message",
+    }
+)
+STATUS_OF_REPORT = {"done": "done", "stopped": "stopped", "interrupted": "waiting"}
+
+
+@dataclass(frozen=True)
+class Launch:
+    """What to run, and how. With `resume`, the thread goes on from its head, or from `from_step`."""
+
+    target: Target
+    thread_id: str
+    graph: str | None = None
+    """The name under which the graph is served."""
+    inputs: dict[str, Any] | None = None
+    resume: bool = False
+    answer: Any = None
+    from_step: int | None = None
+    steps: int | None = None
+    step_delay_ms: float = 0
+    step_budget: int | None = None
+
+
+class LiveRun:
+    """Its status is running or paused, and then waiting, done, stopped or error."""
+
+    kinds = ABOUT_A_NODE | {"graph_start", "graph_paused", "step_end"}
+
+    def __init__(self, launch: Launch, board: Board, on_status: Callable[["LiveRun"], None]) -> None:
+        self.launch, self.board, self.bell = launch, board, Bell()
+        self.status = "paused" if launch.steps == 0 else "running"
+        self.step = 0
+        self.updated_at = datetime.now(UTC)
+        self.report = RunReport("running")
+        self.unresumable: str | None = None
+        self.narrator: Narrator | None = None
+        """Set if this is the current run, which `/ws` tells of."""
+        self.has_begun = False
+        self.refusal: Exception | None = None
+        """What kept the run from beginning."""
+        self.is_superseded = False
+        steering = FlowSteering if launch.target.kind == "dataflow" else SuperStepSteering
+        self.steering = steering(launch.steps, launch.step_delay_ms, self._on_hold)
+        self._on_status = on_status
+        self._lock = RLock()
+
+    @property
+    def is_live(self) -> bool:
+        return self.status in ("running", "paused")
+
+    @property
+    def metrics(self) -> Any:
+        return summarise(self.steering.executor and self.steering.executor.metrics)
+
+    async def until(self, reached: Callable[[], object], timeout: float | None = None) -> bool:
+        """Wait for something about this run; False if the time ran out."""
+        try:
+            async with asyncio.timeout(timeout):
+                while True:
+                    rings = self.bell.rings
+                    if reached():
+                        return True
+                    await self.bell.after(rings)
+        except TimeoutError:
+            return False
+
+    # Steering
+
+    async def start(self, saver: BaseCheckpointSaver, hooks: Sequence[Hook]) -> None:
+        """Return once the run has begun, or raise what kept it from beginning."""
+        Thread(target=self._run, args=(saver, hooks), name="wireloop-run", daemon=True).start()
+        await self.until(lambda: self.has_begun or not self.is_live)
+        if self.refusal is not None:
+            raise self.refusal
+
+    def go(self, steps: int | None, delay_ms: float | None = None) -> None:
+        """Let the run take so many steps and then hold: 0 pauses it, and None lets it go on."""
+        self._set_status("paused" if steps == 0 else "running")
+        self.steering.go(steps, delay_ms)
+
+    async def stop(self) -> None:
+        self.steering.stop()
+        if not await self.until(lambda: not self.is_live, STOP_SECONDS):
+            await self.cancel()
+
+    async def cancel(self) -> None:
+        """End the run where it is. A sync node that does not return is left behind."""
+        self.steering.cancel()
+        if not await self.until(lambda: not self.is_live, CANCEL_SECONDS):
+            self._end(RunReport("stopped"))
+
+    # On the run's thread
+
+    def _run(self, saver: BaseCheckpointSaver, hooks: Sequence[Hook]) -> None:
+        launch, report = self.launch, RunReport("stopped")
+        try:
+            report = launch.target.run(
+                launch.inputs,
+                resume=launch.resume,
+                answer=launch.answer,
+                from_step=launch.from_step,
+                step_budget=launch.step_budget,
+                saver=saver,
+                thread_id=launch.thread_id,
+                hooks=hooks,
+                on_event=self,
+            )
+        except (RunCancelled, asyncio.CancelledError):
+            pass
+        except BaseException as error:  # A node may call sys.exit, and the run must end all the same.
+            report = RunReport("error", error=f"{type(error).__name__}: {error}")
+            if not self.has_begun:
+                self.refusal = error if isinstance(error, WireloopError) else BadInputError(report.error)
+        self._end(report)
+
+    def __call__(self, event: RunEvent) -> None:
+        if not self.is_live:
+            return
+        if event.kind in ABOUT_A_NODE:
+            self.board.apply(event, self.step + 1)
+            if self.narrator is not None:
+                self.narrator.node_event(event)
+            self.bell.ring()
+        elif event.namespace:
+            return
+        elif event.kind == "graph_start":
+            self._begin(event)
+        elif event.kind == "graph_paused":
+            self._on_hold()
+        elif event.data.get("primary", True):
+            self._end_step(event)
+
+    def _begin(self, event: RunEvent) -> None:
+        self.step = max(event.step, 0)
+        self.steering.attach(event.run)
+        with self._lock:
+            self.has_begun = True
+            self._announce()
+        self.steering.at_boundary(after_step=False)
+
+    def _end_step(self, event: RunEvent) -> None:
+        self.step = event.step
+        if self.narrator is not None:
+            self.narrator.step_ended(event, self.steering.action_names)
+        self.bell.ring()
+        self.steering.at_boundary(after_step=True)
+
+    def _on_hold(self) -> None:
+        if self.steering.steps is not None:  # Else a resume has overtaken the pause.
+            self._set_status("paused")
+            self.bell.ring()
+
+    def _end(self, report: RunReport) -> None:
+        with self._lock:
+            if self.is_live:
+                status = STATUS_OF_REPORT.get(report.status, "error")
+                if status == "error" and report.error is None:
+                    report.error = f"The run ended as {report.status}."
+                report.exception = None  # Its traceback would keep all of the run's values.
+                self.report = report
+                self.board.settle()
+                self._set_status(status)
+        self.steering.detach()
+
+    def _set_status(self, status: str) -> None:
+        with self._lock:
+            if self.is_live and status != self.status:
+                self.status = status
+                self._announce()
+
+    def _announce(self) -> None:
+        self.updated_at = datetime.now(UTC)
+        if self.has_begun and not self.is_superseded:
+            self._on_status(self)
+        self.bell.ring()

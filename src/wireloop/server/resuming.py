@@ -1,0 +1,85 @@
+"""Going on with a thread: in place if its run is live and unchanged, and else anew from the journal."""
+
+from dataclasses import replace
+from typing import Any
+
+from starlette.concurrency import run_in_threadpool
+from starlette.exceptions import HTTPException
+
+from wireloop.dataflow.definition import without_positions
+from wireloop.errors import BadInputError
+from wireloop.server.board import Board
+from wireloop.server.history import StoredThread
+from wireloop.server.live import Launch, LiveRun
+from wireloop.server.service import Service
+from wireloop.targets import Target
+
+
+async def plan_resume(
+    service: Service, thread_id: str, graph: str | None, definition: dict[str, Any] | None, **options: Any
+) -> Launch:
+    """A launch that continues the thread with the graph that is asked for, or else with its own."""
+    library, run = service.library, service.runs.by_thread.get(thread_id)
+    if run is not None and graph is None and definition is None:
+        graph, target = run.launch.graph, run.launch.target
+    else:
+        if run is None:
+            written_by = (await run_in_threadpool(StoredThread, service.runs.saver, thread_id)).info.graph
+            graph = graph or library.name_for(written_by)
+            if graph is None and definition is None:
+                raise BadInputError(
+                    f"Thread {thread_id!r} is of {written_by!r}; give `graph` or `definition`."
+                )
+        graph, target = await run_in_threadpool(library.choose, graph, definition)
+    budget = run.launch.step_budget if run else None
+    return Launch(target, thread_id, graph, resume=True, step_budget=budget, **options)
+
+
+async def resume(service: Service, launch: Launch, as_current: bool) -> LiveRun:
+    run = service.runs.by_thread.get(launch.thread_id)
+    if run and run.is_live and launch.from_step is None and _is_same(run.launch.target, launch.target):
+        if launch.answer is not None:
+            raise HTTPException(409, f"Thread {launch.thread_id!r} has been answered, and is running.")
+        run.go(launch.steps, launch.step_delay_ms)
+        return run
+    board = await run_in_threadpool(_board_for, service, launch)
+    if service.runs.by_thread.get(launch.thread_id) is not run:
+        raise HTTPException(409, f"Another request has just resumed thread {launch.thread_id!r}.")
+    await _supersede(run)
+    return await service.start(launch, board, as_current or (run is not None and run is service.runs.current))
+
+
+async def fork(service: Service, launch: Launch, new_id: str, as_current: bool) -> LiveRun:
+    """The original keeps its history. If it is the current run, and the fork is to be, it is ended."""
+    runs = service.runs
+    await runs.require_unused(new_id)
+    board = await run_in_threadpool(_board_for, service, launch)
+    await run_in_threadpool(runs.saver.copy_thread, launch.thread_id, new_id)
+    original = runs.by_thread.get(launch.thread_id)
+    if as_current and original is not None and original is runs.current:
+        await original.cancel()
+    return await service.start(replace(launch, thread_id=new_id), board, as_current)
+
+
+def _is_same(running: Target, wanted: Target) -> bool:
+    if running is wanted or not running.kind == wanted.kind == "dataflow":
+        return running is wanted
+    return without_positions(running.graph.to_dict()) == without_positions(wanted.graph.to_dict())
+
+
+def _board_for(service: Service, launch: Launch) -> Board:
+    """The board as it was where the launch begins. This raises if the thread cannot go on from there."""
+    run = service.runs.by_thread.get(launch.thread_id)
+    stored = None if run and run.unresumable else StoredThread(service.runs.saver, launch.thread_id)
+    if stored is None or stored.info.note:
+        reason = stored.info.note if stored else run and run.unresumable
+        raise BadInputError(f"Thread {launch.thread_id!r} cannot be resumed. {reason}")
+    if launch.from_step is None:
+        return run.board if run else Board(stored.recall())
+    return Board(stored.recall(launch.from_step), run.board.shots_until(launch.from_step) if run else ())
+
+
+async def _supersede(run: LiveRun | None) -> None:
+    if run is not None and run.is_live:
+        run.is_superseded = True
+        await run.cancel()
