@@ -314,6 +314,18 @@ def test_history_is_paged_and_filtered(saver):
     assert steps(limit=0) == []
 
 
+def test_history_can_start_before_a_checkpoint_of_another_namespace(saver):
+    claim = saver.claim("t")
+    root, child = claim.writer(), claim.writer("child")
+    child.commit({}, step=0)
+    child.stop("before", ["a"])
+    root.commit({}, step=0)
+    root.commit({}, step=1)
+    child.commit({}, step=1)
+    claim.close("done")
+    assert [found.step for found in saver.history("t", "child", before=root.checkpoint_id)] == [0]
+
+
 GROWTH = {
     "a known reducer": lambda old, new: (old + new, new, {"appended": ["key"]}),
     "a reducer of the user's": lambda old, new: (old + new, new, {}),

@@ -153,11 +153,17 @@ def test_passwords_are_redacted(location):
     assert "db" in redact(location)
 
 
-@pytest.mark.parametrize("password", ["wrong-word", "wrong-word%zz", "wrong@wrong-word", "wrong-word/1"])
-def test_a_bad_url_fails_without_showing_its_password(password):
-    with pytest.raises((StorageError, BadInputError)) as raised:
-        open_saver(shared_server().url.replace(PASSWORD, password))
+def test_a_wrong_password_fails_at_once_and_is_not_shown():
+    with pytest.raises(StorageError, match=r"^Cannot use.*authentication failed") as raised:
+        open_saver(shared_server().url.replace(PASSWORD, "wrong-word"))
     assert "wrong-word" not in f"{raised.value} {raised.value.__cause__}"
+
+
+@pytest.mark.parametrize("password", ["hunter2%zz", "a@hunter2", "hunter2/1", "12/hunter2"])
+def test_a_password_that_is_not_escaped_is_refused_and_not_shown(password):
+    with pytest.raises(BadInputError, match="not a valid Postgres URL") as raised:
+        PostgresSaver(shared_server().url.replace(PASSWORD, password))  # This connects to nothing yet.
+    assert "hunter2" not in f"{raised.value} {raised.value.__cause__}"
 
 
 def test_a_newer_format_is_refused_by_name(location):

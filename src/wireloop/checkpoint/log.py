@@ -141,10 +141,13 @@ class Log:
             self._head = self.info.last - (0 if last[TYPE] == CHECKPOINT else last[BACK])
         return self._head
 
+    def has_checkpoint(self, time: int, number: int) -> bool:
+        record = self.find(number)
+        return record is not None and record[TYPE] == CHECKPOINT and record[TIME] == time
+
     def locate(self, checkpoint_id: str) -> int:
         time, number = parse_checkpoint_id(checkpoint_id)
-        record = self.find(number)
-        if record is None or record[TYPE] != CHECKPOINT or record[TIME] != time:
+        if not self.has_checkpoint(time, number):
             raise unknown_checkpoint(self.thread, self.info.ns, checkpoint_id)
         return number
 

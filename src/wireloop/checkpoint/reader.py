@@ -114,7 +114,7 @@ def _numbers_before(log: Log, before: str | None) -> Iterator[int]:
         time, number = parse_checkpoint_id(before)
         if not number:
             raise unknown_checkpoint(log.thread, log.info.ns, before)
-        is_here = (record := log.find(number)) is not None and record[TIME] == time
+        is_here = log.has_checkpoint(time, number)
         for earlier in log.checkpoints(number if is_here else None):
             if log.record(earlier)[TIME] < time:
                 yield earlier

@@ -139,7 +139,7 @@ class PostgresDatabase(Database):
                     self._idle.append(cursor)
 
     def _explained(self, error: psycopg.Error) -> Exception:
-        text = " ".join(str(error).split()).rstrip(".")
+        text = " ".join(str(error).split()).rstrip(".?")
         owner = self._given or self._pool
         if owner is not None and owner.closed and not getattr(owner, "broken", False):
             self.close()
@@ -276,10 +276,9 @@ def _settings_of(source: Any) -> Callable[[], dict[str, Any]]:
         except psycopg.Error:
             # The parser's own message may quote the password.
             raise BadInputError(f"{redact(source)!r} is not a valid Postgres URL.") from None
-        if (
-            "@" in settings.get("host", "").lstrip("@")
-            or not settings.get("port", "").replace(",", "0").zfill(1).isdigit()
-        ):
+        # Part of a password that was not escaped is parsed as one of these, which messages show.
+        host, port, dbname = (settings.get(key, "") for key in ("host", "port", "dbname"))
+        if "://" in source and ("@" in host + dbname or port.strip("0123456789,")):
             raise BadInputError(
                 f"{redact(source)!r} is not a valid Postgres URL. In a password, write @ as %40 and / as %2F."
             )
