@@ -43,6 +43,12 @@ def test_dotted_edges_come_from_path_maps_destinations_and_annotations():
     ]
 
 
+def test_a_deferred_node_is_drawn_after_what_it_waits_for():
+    graph = StateGraph(dict).add_sequence([("a", noop), ("b", noop)]).add_node("last", noop, defer=True)
+    edges = graph.add_edge(START, "a").add_edge("a", "last").compile().get_graph().edges
+    assert edges[-3:] == [Edge("a", "last"), Edge("b", "last", None, True), Edge("last", END)]
+
+
 def decorated(package):
     graph = api(package).StateGraph(dict)
     graph.add_node("größe x", noop, metadata={"tags": {"b", "a"}, "note": "<b>(1)</b>", "skipped": {}})

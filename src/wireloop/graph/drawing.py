@@ -10,7 +10,10 @@ from wireloop.graph.mermaid import render
 from wireloop.unsupported import refuse
 
 if TYPE_CHECKING:
-    from wireloop.graph.spec import GraphSpec, NodeSpec
+    from wireloop.graph.spec import Barrier, GraphSpec, NodeSpec
+
+_ENDLESS = 250
+"""After this many steps that meet no new node, the plain edges are taken to loop for ever."""
 
 
 class Node(NamedTuple):
@@ -153,25 +156,38 @@ def _metadata(node: NodeSpec, stops: list[str]) -> dict[str, Any] | None:
     return metadata or None
 
 
-def _reachable_edges(spec: GraphSpec) -> tuple[list[Edge], list[str]]:
-    """The edges found by walking from `START`, and the nodes that the walk came to last."""
-    edges: list[Edge] = []
-    seen, level = {START, END}, [START]
-    missing = {barrier: len(barrier.sources) for barrier in spec.barriers}
+def _reachable_edges(spec: GraphSpec) -> tuple[set[Edge], list[str]]:
+    """The edges met on an imagined run that takes each conditional edge once, and its last step."""
+    edges: set[Edge] = set()
+    seen, step = {END}, {START}
+    held: set[str] = set()
+    arrived: dict[Barrier, set[str]] = {barrier: set() for barrier in spec.barriers}
+    idle_steps = 0
     while True:
-        found = [edge for name in level for edge in _edges_from(spec.nodes[name])]
-        reached = {edge.target for edge in found}
-        for name in level:
+        idle_steps = idle_steps + 1 if step <= seen else 0
+        found = {
+            e for name in step for e in _edges_from(spec.nodes[name]) if not (e.conditional and name in seen)
+        }
+        seen |= step
+        triggered = {edge.target for edge in found} - {END}
+        for name in step:
             for barrier in spec.nodes[name].barriers:
-                found.append(Edge(name, barrier.target))
-                missing[barrier] -= 1
-                if not missing[barrier]:
-                    reached.add(barrier.target)
-        edges += found
-        if reached <= seen:
-            return [edge for edge in edges if edge.target in seen], level
-        level = list(reached - seen)
-        seen |= reached
+                found.add(Edge(name, barrier.target))
+                arrived[barrier].add(name)
+                if arrived[barrier] == barrier.sources:
+                    triggered.add(barrier.target)
+                    arrived[barrier].clear()
+        held |= {name for name in triggered if spec.nodes[name].defer}
+        upcoming = triggered - held
+        if not upcoming:
+            # A deferred node that waited for this step is drawn as following it.
+            waited = held - {edge.target for edge in found}
+            found |= {Edge(name, late, conditional=True) for name in step for late in waited}
+            upcoming, held = held, set()
+        edges |= found
+        if not upcoming or idle_steps > _ENDLESS:
+            return {edge for edge in edges if edge.target in seen}, [*step]
+        step = upcoming
 
 
 def _edges_from(node: NodeSpec) -> Iterator[Edge]:

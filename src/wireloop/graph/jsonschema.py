@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any, get_type_hints, is_typeddict
+from typing import Any, get_args, get_type_hints, is_typeddict
 
 from wireloop.graph.schema import NO_DEFAULT, ROOT, is_model, read_schema
 
@@ -22,10 +22,11 @@ def json_schema(annotation: Any, title: str, *, titled: bool = False) -> dict[st
     schema = read_schema(annotation)
     if ROOT in schema.channels:
         return {**pydantic.TypeAdapter(schema.channels[ROOT].annotation).json_schema(), "title": title}
-    fields: dict[str, Any] = {
-        key: (channel.annotation, ... if (default := schema.default(key)) is NO_DEFAULT else default)
-        for key, channel in schema.channels.items()
-    }
+    fields: dict[str, Any] = {}
+    for key, channel in schema.channels.items():
+        if (default := schema.default(key)) is NO_DEFAULT:
+            default = None if type(None) in get_args(channel.annotation) else ...
+        fields[key] = (channel.annotation, default)
     return pydantic.TypeAdapter(pydantic.create_model(title, **fields)).json_schema()
 
 
