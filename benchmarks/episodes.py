@@ -26,6 +26,12 @@ def wait_for_model(seed):
 
 
 @node
+def nap(seed):
+    time.sleep(0.3)
+    return seed
+
+
+@node
 def echo(seed):
     return seed
 
@@ -38,7 +44,7 @@ def scoring(function) -> Graph:
     return graph
 
 
-busy, waiting, empty = map(scoring, (compute, wait_for_model, echo))
+busy, waiting, napping, empty = map(scoring, (compute, wait_for_model, nap, echo))
 
 
 def run_episode(seed: int) -> float:

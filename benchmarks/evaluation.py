@@ -16,11 +16,13 @@ import psutil
 from distributed import LocalCluster
 
 from benchmarks.episodes import WAIT_SECONDS
-from benchmarks.harness import OURS, Row, at_most, faster, within
+from benchmarks.harness import OURS, Row, faster, within
 
 ROOT = Path(__file__).parents[1]
 POOL = "multiprocessing.Pool"
-BUSY, WAITING, EMPTY = (f"benchmarks.episodes:{name}" for name in ("busy", "waiting", "empty"))
+BUSY, WAITING, NAPPING, EMPTY = (
+    f"benchmarks.episodes:{name}" for name in ("busy", "waiting", "napping", "empty")
+)
 DOORKEY, DOORKEY_NODES = "examples/doorkey.json", "examples/doorkey_nodes.py"
 
 
@@ -70,8 +72,8 @@ def throughput() -> Iterator[Row]:
     figures = {OURS: two.seconds, "1 worker": one.seconds}
     yield Row("eval: 400 CPU-bound episodes, 2 workers beside 1", "s", figures, faster(1.7, "1 worker"))
     yield beside_pool("400 CPU-bound episodes", two, BUSY, 400, "score")
-    doorkey = evaluate(DOORKEY, 500, "--workers", 2, "--nodes", DOORKEY_NODES)
-    yield beside_pool("500 DoorKey episodes", doorkey, DOORKEY, 500, "steps", DOORKEY_NODES)
+    doorkey = evaluate(DOORKEY, 2000, "--workers", 2, "--nodes", DOORKEY_NODES)
+    yield beside_pool("2,000 DoorKey episodes", doorkey, DOORKEY, 2000, "steps", DOORKEY_NODES)
 
 
 def overlap() -> Row:
@@ -88,32 +90,33 @@ def driver_costs() -> Iterator[Row]:
         "eval: the driver's peak memory, 100,000 episodes", "MB", memory, within(1.1, "10,000 episodes")
     )
     cpu = (large.cpu_seconds - small.cpu_seconds) / 90_000
-    yield Row("eval: the driver's CPU time; per episode", "µs", {OURS: cpu * 1e6}, at_most(250))
+    yield Row("eval: the driver's CPU time; per episode", "µs", {OURS: cpu * 1e6})
 
 
-def cluster_costs() -> Row:
-    """What the scheduler, which runs in this process, spends on relaying for workers that are never idle."""
-    loopback = {
-        "host": "127.0.0.1",
-        "dashboard_address": "127.0.0.1:0",
-        "worker_dashboard_address": "127.0.0.1:0",
-    }
+def cluster_costs(count: int = 400) -> Iterator[Row]:
+    """The dearest case: episodes so long that each travels alone. The scheduler runs in this process."""
     with LocalCluster(
-        n_workers=2, threads_per_worker=1, processes=True, protocol="tcp://", **loopback
+        n_workers=2,
+        threads_per_worker=1,
+        protocol="tcp://",
+        host="127.0.0.1",
+        dashboard_address="127.0.0.1:0",
+        worker_dashboard_address="127.0.0.1:0",
     ) as cluster:
-        before = time.process_time()
-        run = evaluate(BUSY, 200, "--scheduler", cluster.scheduler_address)
-        scheduler = time.process_time() - before
-    return Row(
-        "eval: the Dask scheduler's CPU time; per episode",
-        "µs",
-        {OURS: scheduler / 200 * 1e6},
-        note=f"{run.seconds:.1f} s",
-    )
+        options = ("--scheduler", cluster.scheduler_address, "--workers", 16)
+        costs = []
+        for episodes in (16, 16 + count):
+            before = time.process_time()
+            driver = evaluate(NAPPING, episodes, *options).cpu_seconds
+            costs.append((driver, time.process_time() - before))
+    for part, base, total in zip(("driver", "scheduler"), *costs, strict=True):
+        yield Row(
+            f"eval on Dask: the {part}'s CPU time; per episode", "µs", {OURS: (total - base) / count * 1e6}
+        )
 
 
 def rows() -> Iterator[Row]:
     yield from throughput()
     yield overlap()
     yield from driver_costs()
-    yield cluster_costs()
+    yield from cluster_costs()

@@ -39,7 +39,8 @@ def client():
 
 @pytest.fixture
 def scheduler(client):
-    client.wait_for_workers(2)
+    client.cluster.scale(2)
+    wait_until(lambda: len(client.nthreads()) == 2)
     return client.scheduler.address
 
 
@@ -109,6 +110,17 @@ def test_episodes_of_a_killed_dask_worker_run_again_for_free_and_count_once(clie
     assert [(record["episode_index"], record["attempts"]) for record in ended] == [(n, 1) for n in range(20)]
     assert json.loads((tmp_path / "out/summary.json").read_text())["aggregate_metrics"] == {"score": 19}
     wait_until(lambda: is_gone(worker))
+
+
+def test_a_dask_worker_that_joins_later_gets_episodes_too(client, scheduler, tmp_path):
+    episodes = episode_file(tmp_path / "e.jsonl", script(tmp_path, 3, cue=3))
+    with started(
+        PUPPET, "--episodes", episodes, "--out", tmp_path / "out", "--scheduler", scheduler
+    ) as driver:
+        wait_until(lambda: len(attempts(tmp_path)) == 2)
+        client.cluster.scale(3)
+        assert driver.wait() == 0
+    assert {record["worker_id"] for record in records(tmp_path / "out")} == {0, 1, 2}
 
 
 def test_an_address_that_dask_cannot_use_is_refused():

@@ -101,6 +101,11 @@ def test_bad_json_lines_are_refused_with_the_line(read, content, message):
         read(content, "e.jsonl")
 
 
+def test_numbers_in_quotes_stay_text_and_are_pointed_out(read, caplog):
+    assert read('{"seed": "1", "id": "1", "q": "1"}\n{"seed": "2", "q": "b"}', "e.jsonl")[1]["seed"] == "2"
+    assert caplog.messages[0].endswith("numbers in quotes, which stay text: seed.")
+
+
 def test_an_endless_line_is_refused(read, monkeypatch):
     monkeypatch.setattr(episode_files, "MAX_LINE_CHARACTERS", 100)
     with pytest.raises(EvalError, match="more than 100 characters"):

@@ -31,6 +31,13 @@ def test_a_task_column_groups_episodes_and_is_no_input():
     assert (episode.known["selectors"], episode.known["episode_id"]) == ({"task_id": "7"}, "12")
 
 
+def test_selectors_that_would_linger_in_a_panel_are_refused():
+    options = {"episodes": 2, "episode_selectors": [{"split": "test"}, {}]}
+    with pytest.raises(EvalError, match="must set the same names"):
+        EpisodeList(options, {**GRAPH, "env_nodeset": "env"})
+    assert [episode.known["selectors"] for episode in listed(**options)[0]] == [{"split": "test"}, {}]
+
+
 def test_lists_are_the_same_if_their_inputs_are():
     def digest(*rows):
         return listed(episodes=rows)[1]
@@ -53,7 +60,6 @@ def test_lists_are_the_same_if_their_inputs_are():
         ({"seeds": range(3), "episode_indices": [5]}, "no episode 5"),
         ({"seeds": range(3), "episode_selectors": [{}]}, "has 1 entries, but there are 3"),
         ({"seeds": range(10**30)}, "at most 10,000,000"),
-        ({"episodes": 2, "split": "val"}, "no node set here has a panel"),
     ],
 )
 def test_a_list_that_cannot_be_meant_is_refused(options, message):

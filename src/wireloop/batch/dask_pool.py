@@ -23,6 +23,12 @@ except ModuleNotFoundError as missing:
     raise MissingExtraError("Evaluation on a cluster", "dask") from missing
 
 POLL_SECONDS = 1.0
+SILENCE_SECONDS = 3.0
+"""How long a relay waits for its worker's next word, before it answers that there is none."""
+
+MAX_CONNECTIONS = 16_384
+"""Each worker keeps one call waiting, so Dask's default of 512 would hold up a large cluster."""
+
 ANSWER_SECONDS = 120.0
 """How long a Dask worker that the scheduler still lists may leave a call unanswered."""
 
@@ -47,7 +53,7 @@ class Relay:
         """Always answers soon, because a call in progress keeps the actor alive."""
         await asyncio.sleep(GATHER_SECONDS)
         try:
-            async with asyncio.timeout(POLL_SECONDS):
+            async with asyncio.timeout(SILENCE_SECONDS):
                 return await self._worker.receive()
         except TimeoutError:
             return b""
@@ -65,13 +71,21 @@ class DaskPool:
     def __init__(self, client: Any, workers: int | None) -> None:
         self._client = client
         self._workers = workers
+        self.hosts: dict[str, int] = {}
+        """The Dask workers by address. `load` has how many of our workers each hosts."""
         self.load: Counter[str] = Counter()
 
     @classmethod
     async def connect(cls, address: str, workers: int | None) -> DaskPool:
         """With no number of `workers`, each Dask worker gets one, also if it joins later."""
         client_class: Any = distributed.Client
-        client = client_class(address, asynchronous=True, set_as_default=False, name="wireloop")
+        client = client_class(
+            address,
+            asynchronous=True,
+            set_as_default=False,
+            name="wireloop",
+            connection_limit=MAX_CONNECTIONS,
+        )
         try:
             await client
         except (OSError, ValueError) as error:
@@ -80,19 +94,17 @@ class DaskPool:
         return cls(client, workers)
 
     async def size(self) -> int:
-        hosts = await self.hosts()
-        return self._workers or len(hosts)
-
-    async def hosts(self) -> list[str]:
+        """The driver asks every second, which keeps `hosts` fresh and tells it when the scheduler is lost."""
         try:
             async with asyncio.timeout(ANSWER_SECONDS):
-                return list(await self._client.nthreads())
+                self.hosts = dict(await self._client.nthreads())
         except Exception as error:
             raise EvalError(f"The Dask scheduler was lost ({error!r}). Run again to finish.") from None
+        return self._workers or len(self.hosts)
 
     async def start(self) -> DaskLink:
-        vacant = [host for host in await self.hosts() if self._workers or not self.load[host]]
-        if not vacant:
+        vacant = [host for host in self.hosts if self._workers or not self.load[host]]
+        if not vacant or self._client.status != "running":
             await asyncio.sleep(POLL_SECONDS)
             raise HostGone("found no Dask worker")
         return await DaskLink(self, self._client, min(vacant, key=self.load.__getitem__)).start()
@@ -177,10 +189,10 @@ class DaskLink:
         """Dask leaves some calls to a dead worker waiting for ever, so watch the worker meanwhile."""
         try:
             for _ in range(int(ANSWER_SECONDS / POLL_SECONDS)):
-                await asyncio.wait([call], timeout=2 * POLL_SECONDS)
+                await asyncio.wait([call], timeout=POLL_SECONDS)
                 if call.done():
                     return call.result()
-                if self._host not in await self._pool.hosts():
+                if self._host not in self._pool.hosts or self._client.status != "running":
                     break
             raise HostGone
         finally:

@@ -9,7 +9,6 @@ from __future__ import annotations
 
 import asyncio
 import json
-import logging
 import pickle
 import sys
 from collections import deque
@@ -22,8 +21,7 @@ from wireloop.batch.episodes import Episode
 from wireloop.batch.errors import EvalError
 from wireloop.batch.job import Description, Job, Outcome, failure
 from wireloop.batch.pool import HostGone, Link, Pool, WorkerGone
-
-log = logging.getLogger("wireloop")
+from wireloop.kernel.events import logger
 
 TICK_SECONDS = 0.05
 RESIZE_SECONDS = 1.0
@@ -129,7 +127,7 @@ class Dispatcher:
         reason = worker.refusal or f"Worker {number} {gone} while starting."
         if not self._begun or sum(not keeper.done() for keeper in self._keepers.values()) == 1:
             raise EvalError(reason)
-        log.warning("Going on without worker %d, which cannot be started: %s", number, reason)
+        logger().warning("Going on without worker %d, which cannot be started: %s", number, reason)
 
     async def _employ(self, worker: _Worker) -> WorkerGone:
         try:

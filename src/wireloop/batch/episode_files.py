@@ -13,6 +13,7 @@ from typing import Any
 
 from wireloop.batch.errors import EvalError
 from wireloop.errors import BadInputError
+from wireloop.kernel.events import logger
 from wireloop.kernel.files import parse_json
 
 MAX_LINE_CHARACTERS = 64 * 2**20
@@ -48,6 +49,7 @@ def _lines(path: Path) -> Iterator[str]:
 
 def _read_json_lines(path: Path) -> Iterator[Row]:
     hint = 'Each line holds the inputs of one episode, like {"seed": 1}; name a table *.csv.'
+    is_quoted_number: dict[str, bool] = {}
     for number, line in enumerate(_lines(path), 1):
         if line.isspace():
             continue
@@ -57,7 +59,12 @@ def _read_json_lines(path: Path) -> Iterator[Row]:
             raise EvalError(f"{str(error).replace(': line 1,', ',', 1)} {hint}") from None
         if not isinstance(row, dict):
             raise EvalError(f"{path}, line {number} is a {type(row).__name__}, not an object. {hint}")
+        for name, value in row.items():
+            if is_quoted_number.get(name, True):
+                is_quoted_number[name] = isinstance(value, str) and type(_value_of(value)) in (int, float)
         yield row
+    if names := [name for name in is_quoted_number if is_quoted_number[name] and not name.endswith("id")]:
+        logger().warning("%s has numbers in quotes, which stay text: %s.", path, ", ".join(names[:20]))
 
 
 def _read_table(path: Path) -> Iterator[Row]:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import hashlib
 import json
-import logging
 import pickle
 import tempfile
 from collections import Counter
@@ -19,10 +18,9 @@ from wireloop.batch.episode_files import read_rows
 from wireloop.batch.errors import EvalError
 from wireloop.batch.job import RECORDED_LEVELS, Description
 from wireloop.batch.options import EvalOptions, selectors_of
+from wireloop.kernel.events import logger
 from wireloop.kernel.jsonable import summarise
 from wireloop.kernel.suggest import did_you_mean
-
-log = logging.getLogger("wireloop")
 
 MAX_EPISODES = 10_000_000
 ID_COLUMNS = ("episode_id", "id")
@@ -83,8 +81,13 @@ def has_rows(options: EvalOptions) -> bool:
 def _choose(options: EvalOptions, graph: Description) -> Iterator[tuple[int, Row, dict[str, Any]]]:
     """The index, row and selectors of each chosen episode, by index."""
     shared, own = selectors_of(options), options.get("episode_selectors")
-    if (shared or own) and not has_rows(options) and graph["env_nodeset"] is None:
-        raise EvalError("Selectors choose among an environment's episodes, but no node set here has a panel.")
+    if graph["env_nodeset"] is None and shared:
+        logger().warning("No environment's panel is in use, so the selectors only label the results.")
+    if graph["env_nodeset"] and len({frozenset({**shared, **each}) for each in own or ()}) > 1:
+        raise EvalError(
+            "Every entry of episode_selectors must set the same names, unless selectors has a value for them. "
+            "Otherwise the panel would keep the value of whichever episode ran before."
+        )
     chosen = (
         _chosen_rows(options) if has_rows(options) else ((index, {}) for index in _indices(options, graph))
     )
@@ -218,4 +221,6 @@ class _Columns:
                     f"{', '.join(map(repr, self._inputs or ())) or 'none'}.{near}"
                 )
         if others:
-            log.warning("Kept as labels, since the graph has no such inputs: %s.", ", ".join(others[:20]))
+            logger().warning(
+                "Kept as labels, since the graph has no such inputs: %s.", ", ".join(others[:20])
+            )

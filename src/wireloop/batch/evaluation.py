@@ -189,7 +189,7 @@ class Evaluation:
             graph=self._shipment,
             slots=slots,
             is_alone=slots == 1 and options.get("worker_count", None if "scheduler" in options else 1) == 1,
-            uses_panel="env_nodeset" in options or not has_rows(options),
+            uses_panel=bool(options.get("env_nodeset")) or not has_rows(options),
             env_nodeset=options.get("env_nodeset"),
             selectors=selectors_of(options),
             timeout=options.get("timeout"),

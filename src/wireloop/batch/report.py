@@ -91,7 +91,7 @@ class Report:
                 left_out += f' · <span class="bad">{figures["not_finite"]:,} not finite</span>'
             yield f'<section class="card metric"><div><h3>{escape(name)}</h3>'
             yield f'<p class="figure">{number(figures["mean"])}</p>'
-            yield f"<p>{describe_interval(figures)} <small>95%</small></p>"
+            yield f"<p>{describe_interval(figures)} <small>(95%)</small></p>"
             yield f'<p class="note">{figures["count"]:,} episodes · {left_out}</p></div>'
             if name in self._plots:
                 histogram, convergence = self._plots[name]

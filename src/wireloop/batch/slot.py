@@ -12,10 +12,12 @@ from time import perf_counter
 from typing import Any
 
 from wireloop.batch.errors import EvalError
+from wireloop.batch.fingerprint import is_users
 from wireloop.batch.job import RECORDED_LEVELS, THREAD_ID, Description, Job, Outcome, failure, journal_path
 from wireloop.batch.metrics import gather
 from wireloop.dataflow.nodeset import EnvPanel, NodeSet
-from wireloop.errors import BadInputError
+from wireloop.dataflow.registry import find_nodeset
+from wireloop.errors import WireloopError
 from wireloop.kernel.driver import run_sync
 from wireloop.kernel.events import logger
 from wireloop.kernel.jsonable import is_a, summarise
@@ -35,7 +37,7 @@ class Subject:
         self.target.check()
         self.is_dataflow = self.target.kind == "dataflow"
         graph = self.target.graph
-        self.nodesets: Mapping[str, NodeSet] = graph.node_sets() if self.is_dataflow else {}
+        self.nodesets: dict[str, NodeSet] = graph.node_sets() if self.is_dataflow else {}
         self.needs_metrics = self.is_dataflow and graph.flat.eval_graph
         self.step_budget = graph.flat.step_budget if self.is_dataflow else DEFAULT_STEP_BUDGET
         self.env = self._environment() if job.uses_panel else None
@@ -56,9 +58,9 @@ class Subject:
     def _environment(self) -> NodeSet | None:
         """The node set whose panel starts each episode."""
         if name := self.job.env_nodeset:
-            if name not in self.nodesets:
-                raise EvalError(f"The graph uses no node set {name!r}.{did_you_mean(name, self.nodesets)}")
-            return self.nodesets[name]
+            if (named := find_nodeset(name)) is None:
+                raise EvalError(f"There is no node set {name!r}.{did_you_mean(name, self.nodesets)}")
+            return self.nodesets.setdefault(name, named)
         sets = self.nodesets.values()
         found = [each for each in sets if each.panel] or [each for each in sets if each.for_worker]
         if len(found) > 1:
@@ -209,12 +211,19 @@ async def _start_episode(
 
 
 def _raised(message: str, error: BaseException | None) -> Outcome:
-    trace = error and "".join(traceback.format_exception(error))[-MAX_ERROR_CHARACTERS:]
+    trace = error and _trace(error)
     return failure("exception", message[:MAX_ERROR_CHARACTERS], trace or None)
+
+
+def _trace(error: BaseException) -> str:
+    """The traceback from where the user's code begins, if it is in there."""
+    frames = error.__traceback__
+    while frames and not is_users(frames.tb_frame.f_code.co_filename):
+        frames = frames.tb_next
+    lines = traceback.format_exception(type(error), error, frames or error.__traceback__)
+    return "".join(lines)[-MAX_ERROR_CHARACTERS:].strip()
 
 
 def explain(error: BaseException) -> str:
     """Our own refusals explain themselves; for an error in the user's code, the traceback does."""
-    return (
-        str(error) if isinstance(error, BadInputError) else "".join(traceback.format_exception(error)).strip()
-    )
+    return str(error) if isinstance(error, WireloopError) else _trace(error)

@@ -5,7 +5,6 @@ from __future__ import annotations
 import faulthandler
 import itertools
 import json
-import logging
 import os
 import pickle
 import sys
@@ -20,6 +19,7 @@ from typing import Any, BinaryIO
 from wireloop.batch.job import Description, Job
 from wireloop.batch.lifetime import end_with_driver
 from wireloop.batch.slot import Slot, Subject, explain
+from wireloop.kernel.events import logger
 
 _encode = json.JSONEncoder(allow_nan=False, separators=(",", ":")).encode
 
@@ -28,7 +28,7 @@ def main() -> None:
     end_with_driver()
     orders, answers = _take_standard_streams()
     faulthandler.enable()
-    logging.getLogger("wireloop").addFilter(lambda record: next(_tally(record.getMessage())) == 0)
+    logger().addFilter(lambda record: next(_tally(record.getMessage())) == 0)
     try:
         job = pickle.load(orders)
     except EOFError:
