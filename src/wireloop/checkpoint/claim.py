@@ -40,7 +40,7 @@ def is_held(storage: Storage, owner: str) -> bool:
     if owner in _held:
         return True
     writer_id = owner.partition(":")[0]
-    return not storage.is_own(writer_id) and storage.is_alive(writer_id)
+    return not storage.presence.is_own(writer_id) and storage.presence.is_alive(writer_id)
 
 
 class Claim:
@@ -66,7 +66,7 @@ class Claim:
         """Why nothing more can be written."""
         self.note = ""
         """The refusal after which the run went on unrecorded."""
-        self.lease = Lease(thread_id, f"{storage.writer_id()}:{next(_serial_numbers)}", graph, kind)
+        self.lease = Lease(thread_id, f"{storage.presence.writer_id()}:{next(_serial_numbers)}", graph, kind)
         self.guard = _Guard(self, on_refusal)
         self.parked_in_storage = False
         """If so, `unpark` has to write, and may block."""
@@ -101,8 +101,8 @@ class Claim:
         rival = reference and reference()
         if rival:
             return rival._give_way()
-        if self._storage.death_lag and is_held(self._storage, holder):
-            sleep(self._storage.death_lag)
+        if (lag := self._storage.presence.death_lag) and is_held(self._storage, holder):
+            sleep(lag)
         return not is_held(self._storage, holder)
 
     def writer(

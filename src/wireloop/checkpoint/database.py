@@ -10,6 +10,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, Protocol, TypeVar
 
 from wireloop.checkpoint.errors import JournalFormatError, StorageError
+from wireloop.checkpoint.storage import Presence
 
 T = TypeVar("T")
 Rows = list[tuple[Any, ...]]
@@ -31,7 +32,7 @@ def redact(location: str) -> str:
     return re.sub(r"(?i)(password\s*=\s*)('(?:\\.|[^'])*'?|(?:\\.|\S)*)", r"\1***", location)
 
 
-class Database(ABC):
+class Database(Presence, ABC):
     """A connection that any thread may use, and that tries again when a failure may pass.
 
     Statements take `?` for a parameter, and these words in braces: `prefix` before the name of a table;
@@ -46,8 +47,6 @@ class Database(ABC):
     blocking = True
     may_forget = False
     """Whether a commit that was not synced can be lost while this process lives on."""
-    death_lag = 0.0
-    """For how many seconds a process that has died may still seem alive."""
     closed = False
     patience = 10.0
     """For how many seconds a passing failure is retried."""
@@ -115,20 +114,10 @@ class Database(ABC):
         """How to name `table` in a statement, if it exists with that column: beside ours, or `anywhere`."""
 
     @abstractmethod
-    def writer_id(self) -> str:
-        """A name that `is_alive` reports as alive, in any process, until this one closes or dies."""
-
-    @abstractmethod
-    def is_own(self, writer_id: str) -> bool: ...
-
-    @abstractmethod
-    def is_alive(self, writer_id: str) -> bool: ...
-
-    @abstractmethod
     def close(self) -> None:
         """Close what this object opened. A connection or pool that it was given stays open."""
 
-    def tidy(self) -> None:  # noqa: B027
+    def tidy(self) -> None:
         """Give back the space that a long run of writes has borrowed."""
 
     # For each kind of database.
@@ -141,10 +130,10 @@ class Database(ABC):
     @abstractmethod
     def _run_transaction(self, work: Callable[[Query], Any], sync: bool) -> Any: ...
 
-    def _prepare_database(self) -> None:  # noqa: B027
+    def _prepare_database(self) -> None:
         """Called before the transaction that creates tables."""
 
-    def _prepare_to_create(self, query: Query) -> None:  # noqa: B027
+    def _prepare_to_create(self, query: Query) -> None:
         """Called at the start of that transaction."""
 
 

@@ -61,15 +61,6 @@ class MemoryStorage(Storage):
         self._logs: dict[int, _Log] = {}
         self._log_ids = itertools.count(1)
 
-    def writer_id(self) -> str:
-        return "memory"
-
-    def is_own(self, writer_id: str) -> bool:
-        return True
-
-    def is_alive(self, writer_id: str) -> bool:
-        return True
-
     def _owned(self, lease: Lease) -> _Thread:
         thread = self._threads.get(lease.name)
         if thread is None or thread.owner != lease.owner:

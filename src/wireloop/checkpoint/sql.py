@@ -84,7 +84,6 @@ def _append_statement(rows: int, checks_for_loss: bool) -> str:
 class SqlStorage(Storage):
     def __init__(self, database: Database) -> None:
         self.blocking = database.blocking
-        self.death_lag = database.death_lag
         self._database = database
         self._is_set_up = False
 
@@ -111,14 +110,9 @@ class SqlStorage(Storage):
     def close(self) -> None:
         self._database.close()
 
-    def writer_id(self) -> str:
-        return self.database.writer_id()
-
-    def is_own(self, writer_id: str) -> bool:
-        return self.database.is_own(writer_id)
-
-    def is_alive(self, writer_id: str) -> bool:
-        return self.database.is_alive(writer_id)
+    @property
+    def presence(self) -> Database:
+        return self.database
 
     def acquire(self, lease: Lease, replacing: str | None, time: int) -> str | None:
         parameters = (_text(lease.name), lease.owner, time, lease.graph, lease.kind, replacing or "")
@@ -173,7 +167,8 @@ class SqlStorage(Storage):
                 _append_statement(len(rows), database.may_forget), (*values, *fence), sync
             )
         else:
-            added = database.transaction(lambda query: _append_in_parts(query, values, fence), sync)
+            database.transaction(lambda query: _append_in_parts(query, values, fence), sync)
+            added = 0  # Unknown, so the rows are read back.
         # A write that is repeated, because its connection broke, may find that it had landed.
         if added != len(rows) and [row for _, row in self.read(log, first, len(rows), True)] != list(rows):
             self._refuse_if_lost(lease)
@@ -278,12 +273,10 @@ class SqlStorage(Storage):
             )
 
 
-def _append_in_parts(query: Query, values: list[Any], fence: tuple[Any, ...]) -> int:
-    """Return 0, which has the caller look at what landed."""
+def _append_in_parts(query: Query, values: list[Any], fence: tuple[Any, ...]) -> None:
     for start in range(0, len(values), 2 * _ROWS_IN_A_STATEMENT):
         part = values[start : start + 2 * _ROWS_IN_A_STATEMENT]
         query(_append_statement(len(part) // 2, len(fence) > 2), (*part, *fence))
-    return 0
 
 
 def _log_fields(lease: Lease, ns: str, prunings: int, anchor: Anchor | None) -> tuple[Any, ...]:

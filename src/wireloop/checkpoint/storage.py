@@ -62,22 +62,34 @@ class Ending(NamedTuple):
     note: str
 
 
+class Presence:
+    """How the processes that share a journal tell which of them live. As it stands, there is only one."""
+
+    death_lag = 0.0
+    """For how many seconds a process that has died may still seem alive."""
+
+    def writer_id(self) -> str:
+        """A name that `is_alive` reports as alive, in any process, until this one closes or dies."""
+        return "memory"
+
+    def is_own(self, writer_id: str) -> bool:
+        return True
+
+    def is_alive(self, writer_id: str) -> bool:
+        return True
+
+
+_ONE_PROCESS = Presence()
+
+
 class Storage(ABC):
     """Threads, their logs, and numbered records. Each method is atomic, and safe from any thread."""
 
     blocking = True
-    death_lag = 0.0
-    """For how many seconds a process that has died may still seem alive."""
 
-    @abstractmethod
-    def writer_id(self) -> str:
-        """A name under which others can tell, with `is_alive`, that this process still lives."""
-
-    @abstractmethod
-    def is_own(self, writer_id: str) -> bool: ...
-
-    @abstractmethod
-    def is_alive(self, writer_id: str) -> bool: ...
+    @property
+    def presence(self) -> Presence:
+        return _ONE_PROCESS
 
     @abstractmethod
     def acquire(self, lease: Lease, replacing: str | None, time: int) -> str | None:

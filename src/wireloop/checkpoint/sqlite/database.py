@@ -16,6 +16,7 @@ from wireloop.checkpoint.database import Database, PassingFault, Query, Rows
 from wireloop.checkpoint.errors import DamagedJournalError, StorageError
 from wireloop.checkpoint.sqlite.beacon import Beacon, close_inherited, inherited
 
+_LARGEST_WAL = 2 << 20
 _WORDS = {
     "prefix": "wireloop_",
     "blob": "BLOB",
@@ -113,7 +114,7 @@ class SqliteDatabase(Database):
             cursor.execute("PRAGMA synchronous = FULL" if sync else "PRAGMA synchronous = NORMAL")
             if link.syncs is None:
                 (page_size,) = cursor.execute("PRAGMA page_size").fetchone()
-                cursor.execute(f"PRAGMA wal_autocheckpoint = {(4 << 20) // page_size}")
+                cursor.execute(f"PRAGMA wal_autocheckpoint = {_LARGEST_WAL // page_size}")
             link.syncs = sync
         return cursor
 
@@ -193,7 +194,7 @@ class SqliteDatabase(Database):
 
     def writer_id(self) -> str:
         if not self.path:
-            return "memory"
+            return super().writer_id()
         with self._link.lock:
             if self._beacon is None and not self.closed:
                 self._beacon = Beacon(self.path)
