@@ -3,10 +3,12 @@
 import time
 from itertools import pairwise
 
-from wireloop import Graph, Node, Port
+from wireloop import Graph, Node, Port, register_node
 
 
+@register_node
 class AddOne(Node):
+    node_type = "benchmark__add_one"
     input_ports = [Port("n")]
     output_ports = [Port("n")]
 

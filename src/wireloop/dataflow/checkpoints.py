@@ -9,7 +9,6 @@ from typing import Any
 from wireloop.dataflow.containers import Address, Containers
 
 KEPT = 100
-Warn = Callable[[str, str], None]
 
 _EVICTED = object()
 _UNCOPYABLE = object()
@@ -35,9 +34,21 @@ class Checkpoints:
         self._oldest, self._newest = max(1, step - KEPT + 1), step
         self._load_stored = load_stored
 
-    def save(self, warn: Warn) -> None:
+    def save(self, warn: Callable[[str, str], None]) -> None:
         """Add the checkpoint of the next step."""
-        self._changes.append({address: _copy(address, warn) for address in self._touched})
+        changes = {}
+        for address in self._touched:
+            state, key = address
+            try:
+                changes[address] = state.partitions[key].save() if key in state.partitions else _EVICTED
+            except Exception as error:
+                changes[address] = _UNCOPYABLE
+                warn(
+                    "not_checkpointed",
+                    f"State {state.name!r} of container {state.container_id!r} cannot be copied "
+                    f"({type(error).__name__}: {error}), so restore_step will leave it as it is.",
+                )
+        self._changes.append(changes)
         self._touched.clear()
         self._newest += 1
         if self._newest - self._oldest == KEPT:
@@ -77,17 +88,3 @@ class Checkpoints:
         for (state, key), saved in whole.items():
             if saved is not _EVICTED and saved is not _UNCOPYABLE:
                 state.open(key).load(saved)
-
-
-def _copy(address: Address, warn: Warn) -> Any:
-    state, key = address
-    partition = state.partitions.get(key)
-    try:
-        return _EVICTED if partition is None else partition.save()
-    except Exception as error:
-        warn(
-            "not_checkpointed",
-            f"State {state.name!r} of container {state.container_id!r} cannot be copied "
-            f"({type(error).__name__}: {error}), so restore_step will leave it as it is.",
-        )
-        return _UNCOPYABLE

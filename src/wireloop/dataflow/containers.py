@@ -9,7 +9,7 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Iterable, Iterator, Mapping
 from copy import deepcopy
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NoReturn
 
 if TYPE_CHECKING:
     from wireloop.dataflow.flat import ContainerSpec, StateSpec
@@ -57,11 +57,6 @@ class Partition:
         self.value = value
 
     def read(self) -> Any:
-        self.state.touch(self.key)  # The reader may change it in place.
-        return self.value
-
-    def peek(self) -> Any:
-        """The value, for one who will not change it."""
         return self.value
 
     def write(self, data: Any) -> None:
@@ -99,8 +94,6 @@ class Accumulator(Partition):
 
     def read(self) -> Any:
         return self.value.copy()
-
-    peek = read
 
     def write(self, data: Any) -> None:
         self.value.append(data)
@@ -196,13 +189,16 @@ class Container:
 
     def read(self, name: str, key: Hashable = None) -> Any:
         """The state's value; under a `key` that was never written, its initial value."""
-        state = self._state(name)
+        state = self.states.get(name) or self._refuse(name)
         partition = state.partitions.get(key)
-        return state.blank(key).value if partition is None else partition.read()
+        if partition is None:
+            return state.blank(key).value
+        state.touch(key)  # The reader may change the value in place.
+        return partition.read()
 
     def write(self, name: str, data: Any, key: Hashable = None) -> None:
         """Pass `data` to the state's reducer."""
-        self._state(name).open(key).write(data)
+        (self.states.get(name) or self._refuse(name)).open(key).write(data)
 
     def evict(self, key: Hashable) -> None:
         """Drop every state's partition under `key`."""
@@ -213,7 +209,7 @@ class Container:
         """Each state's value and, under `"__keyed__"`, `{state: {key: value}}` if there are partitions."""
         values, keyed = {}, {}
         for name, state in self.states.items():
-            partitions = {key: partition.peek() for key, partition in list(state.partitions.items())}
+            partitions = {key: partition.read() for key, partition in list(state.partitions.items())}
             values[name] = partitions.pop(None)
             if partitions:
                 keyed[name] = partitions
@@ -227,12 +223,9 @@ class Container:
     def __repr__(self) -> str:
         return f"<Container {self.id!r} of {', '.join(self.states)}>"
 
-    def _state(self, name: str) -> State:
-        try:
-            return self.states[name]
-        except KeyError:
-            known = ", ".join(map(repr, self.states)) or "none"
-            raise KeyError(f"Container {self.id!r} has no state {name!r}; it has {known}.") from None
+    def _refuse(self, name: str) -> NoReturn:
+        known = ", ".join(map(repr, self.states)) or "none"
+        raise KeyError(f"Container {self.id!r} has no state {name!r}; it has {known}.")
 
 
 class Containers(dict[str, Container]):

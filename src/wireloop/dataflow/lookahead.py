@@ -23,7 +23,8 @@ if TYPE_CHECKING:
     from wireloop.kernel.events import RunEvent
 
 _WAITS_FOR_TURN = object()
-_LIVE_EVENTS = ("token", "node_ahead")
+_LIVE_EVENTS = frozenset({"node_ahead", "token", "model_start", "model_end", "tool_start", "tool_end"})
+"""They are about the clock, not the order, and so are not held back."""
 _CREDIT_PER_FIRING = 32
 """How many nodes may be looked at, on average, for each firing. It keeps the time of a run linear."""
 

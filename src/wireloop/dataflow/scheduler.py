@@ -111,7 +111,7 @@ async def drain(run: FlowRun, only: set[PlannedNode] | None = None) -> None:
             flow.latch(node, result)
         elif loop is None or node.is_iter_in:
             flow.route(node.wires, result)
-        elif queue or run.attended or not run.plain:
+        elif run.attended or not run.plain or (queue and not queued.isdisjoint(loop.settled)):
             await _close_iteration(run, loop, result)
         else:
             _turn(run, loop, state, result)
