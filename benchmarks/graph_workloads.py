@@ -1,4 +1,4 @@
-"""StateGraph workloads. Each takes a package's API and returns the call to time, so all engines run one program."""
+"""StateGraph workloads. Each takes a package's API and returns the call to time."""
 
 import asyncio
 import operator

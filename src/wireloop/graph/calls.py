@@ -6,6 +6,7 @@ from collections.abc import Collection, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal, TypedDict
 
 from wireloop.constants import START
+from wireloop.errors import GraphRecursionError
 from wireloop.graph import interop
 from wireloop.graph.configs import (
     TASK_KEY,
@@ -26,6 +27,9 @@ if TYPE_CHECKING:
     from wireloop.kernel.events import OnEvent
     from wireloop.runtime import RunControl
     from wireloop.types import All, Durability, StreamMode
+
+MAX_DEPTH = 50
+"""Each level takes a dozen of the 1,000 frames that Python allows."""
 
 _DURABILITIES = ("sync", "async", "exit")
 
@@ -129,6 +133,12 @@ def _nest(run: StepRun, parent: Task, graph: CompiledStateGraph) -> None:
         run.stateful = True
         run.namespace = without_task_ids(run.namespace)
     if (outer := _state_run_around(run)) is not None:
+        run.depth = outer.depth + 1
+        if run.depth > MAX_DEPTH:
+            raise GraphRecursionError(
+                f"Subgraphs are nested more than {MAX_DEPTH} deep, at node '{parent.name}'. "
+                "A graph that calls itself needs a condition that stops it."
+            )
         run.recursion_limit, run.max_concurrency = outer.recursion_limit, outer.max_concurrency
         run.context, run.control, run.rewind = outer.context, outer.control, outer.rewind
         run.store = run.store if outer.store is None else outer.store
@@ -147,15 +157,11 @@ def _use_config(run: StepRun, outer: Any, bound: Any, given: Any) -> None:
         config["configurable"] = {}
     for layer in (bound, given):
         if layer:
-            place = layer.get("configurable")
-            if place and TASK_KEY in place:
+            if was_handed_down(layer):
                 config, layer = {**config, "callbacks": None}, without_place(layer)
             config = merge_configs(config, layer)
     run.config, run.has_config = config, True
-    run.recursion_limit = config["recursion_limit"]
-    if type(run.recursion_limit) is not int or run.recursion_limit < 1:
-        run.recursion_limit = _at_least_one("recursion_limit", run.recursion_limit)
-    run.stop = run.recursion_limit
+    run.stop = run.recursion_limit = _at_least_one("recursion_limit", config["recursion_limit"])
     limit = config.get("max_concurrency", config["configurable"].get("max_concurrency"))
     if limit is not None:
         run.max_concurrency = _at_least_one("max_concurrency", limit)
@@ -172,7 +178,7 @@ def _names_thread(*configs: Any) -> bool:
 
 
 def _at_least_one(name: str, given: Any) -> Any:
-    if not isinstance(given, int | float) or not given >= 1:
+    if not isinstance(given, (int, float)) or not given >= 1:
         raise ValueError(f"{name} must be at least 1, not {given!r}.")
     return given
 
@@ -228,6 +234,11 @@ def _breakpoints(run: StepRun, names: Any, option: str) -> Collection[str]:
             handlers = [node.handler.name for node in nodes.values() if node.handler]
             one_of(f"node in {option}", name, [*nodes, *handlers])
     return frozenset(listed(names))
+
+
+def was_handed_down(config: Any) -> bool:
+    """Whether `config` is a node's own, passed on to a graph that it runs."""
+    return hasattr(config, "get") and TASK_KEY in (config.get("configurable") or ())
 
 
 def listed(given: str | Collection[str]) -> Collection[str]:

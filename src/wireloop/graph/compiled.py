@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Generic, Literal, Self, Unpack, overload
 
-from wireloop.graph.calls import CallOptions, RunOptions, set_up
+from wireloop.graph.calls import CallOptions, RunOptions, set_up, was_handed_down
 from wireloop.graph.configs import merge_configs
 from wireloop.graph.executor import NodeExecutor
 from wireloop.graph.inspection import Inspectable
@@ -101,11 +101,7 @@ class CompiledStateGraph(
             return [*self.stream(input, config, **options)]
         run = StepRun(self.executor, self._output_keys)
         set_up(run, self, config, options)
-        drive(
-            run_watched(run, input, self.spec.output) if run.watch else run_graph(run, input),
-            run,
-            returns=False,
-        )
+        drive((run_watched if run.watch else run_graph)(run, input), run, returns=False)
         return output_of(run, self.spec.output, options)
 
     @overload
@@ -129,9 +125,7 @@ class CompiledStateGraph(
         run = StepRun(self.executor, self._output_keys)
         run.use_async()
         set_up(run, self, config, options)
-        await call_async(
-            run_watched(run, input, self.spec.output) if run.watch else run_graph(run, input), run
-        )
+        await call_async((run_watched if run.watch else run_graph)(run, input), run)
         return output_of(run, self.spec.output, options)
 
     @overload
@@ -149,11 +143,11 @@ class CompiledStateGraph(
         self, input: InputT | Command[Any] | None, config: Config = None, **options: Unpack[CallOptions]
     ) -> Iterator[dict[str, Any] | Any]: ...
     def stream(self, input: Any, config: Config = None, **options: Any) -> Iterator[Any]:
-        """Run as `invoke` does, and yield chunks as they are made. No step starts until the reader wants more."""
+        """Run as `invoke` does, yielding chunks as they are made. A step starts when more are wanted."""
         run = StepRun(self.executor, self._output_keys)
-        set_up(run, self, config, options, options.get("stream_mode") or self.stream_mode)
+        set_up(run, self, config, options, self._modes(config, options))
         assert run.stream is not None
-        yield from run.stream.outbox.iterate(run_streamed(run, input, self.spec.output), run)
+        yield from run.stream.outbox.iterate(run_streamed(run, input), run)
 
     @overload
     def astream(
@@ -173,14 +167,17 @@ class CompiledStateGraph(
         """As `stream`. Closing it cancels the async nodes that are running."""
         run = StepRun(self.executor, self._output_keys)
         run.use_async()
-        set_up(run, self, config, options, options.get("stream_mode") or self.stream_mode)
+        set_up(run, self, config, options, self._modes(config, options))
         assert run.stream is not None
-        chunks = run.stream.outbox.aiterate(run_streamed(run, input, self.spec.output), run)
+        chunks = run.stream.outbox.aiterate(run_streamed(run, input), run)
         try:
             async for chunk in chunks:
                 yield chunk
         finally:
             await chunks.aclose()
+
+    def _modes(self, config: Config, options: Mapping[str, Any]) -> Any:
+        return options.get("stream_mode") or ("values" if was_handed_down(config) else self.stream_mode)
 
     def batch(
         self,
@@ -220,29 +217,29 @@ class CompiledStateGraph(
         nodes = [
             part for graph in graphs for node in graph.nodes.values() for part in (node, node.handler) if part
         ]
-        callees = [part.callee for node in nodes for part in (node, *node.routers)]
+        callees = [node.callee for node in nodes] + [
+            router.callee for node in nodes for router in node.routers
+        ]
         return any(callee.function is None for callee in callees if callee)
 
     def as_node(self) -> GraphNode:
         """This graph as a node of a dataflow graph, with a port for each input and output key."""
-        spec = self.spec
-        if not (spec.input.root or spec.output.root):
-            invoke, ainvoke = self.invoke, self.ainvoke
-        else:
+        takes, gives = self.spec.input, self.spec.output
 
-            def invoke(inputs: Any) -> Any:  # type: ignore[misc]
-                return {"value": self.invoke(inputs.get("value"))}
+        def given(ports: dict[str, Any]) -> Any:
+            return ports.get("value") if takes.root else ports
 
-            async def ainvoke(inputs: Any) -> Any:  # type: ignore[misc]
-                return {"value": await self.ainvoke(inputs.get("value"))}
+        def on_ports(output: Any) -> dict[str, Any]:
+            return {"value": output} if gives.root else output or {}
 
-        inputs, outputs = (("value",) if view.root else view.keys for view in (spec.input, spec.output))
+        def function(ports: dict[str, Any]) -> dict[str, Any]:
+            return on_ports(self.invoke(given(ports)))
 
-        async def aoutputs(given: dict[str, Any]) -> dict[str, Any]:
-            return await ainvoke(given) or {}  # type: ignore[arg-type]
+        async def afunction(ports: dict[str, Any]) -> dict[str, Any]:
+            return on_ports(await self.ainvoke(given(ports)))
 
-        function = None if self.needs_async else lambda given: invoke(given) or {}
-        return GraphNode(self.name, inputs, outputs, function, aoutputs)
+        inputs, outputs = (("value",) if view.root else view.keys for view in (takes, gives))
+        return GraphNode(self.name, inputs, outputs, None if self.needs_async else function, afunction)
 
     # Copies
 
@@ -298,6 +295,6 @@ def _check_parts(checkpointer: Any, cache: Any, store: Any) -> None:
             " Enter it first, in a `with` block." if "ContextManager" in type(checkpointer).__name__ else ""
         )
         raise TypeError(
-            f"Invalid checkpointer provided: {checkpointer!r:.80}. Expected one of wireloop's savers, such as "
-            f"InMemorySaver(), or True, False or None.{advice}"
+            f"Invalid checkpointer provided: {checkpointer!r:.80}. Expected one of wireloop's savers, "
+            f"such as InMemorySaver(), or True, False or None.{advice}"
         )

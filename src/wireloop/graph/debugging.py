@@ -6,7 +6,7 @@ import warnings
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
-from wireloop.graph.streams import Chunks, modes_in
+from wireloop.graph.chunks import Chunks, modes_in
 from wireloop.graph.task import StepTask
 from wireloop.kernel.caching import Unkeyable, fingerprint
 

@@ -116,7 +116,7 @@ class NodeExecutor:
         A handler's task takes the place in `tasks` of the one that failed.
         """
         run.tasks = tasks
-        if self.has_cached_nodes or (run.recorder is not None and run.journal.recorded):  # type: ignore[union-attr]
+        if self.has_cached_nodes or (run.journal is not None and run.journal.recorded):
             return self._settle_known_first(run, tasks)
         return self._dispatch(run, tasks)
 
@@ -125,7 +125,8 @@ class NodeExecutor:
             return self._finish(tasks[0])
         on_loop = self.awaits and run.is_async and any(task.invoker.awaits for task in tasks)
         inline = self.pool is None and run.step_timeout is None
-        return Overlap(run, self._start, run.max_concurrency).run_all(tasks, on_loop=on_loop, inline=inline)
+        items = [*tasks] if self.has_handlers else tasks
+        return Overlap(run, self._start, run.max_concurrency).run_all(items, on_loop=on_loop, inline=inline)
 
     async def _settle_known_first(self, run: StepRun, tasks: list[StepTask]) -> None:
         """Finish the tasks whose results are recorded or cached, and then the others."""
@@ -166,6 +167,7 @@ class NodeExecutor:
             task.finished = True
         except GraphBubbleUp as signal:
             task.signal, run.halted = signal.with_traceback(None), True
+            task.emit("task_pause")
         except Exception as error:
             task.finished = False
             task.blame(error)

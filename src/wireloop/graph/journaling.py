@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 
 
 class StepJournal:
-    """The run's `Recorder`. Without `commits`, its owner ends the step, so every result is recorded at once."""
+    """The run's `Recorder`. Unless it `commits` the step too, it records every result at once."""
 
     recorded: Mapping[str, TaskState] = {}
     """What earlier calls left of the open step, by task key."""
@@ -30,6 +30,9 @@ class StepJournal:
     """Of the open checkpoint."""
     source = "loop"
     parents: Mapping[str, str] = {}
+    own_metadata: Mapping[str, Any] = {}
+    """The caller's entries in each new checkpoint's metadata."""
+    # The parts of the frontier that are not the run's; see `stored`.
     ran: Sequence[str] = ()
     caller: str | None = None
     kept: Sequence[str] = ()
@@ -52,7 +55,7 @@ class StepJournal:
 
     def use_metadata(self, own: Mapping[str, Any], parents: Mapping[str, str]) -> None:
         """Set what the checkpoints from now on say about themselves."""
-        self.parents = parents
+        self.own_metadata, self.parents = own, parents
         self._new_metadata = {**own, "parents": {**parents}}
 
     # Tasks
@@ -78,7 +81,7 @@ class StepJournal:
             stored.load_result(task, state.result)
             task.recorded = True
             return task
-        answers = []
+        answers: list[Any] = []
         while state.answers and (asked := interrupt_id(task, len(answers))) in state.answers:
             answers.append(tuple(state.answers[asked]))
             task.run.use_up_answer(asked)
@@ -121,7 +124,9 @@ class StepJournal:
         task.asked = tuple(questions)
 
     def _record_error(self, task: StepTask, error: BaseException, *, handled: bool = False) -> None:
-        failure = error if handled and not rejects_answer(error) else task.handles and task.handles.error
+        failure = None if task.handles is None else task.handles.error
+        if handled and not rejects_answer(error):
+            failure = error
         extra = None if failure is None else stored.dump_failure(failure)
         self._writer.record_error(
             task.key, task.name, repr(error), task.attempt, task.duration_ms / 1000, extra
@@ -257,9 +262,9 @@ class StepJournal:
 
     @staticmethod
     def _is_to_blame(run: StepRun, task: StepTask, ending: BaseException) -> bool:
-        """Whether the step could not commit because of this task's writes, which must then not be replayed."""
-        if run.rejected is not None and isinstance(ending, Exception):
-            key, refused = run.rejected
+        """Whether this task's writes kept the step from committing, and so must not be replayed."""
+        if run.rejected is not None and run.rejected[0] is ending:
+            _, key, refused = run.rejected
             return any(
                 name == key and (refused is ANY_WRITE or write is refused) for name, write in task.writes
             )

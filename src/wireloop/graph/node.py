@@ -61,6 +61,9 @@ class StepNode(Invoker):
     joins: tuple[str, ...] = ()
     """The names of the barriers that lead to it."""
 
+    _unawaited: Invoker | None = None
+    """Calls a subgraph that awaits nothing, so that a lone task of it stays on its parent's thread."""
+
     def __init__(self, spec: NodeSpec, reducers: Reducers, hooks: Sequence[Hook] = ()) -> None:
         assert spec.callee is not None
         self.body, coroutine = bodies(spec.callee, f"Node '{spec.name}'")
@@ -75,6 +78,8 @@ class StepNode(Invoker):
             hooks=hooks,
         )
         self._describe(spec, reducers)
+        if self.is_graph and not (spec.timeout or spec.callee.target.executor.awaits):
+            self._unawaited = Invoker(spec.name, self.function)
         if spec.handler is not None:
             self.handler, self.plain = StepNode(spec.handler, reducers), False
 
@@ -113,14 +118,12 @@ class StepNode(Invoker):
 
     def call(self, task: Any) -> Awaitable[Any]:  # type: ignore[override]
         run = task.run
-        if run.watch is None:
-            return super().call(task)
-        attempt = partial(super().call, task)
-        if run.is_async and self.is_graph and not self.afunction:
-            # Awaited after all, so that the subgraph too calls async handlers on the caller's loop.
-            awaited = partial(await_body, self.spec.callee.target.ainvoke)  # type: ignore[union-attr]
-            attempt = partial(Invoker(self.name, self.function, awaited).call, task)
-        return run.watch(run, self.name, task.config, task.input, attempt, task.step)  # type: ignore[no-any-return]
+        if run.watch is not None:
+            attempt = partial(Invoker.call, self, task)
+            return run.watch(run, self.name, task.config, task.input, attempt, task.step)  # type: ignore[no-any-return]
+        if self._unawaited is not None and len(run.tasks) == 1 and task.timeout is None:
+            return self._unawaited.call(task)
+        return Invoker.call(self, task)
 
 
 class StartNode(StepNode):
@@ -210,9 +213,8 @@ def _is_graph(callee: Callee) -> bool:
 def bodies(callee: Callee, role: str) -> tuple[Body, Body | None]:
     """The sync and async ways to call `callee` with just its input."""
     function, coroutine = callee.function, callee.coroutine
-    if _is_graph(callee):
-        # A subgraph finds its parent's config by itself, and one that awaits nothing stays on its thread.
-        return callee.target.invoke, coroutine if callee.target.executor.awaits else None
+    if _is_graph(callee):  # It finds its parent's config by itself.
+        return callee.target.invoke, coroutine
     if function is None:
         function = partial(_refuse_sync_call, role)
     if callee.wants:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from wireloop.checkpoint.errors import UnknownThreadError
@@ -25,7 +25,6 @@ from wireloop.graph.node import in_write_order
 from wireloop.graph.results import check_command, read_result
 from wireloop.graph.run import StepRun
 from wireloop.graph.task import StepTask
-from wireloop.kernel.task import task_id
 from wireloop.types import Command
 
 if TYPE_CHECKING:
@@ -61,33 +60,23 @@ async def open_thread(run: StepRun, input: Any) -> None:
         check_command(input)
     if run.saver.blocking:
         await run.off_loop()
-    if run.parent is not None:
-        return _open_subgraph(run, input)
     run.claim = run.saver.claim(run.thread_id, run.durability, graph=run.name, kind="stategraph")
-    start = _attach(run, run.claim.writer("", run.addressed.get("")))
+    start = attach(run, run.claim.writer("", run.addressed.get("")), checkpoint_metadata(run.config), {})
     if start is None or not (input is None or isinstance(input, Command)):
-        return _begin(run, input, start)
+        return begin(run, input, start)
     answered = input is not None and input.resume is not None
     mode: Mode = "replay" if "" in run.addressed and not answered else "resume"
     if mode == "replay":
         run.rewind = Rewind(_original(run, start).id, set())
-    return _continue(run, input, start, mode)
+    return go_on(run, input, start, mode)
 
 
-def _attach(run: StepRun, writer: Writer) -> Checkpoint | None:
+def attach(
+    run: StepRun, writer: Writer, metadata: Mapping[str, Any], parents: Mapping[str, str]
+) -> Checkpoint | None:
+    """Have `run` write with `writer`, and return the checkpoint that it was opened on."""
     journal = StepJournal(run, writer)
-    parents: Mapping[str, str] = {}
-    if run.parent is not None:
-        outer = run.parent.run
-        around = getattr(outer.recorder, "parents", {})
-        parents = {**around, "|".join(outer.namespace): outer.writer.checkpoint_id}
-        journal.caller = getattr(run.parent, "key", None) if run.stateful else None
-    if run.parent is not None and not run.has_config and isinstance(outer, StepRun):
-        journal.use_metadata(outer.own_metadata, parents)
-        run.own_metadata = outer.own_metadata
-    else:
-        run.own_metadata = checkpoint_metadata(run.config)
-        journal.use_metadata(run.own_metadata, parents)
+    journal.use_metadata(metadata, parents)
     if writer.start is not None:
         journal.open_on(writer.start)
     return writer.start
@@ -96,11 +85,12 @@ def _attach(run: StepRun, writer: Writer) -> Checkpoint | None:
 def _original(run: StepRun, checkpoint: Checkpoint) -> Checkpoint:
     """The checkpoint that this one is an edit or a copy of."""
     while checkpoint.source in ("update", "fork") and checkpoint.parent_id is not None:
-        checkpoint = run.saver.load(run.thread_id, checkpoint.ns, checkpoint.parent_id) or checkpoint
+        checkpoint = run.saver.load(run.thread_id, checkpoint.ns, checkpoint.parent_id)
     return checkpoint
 
 
-def _begin(run: StepRun, input: Any, start: Checkpoint | None) -> None:
+def begin(run: StepRun, input: Any, start: Checkpoint | None) -> None:
+    """Start a new run on the values of `start`."""
     if start is None and isinstance(input, Command) and input.resume is not None:
         raise UnknownThreadError(
             f"Thread {run.thread_id!r} has no checkpoint, so there is nothing to resume. Check the thread_id."
@@ -114,7 +104,7 @@ def _begin(run: StepRun, input: Any, start: Checkpoint | None) -> None:
 
 
 def save_input(run: StepRun, input: Any, start: Checkpoint | None) -> Any:
-    """Abandon the open step for a checkpoint that holds `input` unapplied. Returns the input as it is held."""
+    """Abandon the open step for a checkpoint that holds `input` unapplied. Returns it as it is held."""
     assert run.journal is not None
     input, changes = stored.dump_input(run, input)
     expired: frozenset[str] = frozenset()
@@ -138,7 +128,8 @@ def _unstored(run: StepRun, start: Checkpoint | None) -> Values:
     return {key: value for key, value in run.values.items() if start is None or key not in start.values}
 
 
-def _continue(run: StepRun, command: Any, start: Checkpoint, mode: Mode) -> None:
+def go_on(run: StepRun, command: Any, start: Checkpoint, mode: Mode) -> None:
+    """Continue the step that follows `start`. All that can be refused is, before anything is written."""
     journal = run.journal
     assert journal is not None
     elsewhere = start.ns != run.writer.ns
@@ -226,76 +217,3 @@ def _match(run: StepRun, resume: Any, start: Checkpoint, recorded: Mapping[str, 
     if not (run.ready or run.sends):
         warnings.warn(f"Thread {run.thread_id!r} has finished, so the answer went unused.", stacklevel=1)
     return given
-
-
-# Subgraphs
-
-
-def _open_subgraph(run: StepRun, input: Any) -> None:
-    assert run.parent is not None
-    outer, ns = run.parent.run, "|".join(run.namespace)
-    if isinstance(outer, StepRun):
-        reentry, run.addressed = outer.reentry, outer.addressed
-    else:
-        reentry = Reentry("resume", outer.namespace, "")
-
-    def attach(checkpoint_id: str | None = None, *, fresh: bool = False) -> Checkpoint | None:
-        enclosing = None if run.stateful else outer.writer
-        return _attach(run, run.claim.writer(ns, checkpoint_id, enclosing, fresh))
-
-    first_entry = run.stateful and run.rewind is not None and ns not in run.rewind.entered
-    if first_entry and run.rewind is not None:
-        run.rewind.entered.add(ns)
-    if reentry is not None and run.addressed and (former := _former_ns(run, reentry)) in run.addressed:
-        start = attach(run.addressed[ns]) if former == ns else attach(fresh=True)
-        start = start or run.saver.load(run.thread_id, former, run.addressed[former])
-        return _continue(run, None, start, "replay" if reentry.mode == "replay" else "resume")
-    if reentry is not None and reentry.mode != "replay":
-        if not run.stateful and reentry.mode == "resume":
-            start = attach()
-            return _begin(run, input, None) if start is None else _continue(run, None, start, "resume")
-        if (left := _where_it_was_left(run, ns, reentry)) is not None:
-            return _continue(run, None, attach(left.id) or left, "resume")
-    if first_entry and run.rewind is not None:
-        then = next(run.saver.history(run.thread_id, ns, before=run.rewind.before, limit=1), None)
-        return _begin(run, input, attach(then and then.id, fresh=then is None))
-    start = attach(fresh=not run.stateful)
-    if start is not None and isinstance(input, Command):
-        return _continue(run, input, start, "resume")
-    return _begin(run, input, start)
-
-
-def _former_ns(run: StepRun, reentry: Reentry) -> str:
-    """The namespace that this subgraph had when its parent's step first ran."""
-    task = run.parent
-    if run.stateful or not isinstance(task, StepTask):
-        return "|".join(run.namespace)
-    own = f"{task.name}:{task_id(reentry.checkpoint_id, reentry.namespace, task.path)}"
-    return "|".join((*reentry.namespace, own, *run.namespace[len(task.run.namespace) + 1 :]))
-
-
-def _where_it_was_left(run: StepRun, ns: str, reentry: Reentry) -> Checkpoint | None:
-    """The checkpoint at which the calling task left this subgraph when the parent's step last ran."""
-    history: Iterator[Checkpoint] = run.saver.history(run.thread_id, ns)
-    if run.stateful:
-        history = _made_by_caller(run, history, reentry)
-    newest = next(history, None)
-    if reentry.mode == "resume" or newest is None or newest.stop is not None:
-        return newest
-    return next((checkpoint for checkpoint in history if checkpoint.stop is not None), newest)
-
-
-def _made_by_caller(run: StepRun, history: Iterator[Checkpoint], reentry: Reentry) -> Iterator[Checkpoint]:
-    assert run.parent is not None
-    outer, key = run.parent.run, getattr(run.parent, "key", None)
-    ns, step_id = "|".join(outer.namespace), outer.writer.checkpoint_id
-    edited = outer.writer.start is not None and outer.writer.start.source == "update"
-    for checkpoint in history:
-        if (checkpoint.frontier or {}).get("caller") != key:
-            pass
-        elif checkpoint.metadata["parents"].get(ns) == step_id or (
-            edited and checkpoint.is_head and checkpoint.next
-        ):
-            yield checkpoint
-        if checkpoint.id < step_id:
-            return

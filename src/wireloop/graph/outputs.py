@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
-from wireloop.graph.layout import Values
+from wireloop.graph.layout import ROOT, Values
 from wireloop.types import GraphOutput
 
 if TYPE_CHECKING:
@@ -30,6 +30,14 @@ def output_of(run: StepRun, view: View, options: Mapping[str, Any]) -> Any:
             view.coerce(output) if keys is None and output is not None else output, run.interrupts
         )
     return with_interrupts(output, [*run.interrupts]) if run.interrupts else output
+
+
+def last_output(run: StepRun) -> Any:
+    """The output as LangChain's callbacks get it: with no `__interrupt__`, and never as an object."""
+    values = run.values if run.last_output is None else run.last_output
+    return picked(
+        values, ROOT if ROOT in run.output_keys else [key for key in values if key in run.output_keys]
+    )
 
 
 def picked(values: Values, keys: Any) -> Any:

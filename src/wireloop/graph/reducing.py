@@ -111,7 +111,7 @@ class Reducers:
         except ValueError as error:
             for problem in getattr(error, "errors", list)():
                 if problem["loc"] and problem["loc"][0] in changes:
-                    run.reject(problem["loc"][0], ANY_WRITE)
+                    run.rejected = error, problem["loc"][0], ANY_WRITE
                     raise
 
     def stamped(self, key: str, write: Any) -> Any:
@@ -202,7 +202,7 @@ def _call_in_turn(
             value = reducer(value, write)
         except Exception as error:
             error.add_note(f"Raised by the reducer of the key '{key}', given {write!r:.200}.")
-            run.reject(key, write)
+            run.rejected = error, key, write
             raise
     return value
 

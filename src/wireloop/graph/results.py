@@ -58,7 +58,7 @@ def read_result(task: StepTask, value: Any) -> None:
 
 
 def halt_of(tasks: Sequence[StepTask]) -> BaseException:
-    """What keeps a step from committing: a refused answer, interrupts, a drain, or commands for the parent."""
+    """What keeps a step from committing: a refused answer, interrupts, a drain, or parent commands."""
     signals = [task.signal for task in tasks if task.signal is not None]
     for signal in signals:
         if not isinstance(signal, GraphBubbleUp):
@@ -142,7 +142,7 @@ def follow(task: StepTask, router: StepRouter, labels: Any) -> None:
 
 def _add_routes(task: StepTask, labels: Iterable[Any], router: StepRouter | None) -> None:
     nodes = task.run.executor.nodes
-    path_map = router and router.spec.path_map
+    path_map = None if router is None else router.spec.path_map
     targets, sends = [], []
     for label in labels:
         if isinstance(label, Send):

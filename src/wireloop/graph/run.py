@@ -44,10 +44,11 @@ class StepRun(Run):
         *("tasks", "values", "variables", "watch"),
     )
 
-    rejected: tuple[str, Any] | None = None
-    """The write that a reducer or the state's model refused."""
+    rejected: tuple[Exception, str, Any] | None = None
+    """What a reducer or the state's model raised, and the key and the write that it refused."""
 
     begun = False
+    """Listeners and hooks have heard of its start."""
     direct = False
     """Only the scheduler listens to this sync run, so the kernel adds nothing to a plain node's attempt."""
     phase = "node_interrupt"
@@ -64,14 +65,15 @@ class StepRun(Run):
     context: Any = None
     control: RunControl | None = None
     stream: StreamView | None = None
+    depth = 0
+    """How many `StateGraph` runs are around it."""
     has_config = False
+    """The call, the graph or LangChain gave it a config of its own."""
     _config: Config | None = None
 
     # With a saver
 
     journal: StepJournal | None = None
-    own_metadata: Mapping[str, Any] = {}
-    """The caller's entries in each checkpoint's metadata."""
     stateful = False
     """It is a subgraph whose state carries over from call to call."""
     addressed: Mapping[str, str] = {}
@@ -192,9 +194,6 @@ class StepRun(Run):
             return [self.ready[0].name]
         return [*map(_node_of, self.sends), *map(_name_of, self.ready)]
 
-    def reject(self, key: str, write: Any) -> None:
-        self.rejected = key, write
-
     def merger(self, key: str) -> Callable[..., tuple[list[Any], int]]:
         mergers = self._shared("_mergers", dict)
         if key not in mergers:
@@ -231,7 +230,7 @@ class StepRun(Run):
         while run is not None:
             if isinstance(run, StepRun) and run.answers is not None:
                 run.answers.use_up(interrupt_id)
-            run = run.parent and run.parent.run
+            run = None if run.parent is None else run.parent.run
 
     def release(self) -> None:
         if self.parent is None and self.claim is not None:

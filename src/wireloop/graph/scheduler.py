@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+from collections.abc import Awaitable, Callable, Collection, Sequence
+from functools import cache
 from typing import Any
 
 from wireloop.constants import START
@@ -11,14 +12,14 @@ from wireloop.errors import (
     GraphDrained,
     GraphInterrupt,
     GraphRecursionError,
-    ParentCommand,
     RunCancelled,
 )
-from wireloop.graph.layout import Values, View
+from wireloop.graph.ending import announce, end_early, end_run
+from wireloop.graph.layout import Values
+from wireloop.graph.outputs import last_output
 from wireloop.graph.results import check_command
 from wireloop.graph.run import StepRun
 from wireloop.graph.task import StepTask
-from wireloop.kernel.invoker import describe
 from wireloop.types import Command
 
 # Async nodes that never wait would otherwise keep the event loop from every other task.
@@ -34,9 +35,7 @@ async def run_graph(run: StepRun, input: Any) -> None:
     """Take `run` to its end. A root run that pauses returns too, with `run.interrupts` set."""
     try:
         if run.saver is not None:
-            from wireloop.graph.opening import open_thread
-
-            await open_thread(run, input)
+            await _opener(run.parent is not None)(run, input)
         else:
             run.input = input if type(input) is dict else _checked_input(run, input)
         if not run.plain:
@@ -62,16 +61,16 @@ async def run_graph(run: StepRun, input: Any) -> None:
         if run.executor.reducers.model is not None and run.journal is None:
             run.executor.reducers.validate(run, changes)
     except BaseException as ending:
-        if not await _end_early(run, ending):
+        if not await end_early(run, ending):
             raise
     else:
         if not run.plain:
-            await _end_run(run, "done")
+            await end_run(run, "done")
     finally:
         run.tasks = ()  # They refer back to the run, and would keep its values until the next collection.
 
 
-async def run_watched(run: StepRun, input: Any, output: View) -> None:
+async def run_watched(run: StepRun, input: Any) -> None:
     """`run_graph`, as one chain run for LangChain's callbacks."""
     assert run.watch is not None
 
@@ -80,17 +79,26 @@ async def run_watched(run: StepRun, input: Any, output: View) -> None:
         if run.stream is not None:  # `astream_events` must read the last chunks before it hears of the end.
             run.stream.release()
             await run.stream.outbox.hand_over(run, live=False)
-        return output.pick(run.values if run.last_output is None else run.last_output)
+        return last_output(run)
 
     await run.watch(run, run.name, run.config, input, whole)
 
 
-async def run_streamed(run: StepRun, input: Any, output: View) -> None:
+async def run_streamed(run: StepRun, input: Any) -> None:
     assert run.stream is not None
     try:
-        await (run_watched(run, input, output) if run.watch else run_graph(run, input))
+        await (run_watched if run.watch else run_graph)(run, input)
     finally:
         run.stream.release()
+
+
+@cache
+def _opener(nested: bool) -> Callable[[StepRun, Any], Awaitable[None]]:
+    """What brings a run with a saver to its first step. A program with none never loads the journal."""
+    from wireloop.graph.opening import open_thread
+    from wireloop.graph.subgraphs import open_subgraph
+
+    return open_subgraph if nested else open_thread
 
 
 def _checked_input(run: StepRun, input: Any) -> Any:
@@ -99,16 +107,14 @@ def _checked_input(run: StepRun, input: Any) -> Any:
     if isinstance(input, Command):
         check_command(input)
         if input.resume is not None:
-            raise RuntimeError(
-                "Cannot use Command(resume=...) without checkpointer: compile the graph with one."
-            )
+            raise RuntimeError("Cannot use Command(resume=...) without checkpointer: compile with one.")
     return input
 
 
 async def _begin_run(run: StepRun) -> None:
-    run.direct = not (run.is_async or run.hooks or run.watch or not _KERNEL_KINDS.isdisjoint(run.wanted))
+    run.direct = not (run.is_async or run.hooks or run.watch) and _KERNEL_KINDS.isdisjoint(run.wanted)
     if run.wanted or run.hooks or run.graph_hooks:
-        await _announce(run, "graph_start", node_count=len(run.executor.nodes) - 1)
+        await announce(run, "graph_start", node_count=len(run.executor.nodes) - 1)
         run.begun = True
         if run.reentry is not None:
             run.emit("values")
@@ -180,20 +186,25 @@ def _breakpoint(run: StepRun, phase: str) -> GraphInterrupt:
 
 
 async def _run_in_time(run: StepRun, tasks: list[StepTask]) -> None:
-    from threading import Timer
+    from threading import Event, Timer
 
     assert run.step_timeout is not None
-    expired = []
-    alarm = Timer(run.step_timeout, lambda: (expired.append(True), run.cancel()))  # type: ignore[func-returns-value]
+    expired = Event()
+
+    def expire() -> None:
+        expired.set()
+        run.cancel()
+
+    alarm = Timer(run.step_timeout, expire)
     alarm.start()
     try:
         await run.executor.run_tasks(run, tasks)
     except RunCancelled:
-        if not expired:
+        if not expired.is_set():
             raise
     finally:
         alarm.cancel()
-    if expired:
+    if expired.is_set():
         raise TimeoutError(f"Step {run.step + 1} took longer than its step_timeout of {run.step_timeout} s.")
 
 
@@ -203,70 +214,3 @@ def _out_of_steps(run: StepRun) -> GraphRecursionError:
         f"Recursion limit of {run.recursion_limit} reached without hitting a stop condition (next: "
         f"{upcoming:.200}). If the graph needs more steps, raise `recursion_limit` in the config."
     )
-
-
-async def _end_early(run: StepRun, ending: BaseException) -> bool:
-    """Record how the run ended, and say whether that is a pause that the caller gets as a result."""
-    if isinstance(ending, GeneratorExit):  # Nobody drives this coroutine any more.
-        run.release()
-        return False
-    if isinstance(ending, GraphInterrupt):
-        if run.parent is None:
-            _show_pause(run, ending)
-        await _end_run(run, "interrupted", ending)
-        return run.parent is None
-    if not run.plain:
-        stopped = isinstance(ending, GraphDrained | ParentCommand)
-        status = "stopped" if stopped else "error" if isinstance(ending, Exception) else "cancelled"
-        await _end_run(run, status, ending)
-    return False
-
-
-def _show_pause(run: StepRun, pause: GraphInterrupt) -> None:
-    run.interrupts = pause.interrupts
-    writes = [write for task in run.tasks if task.finished for write in task.writes]
-    written = {key for key, _ in writes}
-    if pause.interrupts:
-        run.has_output, run.last_output = True, None
-    if writes and (values := run.previewed(writes)) is not None:
-        if not run.output_keys.isdisjoint(written):
-            run.has_output, run.last_output = True, values
-        run.emit("values", outputs=values, data=written)
-    if not pause.interrupts:
-        run.emit("breakpoint")
-
-
-async def _end_run(run: StepRun, status: str, ending: BaseException | None = None) -> None:
-    try:
-        if run.claim is not None and not run.abandoned:
-            if run.saver.blocking:
-                await run.off_loop()
-            _close_thread(run, status, ending)
-    except Exception as error:
-        status, ending = "error", error
-        raise
-    finally:
-        if run.begun and ending is not None and status == "error":
-            await _announce(run, "graph_error", status=status, error=describe(ending), exception=ending)
-        elif run.begun:
-            await _announce(run, "graph_complete", status=status, terminated=status == "done")
-
-
-def _close_thread(run: StepRun, status: str, ending: BaseException | None) -> None:
-    try:
-        if run.journal is not None:
-            run.journal.close(run, ending)
-    finally:
-        if run.parent is None:
-            run.claim.close(_THREAD_STATUS.get(status, status))
-        run.saver = run.claim = None  # A graph that a leftover asyncio Task runs later finds no open thread.
-
-
-_THREAD_STATUS = {"error": "failed", "stopped": "paused"}
-
-
-async def _announce(run: StepRun, kind: str, **facts: Any) -> None:
-    if run.hooks or run.graph_hooks or kind in run.wanted:
-        from wireloop.kernel.hooks import announce
-
-        await announce(run, kind, run.graph_hooks, graph_name=run.name, **facts)

@@ -9,11 +9,11 @@ from wireloop.checkpoint.records import TaskResult, TaskState
 from wireloop.graph import stored
 from wireloop.graph.configs import Config, checkpoint_config, parts_of, thread_of, without_task_ids
 from wireloop.graph.layout import ROOT, Values
+from wireloop.graph.reducing import Write
 from wireloop.graph.run import StepRun
-from wireloop.graph.streams import interrupt_dict, result_of
 from wireloop.graph.task import task_key, task_path, write_order
 from wireloop.kernel.task import task_id
-from wireloop.types import PregelTask, StateSnapshot
+from wireloop.types import Interrupt, PregelTask, StateSnapshot
 
 if TYPE_CHECKING:
     from wireloop.checkpoint.base import BaseCheckpointSaver
@@ -223,3 +223,17 @@ def _task_chunk(task: PregelTask) -> dict[str, Any]:
     result = {"result": task.result} if task.result else {}
     asked = tuple(map(interrupt_dict, task.interrupts))
     return {"id": task.id, "name": task.name, **result, "interrupts": asked, "state": task.state}
+
+
+def result_of(writes: Collection[Write]) -> dict[str, Any]:
+    """A task's writes by key. Several to one key read `{"$writes": [...]}`."""
+    if len(result := dict(writes)) == len(writes):
+        return result
+    grouped: dict[str, list[Any]] = {}
+    for key, write in writes:
+        grouped.setdefault(key, []).append(write)
+    return {key: each[0] if len(each) == 1 else {"$writes": each} for key, each in grouped.items()}
+
+
+def interrupt_dict(asked: Interrupt) -> dict[str, Any]:
+    return {"value": asked.value, "id": asked.id, "response_schema": asked.response_schema}

@@ -1,9 +1,12 @@
 """How a run's frontier and its tasks' results are spelt in the journal.
 
-A checkpoint's `next` names the nodes of its Sends, in order, and then its other nodes. Its frontier is a
-dict: "ran", the latest nodes to have run by an edge, by default its trace; "held" and "due", as in `Joins`; "caller", the key
-of the task that runs a stateful subgraph; and "kept", the tasks that stayed finished through an update.
-Sends and unapplied input are private keys of the state.
+A checkpoint's `next` names the nodes of its Sends, in order, and then its other nodes. Sends and unapplied
+input are private keys of the state. Its frontier, if it needs one, is a dict:
+
+    ran         the latest nodes to have run by an edge; by default, the checkpoint's trace
+    held, due   as in `Joins`
+    caller      the key of the task that runs a stateful subgraph
+    kept        the tasks that stayed finished through an update
 """
 
 from __future__ import annotations
@@ -103,7 +106,7 @@ def load_sends(rows: Iterable[Sequence[Any]]) -> list[Send]:
 
 
 def dump_result(task: StepTask, key: str) -> TaskResult:
-    """Its extra part has the nodes that it triggers, unless its edges say so, or its commands for the parent."""
+    """Its extra part has its commands for the parent, or its targets where its edges do not say them."""
     node = task.invoker
     untracked = node.reducers.untracked
     writes = [write for write in task.writes if write[0] not in untracked] if untracked else [*task.writes]

@@ -1,183 +1,20 @@
-"""The stream modes, each a view of the run's events."""
+"""What the reader of a stream gets, and when."""
 
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
-from wireloop.constants import END, START, TAG_HIDDEN
-from wireloop.errors import GraphInterrupt
-from wireloop.graph.calls import listed, one_of
-from wireloop.graph.layout import ROOT, Values
-from wireloop.graph.message_stream import MessageStream
-from wireloop.graph.outputs import INTERRUPT, picked, with_interrupts
-from wireloop.graph.reducing import Write
+from wireloop.graph.chunks import Chunks, modes_in
 from wireloop.graph.run import StepRun
-from wireloop.graph.spec import PREVIOUS, RETURN
-from wireloop.graph.task import StepTask
 from wireloop.kernel.streaming import Outbox
-from wireloop.unsupported import refuse
 
 if TYPE_CHECKING:
     from wireloop.kernel.events import RunEvent
     from wireloop.kernel.interrupts import Interrupt
 
-# The kinds of event that each mode is made from.
-_KINDS = {
-    "values": ("values", "task_end"),
-    "updates": ("task_end", "breakpoint"),
-    "custom": ("custom",),
-    "messages": ("message", "token", "node_start", "node_finish"),
-    "tasks": ("step_start", "task_end"),
-    "checkpoints": ("checkpoint",),
-    "debug": ("checkpoint", "step_start", "task_end"),
-}
 _WHILE_NODES_RUN = frozenset({"custom", "messages"})
-
-
-def modes_in(given: Any) -> frozenset[str]:
-    if "tools" in listed(given):
-        refuse("stream_mode='tools'")
-    return frozenset(one_of("stream mode", mode, _KINDS) for mode in listed(given))
-
-
-class Chunks:
-    """Turns the events of a run into chunks of the chosen modes, and hands each to `put`."""
-
-    def __init__(self, run: StepRun, modes: frozenset[str], options: Mapping[str, Any]) -> None:
-        self.modes = modes
-        self.attempts = options.get("attempts", False)
-        self.typed = self.attempts or options.get("version") == "v2"
-        self.subgraphs = options.get("subgraphs", False)
-        self._namespace = run.namespace
-        self._keys = options.get("output_keys")
-        self.kinds = {kind for mode in modes for kind in _KINDS[mode]}
-        if "messages" in modes:
-            self._messages = MessageStream()
-        if self.attempts:
-            self.kinds |= {"node_retry", "node_error"}
-        run.listen(self)
-
-    def put(
-        self, event: RunEvent, mode: str, data: Any, interrupts: tuple[Interrupt, ...] | None = None
-    ) -> None:
-        """Take one chunk. `interrupts` is not None if it reports a pause."""
-        raise NotImplementedError
-
-    def __call__(self, event: RunEvent) -> None:
-        if self.subgraphs or event.namespace == self._namespace:
-            if isinstance(event.run, StepRun) or event.kind == "custom":
-                _VIEWS[event.kind](self, event)
-
-    def _custom(self, event: RunEvent) -> None:
-        self.put(event, "custom", event.data)
-
-    def _message(self, event: RunEvent) -> None:
-        for chunk in self._messages.chunks(event):
-            self.put(event, "messages", chunk)
-
-    def _failed_attempt(self, event: RunEvent) -> None:
-        data = {
-            "id": event.task.id,
-            "name": event.node_id,
-            "attempt": event.attempt,
-            "error": event.exception,
-        }
-        self.put(event, "attempt_failed", data)
-
-    def _breakpoint(self, event: RunEvent) -> None:
-        if event.namespace == self._namespace:
-            self.put(event, "updates", {INTERRUPT: ()}, ())
-
-    def _values(self, event: RunEvent) -> None:
-        keys = self._keys_of(event)
-        if keys is None or event.data is None or any(key in event.data for key in listed(keys)):
-            self._put_values(event, event.outputs)
-
-    def _put_values(
-        self, event: RunEvent, values: Values | None, asked: tuple[Interrupt, ...] | None = None
-    ) -> None:
-        run: Any = event.run
-        data = picked(run.values if values is None else values, self._keys_of(event))
-        if self.typed and self._keys_of(event) is None:
-            data = run.executor.start.spec.view.coerce(data)
-        elif asked and not self.typed:
-            data = with_interrupts(data, asked)
-        self.put(event, "values", data, asked)
-
-    def _keys_of(self, event: RunEvent) -> str | Collection[str] | None:
-        if self._keys is not None and event.namespace == self._namespace:
-            return self._keys  # type: ignore[no-any-return]
-        run: Any = event.run
-        layout = run.executor.layout
-        if layout.root:
-            return ROOT
-        if run.stream is None and run.parent is not None and len(run.output_keys) < len(layout.channels):
-            return [key for key in layout.channels if key in run.output_keys]  # It was invoked for these.
-        return None
-
-    def _task_end(self, event: RunEvent) -> None:
-        task, modes = event.task, self.modes
-        if _is_hidden(task) and task.signal is None:
-            return
-        asked = task.signal.interrupts if isinstance(task.signal, GraphInterrupt) else ()
-        if asked:
-            if "updates" in modes:
-                self.put(event, "updates", {INTERRUPT: asked}, asked)
-            if "values" in modes:
-                self._put_values(event, None, asked)
-        elif task.finished and "updates" in modes and not task.for_parent:
-            update = {task.name: _update_of(task.writes, RETURN if task.caller else self._keys_of(event))}
-            if task.replayed or task.cached:
-                update["__metadata__"] = {"cached": True}
-            self.put(event, "updates", update)
-        if ("tasks" in modes or "debug" in modes) and not (task.replayed or task.cached):
-            if task.signal is None or asked:
-                result = result_of(task.writes) if task.finished else {}
-                payload = {
-                    "id": task.id,
-                    "name": task.name,
-                    "error": event.exception,
-                    "result": {END: result[ROOT]} if PREVIOUS in result else result,
-                    "interrupts": [*map(interrupt_dict, asked)],
-                }
-                self._put_detail(event, "tasks", "task_result", payload)
-
-    def _step_start(self, event: RunEvent) -> None:
-        for task in sorted(event.data, key=_by_edge):
-            if not _is_hidden(task):
-                payload = {"id": task.id, "name": task.name, "input": task.input, "triggers": task.triggers}
-                if metadata := _own_metadata(task):
-                    payload["metadata"] = metadata
-                self._put_detail(event, "tasks", "task", payload)
-
-    def _checkpoint(self, event: RunEvent) -> None:
-        from wireloop.graph.snapshots import checkpoint_chunk
-
-        self._put_detail(event, "checkpoints", "checkpoint", checkpoint_chunk(event.run))  # type: ignore[arg-type]
-
-    def _put_detail(self, event: RunEvent, mode: str, kind: str, payload: dict[str, Any]) -> None:
-        if mode in self.modes:
-            self.put(event, mode, payload)
-        if "debug" in self.modes:
-            from datetime import UTC, datetime
-
-            now = datetime.now(UTC).isoformat()
-            self.put(event, "debug", {"step": event.step, "timestamp": now, "type": kind, "payload": payload})
-
-
-_VIEWS: dict[str, Callable[[Chunks, RunEvent], None]] = {
-    "custom": Chunks._custom,
-    **dict.fromkeys(_KINDS["messages"], Chunks._message),
-    "node_retry": Chunks._failed_attempt,
-    "node_error": Chunks._failed_attempt,
-    "breakpoint": Chunks._breakpoint,
-    "values": Chunks._values,
-    "task_end": Chunks._task_end,
-    "step_start": Chunks._step_start,
-    "checkpoint": Chunks._checkpoint,
-}
 
 
 class StreamView(Chunks):
@@ -196,7 +33,7 @@ class StreamView(Chunks):
 
     def __call__(self, event: RunEvent) -> None:
         try:
-            super().__call__(event)
+            Chunks.__call__(self, event)
         except Exception as error:  # The kernel would only log it, and the reader would miss a chunk.
             self.failure = self.failure or error
 
@@ -215,7 +52,7 @@ class StreamView(Chunks):
         else:
             chunk = (mode, data) if self._names_mode else data
         # Whoever reads of a pause may answer at once, so that waits until the thread is free.
-        if self._claims and (interrupts is not None or (self._held and mode not in ("custom", "messages"))):
+        if self._claims and (interrupts is not None or (self._held and mode not in _WHILE_NODES_RUN)):
             self._held.append(chunk)
         else:
             self.outbox.put(chunk)
@@ -230,7 +67,7 @@ class StreamView(Chunks):
             raise failure
 
     async def hand_over(self, run: StepRun, task_count: int) -> None:
-        """Wait, between two steps, until the reader wants more. Meanwhile another call may take the thread."""
+        """Wait until the reader wants more. Meanwhile another call may take the thread."""
         if self._held or self.failure:
             self.release()
         if not self._claims:
@@ -240,44 +77,3 @@ class StreamView(Chunks):
         if run.claim.parked_in_storage:
             await run.off_loop()
         run.claim.unpark()
-
-
-def _update_of(writes: Collection[Write], keys: str | Collection[str] | None) -> Any:
-    if isinstance(keys, str):
-        each = [write for key, write in writes if key == keys]
-        return each if len(each) > 1 else each[0] if each else None
-    if keys is not None:
-        writes = [write for write in writes if write[0] in keys]
-    update = dict(writes)
-    return (update or None) if len(update) == len(writes) else [{key: write} for key, write in writes]
-
-
-def result_of(writes: Collection[Write]) -> dict[str, Any]:
-    """A task's writes by key. Several to one key read `{"$writes": [...]}`."""
-    if len(result := dict(writes)) == len(writes):
-        return result
-    grouped: dict[str, list[Any]] = {}
-    for key, write in writes:
-        grouped.setdefault(key, []).append(write)
-    return {key: each[0] if len(each) == 1 else {"$writes": each} for key, each in grouped.items()}
-
-
-def interrupt_dict(asked: Interrupt) -> dict[str, Any]:
-    return {"value": asked.value, "id": asked.id, "response_schema": asked.response_schema}
-
-
-def _is_hidden(task: StepTask) -> bool:
-    return task.invoker.name == START or (task.run.has_config and TAG_HIDDEN in task.run.config["tags"])
-
-
-def _by_edge(task: StepTask) -> bool:
-    return task.index is None
-
-
-def _own_metadata(task: StepTask) -> dict[str, Any]:
-    config = task.run.config
-    given = {**config["metadata"], **(task.invoker.spec.metadata or {})}
-    own = {
-        key: value for key, value in given.items() if key != "thread_id" and not key.startswith("langgraph_")
-    }
-    return own | {"tags": [*config["tags"]]} if config["tags"] else own

@@ -11,7 +11,7 @@ from time import perf_counter
 from typing import TYPE_CHECKING, Any
 
 from wireloop.constants import START
-from wireloop.errors import GraphBubbleUp, NodeError, ParentCommand
+from wireloop.errors import GraphBubbleUp, NodeCancelledError, NodeError, ParentCommand
 from wireloop.graph.configs import task_config
 from wireloop.graph.layout import Values, View
 from wireloop.graph.node import StepNode, StepRouter, commands_in
@@ -20,6 +20,7 @@ from wireloop.graph.results import follow, read_result
 from wireloop.graph.schema import has_fields
 from wireloop.graph.spec import PREVIOUS
 from wireloop.kernel.driver import SWITCH, relay
+from wireloop.kernel.invoker import cancelled_itself
 from wireloop.kernel.task import Task, set_current, task_id
 from wireloop.runtime import ExecutionInfo, Runtime
 from wireloop.types import Command, Interrupt, Overwrite, Send
@@ -127,6 +128,10 @@ class StepTask(Task):
             raise
         except Exception as error:
             self.blame(error)
+            raise
+        except BaseException as error:
+            if cancelled_itself(self, error):
+                raise NodeCancelledError(node.name) from error
             raise
         self.finished = True
 

@@ -68,7 +68,7 @@ class ThreadMethods:
     def update_state(
         self, config: Config, values: Any, as_node: str | None = None, task_id: str | None = None
     ) -> dict[str, Any]:
-        """Save a step in which `as_node`, by default the last to run, returned `values`. Returns its config."""
+        """Save a step in which `as_node` (by default the last to run) gave `values`. Returns its config."""
         return self.bulk_update_state(config, [[StateUpdate(values, as_node, task_id)]])
 
     async def aupdate_state(

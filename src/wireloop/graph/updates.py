@@ -12,9 +12,8 @@ from wireloop.constants import END, START
 from wireloop.errors import InvalidUpdateError, NodeError
 from wireloop.graph import stored
 from wireloop.graph.configs import Config, checkpoint_config, checkpoint_metadata, parts_of
-from wireloop.graph.journaling import StepJournal
 from wireloop.graph.node import MissingNode
-from wireloop.graph.opening import save_input
+from wireloop.graph.opening import attach, save_input
 from wireloop.graph.run import StepRun
 from wireloop.graph.snapshots import Place
 from wireloop.graph.task import StepTask, write_order
@@ -50,12 +49,11 @@ async def update_thread(run: StepRun, place: Place, supersteps: Sequence[Sequenc
 def _open(run: StepRun, checkpoint_id: str | None, *, fresh: bool = False) -> Checkpoint | None:
     if run.writer is not None:
         run.writer.close()
-    journal = StepJournal(run, run.claim.writer("|".join(run.namespace), checkpoint_id, fresh=fresh))
-    start: Checkpoint | None = run.writer.start
-    journal.use_metadata(checkpoint_metadata(run.config), start.metadata.get("parents", {}) if start else {})
-    if start is not None:
-        journal.open_on(start)
-        journal.caller = (start.frontier or {}).get("caller")
+    writer = run.claim.writer("|".join(run.namespace), checkpoint_id, fresh=fresh)
+    parents = writer.start.metadata.get("parents", {}) if writer.start else {}
+    start = attach(run, writer, checkpoint_metadata(run.config), parents)
+    if start is not None and run.journal is not None:
+        run.journal.caller = (start.frontier or {}).get("caller")
         stored.restore(run, start)
     return start
 

@@ -15,6 +15,7 @@ from wireloop.errors import (
 from wireloop.kernel.driver import SWITCH, relay
 from wireloop.kernel.events import logger
 from wireloop.kernel.interrupts import current_strand, rejects_answer
+from wireloop.kernel.jsonable import is_a
 from wireloop.kernel.policies import CachePolicy, RetryPolicy, TimeoutPolicy, retry_policies
 from wireloop.kernel.run import NOT_RECORDED
 from wireloop.kernel.task import Task
@@ -172,7 +173,7 @@ class Invoker:
 
             return await within(timeout, task, attempt)
         except BaseException as error:
-            if _cancelled_itself(task, error):
+            if cancelled_itself(task, error):
                 raise NodeCancelledError(self.name) from error
             raise
 
@@ -225,10 +226,11 @@ async def _report(task: Task, kind: str, **fields: Any) -> None:
         await task.run.deliver_events()
 
 
-def _cancelled_itself(task: Task, error: BaseException) -> bool:
-    if isinstance(error, Exception) or task.run.cancelled or task.run.loop is None:
+def cancelled_itself(task: Task, error: BaseException) -> bool:
+    """Whether `error` is a `CancelledError` that the node raised although nobody had cancelled it."""
+    if task.run.cancelled or not is_a(error, "asyncio", "CancelledError"):
         return False
     import asyncio
 
     strand = asyncio.current_task() if task.run.is_on_loop() else None
-    return isinstance(error, asyncio.CancelledError) and not (strand and strand.cancelling())
+    return not (strand and strand.cancelling())

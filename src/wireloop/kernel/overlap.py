@@ -76,7 +76,7 @@ class Overlap(Generic[Item]):
         self._caller_works = False
 
     async def run_all(self, items: Sequence[Item], *, on_loop: bool = False, inline: bool = True) -> None:
-        """Do every item. Say `on_loop` if any awaits the user's code; only if `inline` may this thread work."""
+        """Do every item. Say `on_loop` if any awaits the user's code. If `inline`, this thread works too."""
         run = self.run
         self._items = items
         if on_loop:

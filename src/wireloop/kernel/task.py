@@ -6,6 +6,7 @@ from _thread import allocate_lock
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import Context, ContextVar, copy_context
+from functools import cache
 from itertools import count
 from time import monotonic
 from typing import TYPE_CHECKING, Any
@@ -13,6 +14,8 @@ from typing import TYPE_CHECKING, Any
 from wireloop.kernel.events import RunEvent
 
 if TYPE_CHECKING:
+    from hashlib import blake2b
+
     from wireloop.kernel.invoker import Invoker
     from wireloop.kernel.policies import RetryPolicy, TimeoutPolicy
     from wireloop.kernel.run import Run
@@ -27,9 +30,14 @@ _numbering = allocate_lock()
 
 def digest(*parts: object) -> str:
     """32 hex digits that depend on `parts` alone."""
-    from hashlib import blake2b
+    return _hasher()(ascii(parts).encode(), digest_size=16).hexdigest()
 
-    return blake2b(ascii(parts).encode(), digest_size=16).hexdigest()
+
+@cache
+def _hasher() -> type[blake2b]:
+    from hashlib import blake2b  # It loads OpenSSL, which a run that needs no id can do without.
+
+    return blake2b
 
 
 def task_id(checkpoint_id: object, namespace: tuple[str, ...], path: object) -> str:
