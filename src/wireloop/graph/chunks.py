@@ -157,7 +157,10 @@ class Chunks:
                 self._put_detail(event, "tasks", "task", payload)
 
     def _checkpoint(self, event: RunEvent) -> None:
-        self._put_detail(event, "checkpoints", "checkpoint", checkpoint_chunk(event.run))  # type: ignore[arg-type]
+        assert isinstance(event.run, StepRun)
+        self._put_detail(
+            event, "checkpoints", "checkpoint", checkpoint_chunk(event.run, self._keys_of(event))
+        )
 
     def _put_detail(self, event: RunEvent, mode: str, kind: str, payload: dict[str, Any]) -> None:
         if mode in self.modes:

@@ -121,7 +121,7 @@ class StepNode(Invoker):
         if run.watch is not None:
             attempt = partial(Invoker.call, self, task)
             return run.watch(run, self.name, task.config, task.input, attempt, task.step)  # type: ignore[no-any-return]
-        if self._unawaited is not None and len(run.tasks) == 1 and task.timeout is None:
+        if self._unawaited is not None and len(run.tasks) == 1 and task.index is None:
             return self._unawaited.call(task)
         return Invoker.call(self, task)
 

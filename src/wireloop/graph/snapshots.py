@@ -9,6 +9,7 @@ from wireloop.checkpoint.records import TaskResult, TaskState
 from wireloop.graph import stored
 from wireloop.graph.configs import Config, checkpoint_config, parts_of, thread_of, without_task_ids
 from wireloop.graph.layout import ROOT, Values
+from wireloop.graph.outputs import picked
 from wireloop.graph.reducing import Write
 from wireloop.graph.run import StepRun
 from wireloop.graph.task import task_key, task_path, write_order
@@ -191,38 +192,32 @@ def _so_far(
     return (values, planned) if after is None else (after, [task for task in planned if task not in results])
 
 
-def checkpoint_chunk(run: StepRun) -> dict[str, Any]:
-    """The checkpoint that `run` has just reached."""
+def checkpoint_chunk(run: StepRun, keys: str | Collection[str] | None) -> dict[str, Any]:
+    """The checkpoint that `run` has just reached. Its tasks' results show only `keys`, if there are any."""
     journal, writer, executor = run.journal, run.writer, run.executor
     assert journal is not None and run.thread_id is not None
     place = Place(run.saver, run.thread_id, writer.ns, None)
     planned = _planned(None, run.next_names(), len(run.sends))
-
-    def config(checkpoint_id: str | None) -> Config | None:
-        return (
-            checkpoint_config(place.thread_id, place.ns, checkpoint_id, journal.parents)
-            if checkpoint_id
-            else None
-        )
-
+    own_id, parent_id = writer.checkpoint_id, writer.parent_id
+    tasks = _tasks(place, executor, own_id, planned, journal.recorded, live=False)
     return {
-        "config": config(writer.checkpoint_id),
-        "parent_config": config(writer.parent_id),
+        "config": checkpoint_config(place.thread_id, place.ns, own_id, journal.parents),
+        "parent_config": parent_id
+        and checkpoint_config(place.thread_id, place.ns, parent_id, journal.parents),
         "values": run.values.get(ROOT) if executor.layout.root else run.values.copy(),
         "metadata": {**journal.metadata, "source": journal.source, "step": run.step},
         "next": [name for name, _ in planned],
-        "tasks": [
-            *map(_task_chunk, _tasks(place, executor, writer.checkpoint_id, planned, journal.recorded, False))
-        ],
+        "tasks": [_task_chunk(task, None if executor.layout.root else keys) for task in tasks],
     }
 
 
-def _task_chunk(task: PregelTask) -> dict[str, Any]:
+def _task_chunk(task: PregelTask, keys: str | Collection[str] | None) -> dict[str, Any]:
     if task.error:
         return {"id": task.id, "name": task.name, "error": task.error, "state": task.state}
-    result = {"result": task.result} if task.result else {}
+    result = picked(task.result, keys) if task.result and keys is not None else task.result
     asked = tuple(map(interrupt_dict, task.interrupts))
-    return {"id": task.id, "name": task.name, **result, "interrupts": asked, "state": task.state}
+    shown = {"result": result} if result else {}
+    return {"id": task.id, "name": task.name, **shown, "interrupts": asked, "state": task.state}
 
 
 def result_of(writes: Collection[Write]) -> dict[str, Any]:
