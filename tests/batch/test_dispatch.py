@@ -34,7 +34,7 @@ def test_an_episode_is_tried_again_until_its_retries_are_spent(tmp_path):
 
 @pytest.mark.parametrize("act", ["hang", "freeze"])
 def test_a_hung_episode_times_out_and_its_neighbour_is_not_blamed(act, tmp_path):
-    episodes = script(tmp_path, 2, {0: act, 1: "hang once" if act == "freeze" else ""})
+    episodes = script(tmp_path, 2, {0: act, 1: "hang once" if act == "freeze" else ""}, cue=2)
     result = evaluate(puppets.dataflow, episodes=episodes, timeout=1.5, concurrency=2)
     assert causes(result) == {0: "timeout"}
     assert act == "freeze" or "in perform" in result.episodes[0]["traceback"]

@@ -12,7 +12,7 @@ from tests.batch import corridor
 from tests.batch.driver import is_gone
 from tests.batch.puppets import wait_until
 from wireloop import Graph, node
-from wireloop.batch import EvalError
+from wireloop.batch import EvalError, GraphSource, evaluate
 from wireloop.batch.metrics import gather
 from wireloop.checkpoint.memory import InMemorySaver
 from wireloop.graph import START, StateGraph
@@ -125,6 +125,31 @@ def test_a_state_graph_starts_each_episode_afresh_on_its_slots_own_event_loop():
     assert result["remembered"] == 1
     assert (result["turns"], result.failed, result.episodes[0]["cause"]) == (1, 1, "interrupt")
     assert len({episode["metrics"].get("loop") for episode in result.episodes[1:]}) <= 12
+
+
+def test_a_store_with_a_model_that_cannot_be_copied_is_still_fresh_for_each_episode(tmp_path):
+    (tmp_path / "remembering.py").write_text(
+        """
+import threading
+from wireloop.graph import START, StateGraph
+from wireloop.store.memory import InMemoryStore
+
+class Embedder:
+    def __init__(self):
+        self.lock = threading.Lock()
+    def __call__(self, texts):
+        return [[1.0, 0.0] for _ in texts]
+
+def remember(state, *, store):
+    store.put(("notes",), str(state["seed"]), {"text": "seen"})
+    return {"notes": len(store.search(("notes",), query="seen"))}
+
+store = InMemoryStore(index={"embed": Embedder(), "dims": 2})
+graph = StateGraph(dict).add_node(remember).add_edge(START, "remember").compile(store=store)
+"""
+    )
+    result = evaluate(GraphSource(f"{tmp_path / 'remembering.py'}:graph"), seeds=range(3))
+    assert (result.failed, result.metrics) == (0, {"notes": 1}), result.episodes[0]
 
 
 def test_metrics_come_from_the_metrics_output_then_other_outputs_then_the_run():

@@ -118,6 +118,14 @@ def test_bad_input_is_explained_and_exits_with_2(arguments, message, tmp_path):
     assert (run.returncode, message in run.stderr, "Traceback" in run.stderr) == (2, True, False), run.stderr
 
 
+def test_a_module_that_evaluates_when_imported_does_not_spawn_workers_without_end(tmp_path):
+    (tmp_path / "eager.py").write_text(
+        (ROOT / "tests/batch/puppets.py").read_text() + "dataflow.eval(seeds=[1])"
+    )
+    run = wireloop("eval", "eager.py:dataflow", "--seeds", "0:1", "--out", "out", cwd=tmp_path)
+    assert (run.returncode, "__main__" in run.stderr) == (2, True), run.stderr
+
+
 def test_a_script_needs_no_main_guard_and_may_evaluate_inside_an_event_loop(tmp_path):
     (tmp_path / "script.py").write_text(
         """

@@ -85,7 +85,7 @@ def _choose(options: EvalOptions, graph: Description) -> Iterator[tuple[int, Row
         logger().warning("No environment's panel is in use, so the selectors only label the results.")
     if graph["env_nodeset"] and len({frozenset({**shared, **each}) for each in own or ()}) > 1:
         raise EvalError(
-            "Every entry of episode_selectors must set the same names, unless selectors has a value for them. "
+            "Each of episode_selectors must set the same names, unless selectors has a value for them. "
             "Otherwise the panel would keep the value of whichever episode ran before."
         )
     chosen = (

@@ -51,8 +51,11 @@ class Subject:
     def fresh_target(self) -> Target:
         """The graph as it was loaded: an in-memory store carries nothing from one episode to the next."""
         graph = self.target.graph
-        if is_a(store := getattr(graph, "store", None), "wireloop.store.memory", "InMemoryStore"):
-            return as_target(graph.copy({"store": deepcopy(store)}))
+        store: Any = getattr(graph, "store", None)
+        if is_a(store, "wireloop.store.memory", "InMemoryStore"):
+            # Only its items are copied, not the embedding model behind its index.
+            shared = {id(part): part for name, part in vars(store).items() if "index" in name}
+            return as_target(graph.copy({"store": deepcopy(store, shared)}))
         return self.target
 
     def _environment(self) -> NodeSet | None:
@@ -147,7 +150,7 @@ class Slot:
         except BaseException as error:  # Also a node's sys.exit(), which need not cost a worker.
             outcome |= _raised(f"{type(error).__name__}: {error}", error)
         outcome["elapsed_sec"] = round(elapsed := perf_counter() - began, 6)
-        if elapsed > limit:
+        if elapsed > limit or stop.is_set():
             outcome |= failure("timeout", f"No result after {limit:g} s.")
         return outcome
 

@@ -40,7 +40,14 @@ class Loaded(NamedTuple):
 class Shipment:
     """The graph, with all else of the user's that a worker needs in order to run it."""
 
+    _is_loading = False
+
     def __init__(self, graph: Any, hooks: Sequence[Any], llm: Any) -> None:
+        if Shipment._is_loading:  # Its workers would import the same module, and so on without end.
+            raise EvalError(
+                "This module starts an evaluation when it is imported, and every worker imports it. "
+                'Move the call under `if __name__ == "__main__":`.'
+            )
         self.hooks: tuple[Hook, ...] = parse_hooks(hooks)
         self._folder = os.getcwd()
         self._import_path = [folder for entry in sys.path if is_users(folder := os.path.abspath(entry))]
@@ -63,6 +70,13 @@ class Shipment:
 
     def load(self) -> Loaded:
         """In a worker: take up the driver's folder and import path, where they exist, and load the graph."""
+        Shipment._is_loading = True
+        try:
+            return self._load()
+        finally:
+            Shipment._is_loading = False
+
+    def _load(self) -> Loaded:
         from wireloop.targets import as_target, load_target
 
         if os.path.isdir(self._folder):
