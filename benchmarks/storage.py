@@ -124,15 +124,14 @@ def chat(files: Files) -> Iterator[Row]:
 
 
 def growth(files: Files) -> Iterator[Row]:
-    small = "1,000 steps"
-    figures = race(
-        {OURS: lambda: files.run(OURS, 10 * STEPS)},
-        lambda outcome: outcome[0] == 10 * STEPS,
-        per=10 * STEPS,
-        batches=3,
-    )
-    figures |= race({small: lambda: files.run(OURS, STEPS)}, lambda outcome: outcome[0] == STEPS, per=STEPS)
-    yield Row("chat on SQLite at 10,000 steps; per step", "µs", figures, within(1.5, small))
+    short = "ten of 1,000 steps"
+    calls = {
+        OURS: lambda: files.run(OURS, 10 * STEPS)[0],
+        short: lambda: sum(files.run(OURS, STEPS)[0] for _ in range(10)),
+    }
+    figures = race(calls, lambda made: made == 10 * STEPS, per=10 * STEPS)
+    note = "Each step makes a shallow copy of the list."
+    yield Row("chat on SQLite at 10,000 steps; per step", "µs", figures, within(1.5, short), note=note)
 
     ways = [
         ("operator.add", 10 * STEPS, Gathering, talk),

@@ -262,8 +262,13 @@ def _one_text(names: frozenset[str]) -> str | list[str]:
     return " ".join(sorted(names)) if all(name.isidentifier() for name in names) else sorted(names)
 
 
+@lru_cache(maxsize=1024)
+def _names_in(text: str) -> frozenset[str]:
+    return frozenset(text.split())
+
+
 def _model_builder(cls: Any) -> Callable[[dict[str, Any]], Any]:
-    declared = frozenset(cls.model_fields)
+    declared = list(cls.model_fields)
     allows_extra = cls.model_config.get("extra") == "allow"
     has_private = bool(cls.__private_attributes__)
     base = vars(sys.modules["pydantic.main"].BaseModel)
@@ -276,11 +281,11 @@ def _model_builder(cls: Any) -> Callable[[dict[str, Any]], Any]:
     def build(stored: dict[str, Any]) -> Any:
         model = new(cls)
         given = stored.pop("~set", "")
-        set_given(model, set(given.split() if type(given) is str else given))
+        set_given(model, set(_names_in(given) if type(given) is str else given))
         set_extra(model, stored.pop("~extra") if "~extra" in stored else {} if allows_extra else None)
         is_private = has_private or "~private" in stored
         set_private(model, _private_attributes(cls, stored.pop("~private", {})) if is_private else None)
-        if not declared <= stored.keys():
+        if [*stored] != declared:
             _add_new_fields(cls, stored)
         set_fields(model, stored)
         return model
