@@ -164,7 +164,8 @@ class State:
         return partition
 
     def drop(self, key: Hashable) -> None:
-        if key is not None and self.partitions.pop(key, None):
+        if key is not None and key in self.partitions:
+            del self.partitions[key]
             self.touch(key)
 
     def reset(self) -> None:

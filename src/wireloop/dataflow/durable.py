@@ -101,12 +101,12 @@ class Journal:
         self._answers = {asked: pair for (asked,), pair in sections.get("~answer", ())}
         self._early = {(node_id, int(nth)): result for (node_id, nth), result in sections.get("~early", ())}
         self._position = {"step": start.step, "next": start.next, "frontier": start.frontier}
-        self._is_frozen = "done" in start.frontier
+        self._is_frozen = "done" in start.frontier and not opening.is_rewind
         self._loose_answers = opening.loose_answers
         self._store_answers(self._ledger.changes, opening.answers)
         if opening.is_rewind:
             self._rename()
-        if opening.answers or not start.is_head:
+        if opening.answers or opening.is_rewind or not start.is_head:
             self._commit(None, step=start.step, source="fork" if opening.is_rewind else "resume")
 
     def _rename(self) -> None:
@@ -128,6 +128,9 @@ class Journal:
         if task.path is None:
             self.name(task)
         if self._early and (result := self._early.get(task.path[1:])) is not None:
+            # It finished ahead of a turn that never came, so nobody has heard of it yet.
+            task.emit("node_start", inputs=task.input)
+            task.emit("node_finish", inputs=task.input, outputs=result, duration_ms=0.0, cached=True)
             return result
         if self._makers:
             self._refuse_lost(task.input.values())
@@ -233,7 +236,7 @@ class Journal:
     async def ended(self) -> None:
         run = self._run
         if run.interrupts:
-            self._freeze(self._task and self._task.node, "")
+            self._freeze(None, "")
             return
         if self._makers and not (run.failures or run.aborts):
             self._refuse_lost(value for node, value in run.flow.taken.items() if node.output_name)
@@ -286,15 +289,16 @@ class Journal:
 
     def _freeze(self, node: PlannedNode | None, error: str) -> None:
         if not self._is_frozen:
-            self._is_frozen, self._halt = True, (node, self._task, error)
+            task = self._task
+            self._is_frozen, self._halt = True, (task.node if task else node, task, error)
 
     async def close(self, status: str, error: BaseException | None) -> None:
         """Store why the run stops short, if it does, and free the thread."""
         if error is not None and rejects_answer(error):
-            self._freeze(self._task and self._task.node, repr(error))
+            self._freeze(None, repr(error))
         await self._leave_loop()
         try:
-            if self._halt is not None and not self._run.claim.failure:
+            if self._halt is not None and self._run.writer.checkpoint_id and not self._run.claim.failure:
                 with self._run.writer.batch():
                     self._record_halt(_THREAD_STATUS.get(status, status), *self._halt)
         finally:

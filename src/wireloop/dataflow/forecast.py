@@ -98,7 +98,7 @@ class Forecast:
         for wire in node.wires:
             if wire.target in self._buffers and wire.carries(result):
                 self._arrivals.setdefault(wire.target, {}).setdefault(turn, []).append(wire)
-        foreseen = []
+        foreseen: list[PlannedNode] = []
         silent = [] if self.next_turn(node) else [node]
         for source in silent:
             for follower in self._followers[source]:

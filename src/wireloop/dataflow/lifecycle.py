@@ -135,5 +135,7 @@ def _warn_of_leftovers(run: FlowRun) -> None:
     for loop in run.plan.loops:
         if loop not in run.flow.loops:
             lacking = run.flow.lacking(loop.iter_in)
-            reason = f"it lacks {', '.join(map(repr, lacking))}" if lacking else "no seed reached it"
+            reason = "the run was cut short" if run.winding_down else "no seed reached it"
+            if lacking:
+                reason = f"it lacks {', '.join(map(repr, lacking))}"
             run.warn("loop_not_started", f"The loop {loop.id!r} never started: {reason}.", loop.id)

@@ -52,7 +52,7 @@ class Loader:
     def _load_queue(self) -> None:
         self._flow.discard_queue()
         for (node_id,), ticket in sorted(self._section("~queue"), key=lambda entry: entry[1]):
-            node = self._waiting_node(node_id)
+            node = waiting_node(self._run, node_id)
             self._flow.enqueue(node)
             self._ledger.tickets[node] = ticket
             self._ledger.next_ticket = ticket + 1
@@ -62,9 +62,9 @@ class Loader:
         given = pending.copy()
         pending.clear()
         for (node_id, port), is_stored in self._section("~full"):
-            node = self._waiting_node(node_id)
+            node = waiting_node(self._run, node_id)
             if port not in node.flat.inputs:
-                raise self._changed(f"a value for the port {port!r} of node {node.flat.place}")
+                raise _changed(self._run, f"a value for the port {port!r} of node {node.flat.place}")
             value = (
                 values[node_id, port] if is_stored else given.get(node, {}).get(port, Lost(Place(node, port)))
             )
@@ -80,7 +80,7 @@ class Loader:
                 state = self._flow.open(loops[loop_id])
                 state.is_open, state.count = is_open, count
             elif is_open:
-                raise self._changed(f"the loop {loop_id!r}")
+                raise _changed(self._run, f"the loop {loop_id!r}")
         for loop, last in self._results("~last", loops).items():
             self._flow.loops[loop].last = last
         if closing_id is not None:
@@ -122,16 +122,19 @@ class Loader:
         names = self._ledger.names
         names[section, owner] = (*names.get((section, owner), ()), key(section, owner, *rest))
 
-    def _waiting_node(self, node_id: str) -> PlannedNode:
-        if node_id not in self._nodes:
-            raise self._changed(f"the node {node_id!r}", did_you_mean(node_id, self._nodes))
-        return self._nodes[node_id]
 
-    def _changed(self, what: str, advice: str = "") -> BadInputError:
-        return BadInputError(
-            f"Thread {self._run.thread_id!r} waits on {what}, which this graph does not have.{advice} "
-            "Nothing was written, so the graph that started the thread can still finish it."
-        )
+def waiting_node(run: FlowRun, node_id: str) -> PlannedNode:
+    """The node for which a thread has work, which the graph must still have."""
+    if node_id not in run.plan.by_id:
+        raise _changed(run, f"the node {node_id!r}", did_you_mean(node_id, run.plan.by_id))
+    return run.plan.by_id[node_id]
+
+
+def _changed(run: FlowRun, what: str, advice: str = "") -> BadInputError:
+    return BadInputError(
+        f"Thread {run.thread_id!r} waits on {what}, which this graph does not have.{advice} "
+        "Nothing was written, so the graph that started the thread can still finish it."
+    )
 
 
 def load_containers(containers: Containers, sections: Sections) -> dict[Address, str]:

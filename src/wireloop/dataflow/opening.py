@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from wireloop.checkpoint.codec import dumps
 from wireloop.checkpoint.errors import UnknownCheckpointError, UnknownThreadError
 from wireloop.dataflow.keys import VERSION, Sections, by_section
-from wireloop.dataflow.loading import load_containers, needed_transients
+from wireloop.dataflow.loading import load_containers, needed_transients, waiting_node
 from wireloop.dataflow.transient import Lost
 from wireloop.errors import BadInputError, JournalError
 from wireloop.kernel.interrupts import answers_by_id, is_answer_map
@@ -27,6 +27,7 @@ class Opening:
         self._thread_id = str(run.thread_id)
         self._ns = "|".join(run.namespace)
         self._from_step = run.options.get("from_step")
+        self._resume = run.options.get("resume")
         self.is_rewind = self._from_step is not None
         self.leftover_keys: list[str] = []
         """Of the thread's previous run, if a new one begins."""
@@ -44,7 +45,7 @@ class Opening:
                 self._thread_id, run.durability, graph=run.plan.graph.name, kind="dataflow"
             )
         head = self._open(None)
-        must_continue = self.is_rewind or "resume" in run.options
+        must_continue = self.is_rewind or self._resume is not None
         if head is None:
             if must_continue:
                 raise UnknownThreadError(f"There is no thread {self._thread_id!r} to resume.")
@@ -57,6 +58,9 @@ class Opening:
                 )
             self.leftover_keys = list(head.values)
             return None
+        if head.stop is not None and not self.is_rewind:
+            for node_id in head.stop.nodes:
+                waiting_node(run, node_id)
         self._match_answers(head)
         if self._from_step is not None:
             sections = self._go_to(run.saver.find_step(self._thread_id, self._from_step))
@@ -118,11 +122,11 @@ class Opening:
         if run.parent is not None:
             inherited = {asked: run.parent.run.take_answer(run.parent, asked) for asked in questions}
             given = {asked: answer for asked, answer in inherited.items() if answer is not None}
-        elif "resume" not in run.options:
+        elif self._resume is None:
             pass
-        elif self.is_rewind and not is_answer_map(run.options["resume"]):
-            self.loose_answers.append(run.options["resume"])
-        elif not (given := answers_by_id(run.options["resume"], {} if self.is_rewind else questions)):
+        elif self.is_rewind and not is_answer_map(self._resume):
+            self.loose_answers.append(self._resume)
+        elif not (given := answers_by_id(self._resume, {} if self.is_rewind else questions)):
             warnings.warn(
                 f"Thread {self._thread_id!r} has no open question, so the answer went unused.", stacklevel=1
             )
@@ -142,13 +146,14 @@ class Opening:
             made = {node_id: before for (node_id,), before in sections.get("~made", ())}
             makers = [maker for place in places for maker in run.plan.transient_places.get(place, ())]
             origins = [made[maker.id] for maker in makers if maker.id in made]
-            if not origins:
-                raise BadInputError(
-                    f"Thread {self._thread_id!r} needs {Lost(places[0])}, which was not stored. "
-                    "Give the run its inputs again."
-                )
-            sections = self._go_to(max(origins))
             reason = Lost(places[0])
+            refusal = f"Thread {self._thread_id!r} needs {reason}, which was not stored."
+            if not origins:
+                raise BadInputError(f"{refusal} Give the run its inputs again.")
+            try:
+                sections = self._go_to(max(origins))
+            except UnknownCheckpointError:
+                raise BadInputError(f"{refusal} Nor is the step that made it. Start a new thread.") from None
         if run.writer.start is not first:
             self.answers |= {asked: pair for (asked,), pair in answers}
             run.warn(

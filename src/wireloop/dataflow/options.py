@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 
 class RunOptions(TypedDict, total=False):
-    """Giving None is the same as leaving an option out, except for `resume`, where it is an answer."""
+    """Giving None is the same as leaving an option out."""
 
     on_event: OnEvent | None
     step_budget_override: int | None

@@ -31,7 +31,7 @@ class NodeFailure:
 def verdict(run: FlowRun) -> tuple[str, str | None, str | None]:
     """The run's status and, if that is "error", the error's kind and message."""
     if run.failures:
-        shown = [f"{_place(run, f.node_id)}@step{f.step}: {f.error}" for f in run.failures[:_FAILURES_SHOWN]]
+        shown = [_summary(run, failure) for failure in run.failures[:_FAILURES_SHOWN]]
         more = "; ..." if len(run.failures) > _FAILURES_SHOWN else ""
         return (
             "error",
@@ -46,9 +46,10 @@ def verdict(run: FlowRun) -> tuple[str, str | None, str | None]:
     return "interrupted" if run.interrupts else "done", None, None
 
 
-def _place(run: FlowRun, node_id: str) -> str:
-    path = run.plan.by_id[node_id].flat.path
-    return node_id if len(path) == 1 else f"({' > '.join(path)}) {node_id}"
+def _summary(run: FlowRun, failure: NodeFailure) -> str:
+    path = run.plan.by_id[failure.node_id].flat.path
+    where = f" (in {' > '.join(path)})" if len(path) > 1 else ""
+    return f"{failure.node_id}@step{failure.step}: {failure.error}{where}"
 
 
 class RunResult:

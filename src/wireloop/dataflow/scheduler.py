@@ -14,6 +14,7 @@ from wireloop.dataflow.flow import order_lists
 from wireloop.dataflow.node import FireList
 from wireloop.dataflow.result import NodeFailure
 from wireloop.errors import GraphInterrupt, JournalError, RunCancelled, StopExecution
+from wireloop.kernel.driver import signal
 from wireloop.kernel.interrupts import rejects_answer
 from wireloop.kernel.invoker import describe
 
@@ -23,6 +24,8 @@ if TYPE_CHECKING:
     from wireloop.dataflow.run import FlowRun
 
 _STARVED_SHOWN = 20
+_FIRINGS_PER_YIELD = 211
+"""A prime, so that it does not keep falling on a loop's pivots."""
 
 
 async def schedule(run: FlowRun) -> None:
@@ -173,6 +176,8 @@ def _call(run: FlowRun, node: PlannedNode, inputs: Values) -> Any:
 
 
 async def _invoke(run: FlowRun, node: PlannedNode, inputs: Values) -> Values:
+    if run.is_async and run.firings % _FIRINGS_PER_YIELD == 0 and run.is_on_loop():
+        await signal(None)  # Async nodes that never wait must not keep the caller's other tasks out.
     try:
         early = run.lookahead.claim(node) if run.lookahead is not None and node.independent else None
         task = early or Firing(run, node, inputs)

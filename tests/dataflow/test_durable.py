@@ -1,0 +1,359 @@
+"""Journaled runs: resuming, questions, going back, forks, and what is stored."""
+
+import threading
+from collections import Counter
+
+import pytest
+from pydantic import BaseModel, ValidationError
+
+from tests.dataflow.running import (
+    LOG,
+    PATIENCE,
+    add_one,
+    both_ways,
+    branches,
+    chain,
+    doing,
+    finish,
+    independent,
+    log_and_add,
+    looping,
+)
+from wireloop import FireList, FireSpec, Node, Port, RunError, interrupt, register_node
+from wireloop.checkpoint import timeline
+from wireloop.checkpoint.errors import ThreadBusyError, UnknownThreadError, UnstorableValueError
+from wireloop.checkpoint.memory import InMemorySaver
+from wireloop.checkpoint.sqlite import SqliteSaver
+from wireloop.dataflow.history import read_step
+from wireloop.errors import BadInputError, UnknownInterruptError
+from wireloop.types import Command
+
+
+@pytest.fixture
+def thread():
+    return {"checkpointer": InMemorySaver(), "thread_id": "t"}
+
+
+class Calls(Counter):
+    def counting(self, name, function=add_one):
+        def counted(inputs, ctx):
+            self[name] += 1
+            return function(inputs, ctx)
+
+        return counted
+
+
+def failing_once(at_step=0):
+    failed = []
+
+    def fail(inputs, ctx):
+        ctx.tries = (ctx.tries or 0) + 1
+        if ctx.step == at_step and not failed:
+            failed.append(ctx.executor.idempotency_key)
+            raise OSError("not now")
+        assert (ctx.executor.idempotency_key in failed) == (ctx.step == at_step)
+        return inputs
+
+    return fail
+
+
+def ask(inputs, ctx):
+    return {"value": interrupt(f"after {inputs['value']}?")}
+
+
+@both_ways
+def test_a_failed_run_resumes_from_just_before_the_failure(mode, saver):
+    calls, thread = Calls(), {"checkpointer": saver, "thread_id": "t"}
+    graph = looping(4, LOG, a=calls.counting("a", log_and_add), b=failing_once(at_step=2))
+    with pytest.raises(RunError) as caught:
+        finish(graph, mode, {"x": 0}, **thread)
+    assert caught.value.result["y"] == 2
+    stored = timeline(saver, "t")
+    assert (stored["status"], stored["next"]) == ("failed", ["b"])
+    assert read_step(saver, "t").failure.error == "not now"
+    result = finish(graph, mode, **thread)
+    assert (result["y"], result.containers["graph_state"]["log"], calls) == (4, [0, 1, 2, 3], {"a": 4})
+    assert (result.node_state("b"), saver.thread("t").status) == ({"tries": 4}, "done")
+
+
+def test_a_stopped_run_resumes_from_just_before_the_stop(thread):
+    def stop_at_two(inputs, ctx):
+        if ctx.step == 2:
+            ctx.executor.stop()
+        return add_one(inputs, ctx)
+
+    calls = Calls()
+    graph = looping(5, a=calls.counting("a", stop_at_two))
+    assert (graph.run({"x": 0}, **thread)["y"], thread["checkpointer"].thread("t").status) == (2, "stopped")
+    assert (graph.run(**thread)["y"], calls) == (5, {"a": 5})
+
+
+def test_the_same_inputs_continue_a_thread_and_others_start_a_new_run(thread):
+    calls = Calls()
+    graph = looping(2, LOG, a=calls.counting("a", log_and_add))
+    assert [graph.run(inputs, **thread)["y"] for inputs in ({"x": 0}, {"x": 0}, None)] == [2, 2, 2]
+    assert calls == {"a": 2}
+    assert graph.run({"x": 10}, **thread).containers == {"graph_state": {"log": [10, 11]}}
+    assert graph.run(from_step=1, **thread)["y"] == 12
+    with pytest.raises(BadInputError, match="other inputs"):
+        graph.run({"x": 0}, from_step=1, **thread)
+
+
+@both_ways
+@pytest.mark.parametrize("answer", [0, False, "", {}])
+def test_a_question_pauses_the_run_and_any_answer_resumes_it(mode, answer, thread):
+    calls = Calls()
+    graph = chain(a=calls.counting("a"), b=ask)
+    paused = finish(graph, mode, {"x": 0}, **thread)
+    assert (paused.status, [question.value for question in paused.interrupts]) == (
+        "interrupted",
+        ["after 1?"],
+    )
+    assert finish(graph, mode, **thread).interrupts == paused.interrupts
+    assert (finish(graph, mode, resume=answer, **thread)["y"], calls) == (answer, {"a": 1})
+
+
+def test_each_question_in_a_loop_gets_its_own_answer_once(saver):
+    thread = {"checkpointer": saver, "thread_id": "t"}
+    graph = looping(2, a=lambda inputs, ctx: {"value": [inputs["value"], interrupt(1), interrupt(2)]})
+    (first,) = graph.run({"x": 0}, **thread).interrupts
+    assert timeline(saver, "t")["interrupts"] == [{"id": first.id, "value": 1, "node": "a", "ns": ""}]
+    graph.run(resume={first.id: "p"}, **thread)
+    with pytest.raises(UnknownInterruptError):
+        graph.run(resume={first.id: "again"}, **thread)
+    graph.run(Command(resume="q"), **thread)
+    (last,) = graph.run(resume="r", **thread).interrupts
+    assert graph.run(resume={last.id: None}, **thread)["y"] == [[0, "p", "q"], "r", None]
+    with pytest.warns(UserWarning, match="went unused"):
+        graph.run(resume="late", **thread)
+    assert graph.run(from_step=1, resume="R", **thread).interrupts[0].value == 2
+    assert graph.run(resume="S", **thread)["y"] == [[0, "p", "q"], "R", "S"]
+
+
+def test_an_answer_outlives_a_failure_of_its_node(thread):
+    fail = failing_once()
+    graph = chain(a=lambda inputs, ctx: fail(ask(inputs, ctx), ctx))
+    graph.run({"x": 0}, **thread)
+    with pytest.raises(RunError):
+        graph.run(resume="yes", **thread)
+    assert graph.run(**thread)["y"] == "yes"
+
+
+def test_an_answer_that_fails_validation_leaves_the_question_open(thread):
+    class Verdict(BaseModel):
+        ok: bool
+
+    graph = chain(a=lambda inputs, ctx: {"value": interrupt("ok?", response_schema=Verdict).ok})
+    (question,) = graph.run({"x": 0}, **thread).interrupts
+    with pytest.raises(ValidationError):
+        graph.run(resume={"ok": "perhaps"}, **thread)
+    assert graph.run(resume={question.id: {"ok": True}}, **thread)["y"] is True
+
+
+@register_node
+class Asking(Node):
+    node_type = "test__asking"
+
+    def forward(self, inputs, ctx):
+        return {"value": interrupt(self.node_id)}
+
+
+def test_each_child_of_a_fire_list_gets_its_own_answer(thread):
+    specs = [FireSpec("test__asking")] * 2
+    graph = chain(
+        a=doing(lambda inputs, ctx: FireList(specs), aggregate=lambda self, results: {"value": results})
+    )
+    assert graph.run({"x": 0}, **thread).interrupts[0].value == "a::dyn0"
+    assert graph.run(resume=1, **thread).interrupts[0].value == "a::dyn1"
+    assert graph.run(resume=2, **thread)["y"] == [{"value": 1}, {"value": 2}]
+
+
+def test_an_answer_to_an_unknown_thread_creates_nothing(thread):
+    with pytest.raises(UnknownThreadError):
+        chain(a=ask).run(resume="yes", **thread)
+    assert not thread["checkpointer"].threads()
+
+
+@both_ways
+@pytest.mark.parametrize("halt", [ask, failing_once], ids=["question", "failure"])
+def test_independent_nodes_that_finished_ahead_of_a_halt_are_not_run_again(mode, halt, thread):
+    calls, reached = Calls(), threading.Event()
+    halting = ask if halt is ask else halt()
+
+    def slow(inputs, ctx):
+        assert reached.wait(PATIENCE)
+        return halting(inputs, ctx)
+
+    last = calls.counting("c", lambda inputs, ctx: reached.set() or inputs)
+    graph = branches([independent(slow)], [independent(calls.counting("b")), independent(last)])
+    try:
+        answer = finish(graph, mode, {"x": 0}, **thread) and {"resume": 0}
+    except RunError:
+        answer = {}
+    events = []
+    assert finish(graph, mode, on_event=events.append, **answer, **thread)["y"] == [1]
+    finished = [event.node_id for event in events if event.kind == "node_finish"]
+    assert [node_id for node_id in finished if node_id[0] == "n"] == ["n0_0", "n1_0", "n1_1"]
+    assert calls == {"b": 1, "c": 1}
+
+
+def test_going_back_rewinds_the_whole_run_and_takes_a_changed_config(thread):
+    class Stride(doing(add_one)):
+        def forward(self, inputs, ctx):
+            ctx.seen = [*(ctx.seen or []), inputs["value"]]
+            ctx.graph_state.write("log", inputs["value"])
+            return {"value": inputs["value"] + self.config.get("by", 1)}
+
+    graph = looping(4, LOG, a=Stride)
+    graph.run({"x": 0}, **thread)
+    graph.node("a").set(by=10)
+    fork = graph.run(from_thread="t", from_step=1, **thread | {"thread_id": "fork"})
+    assert (fork["y"], fork.node_state("a")["seen"]) == (31, [0, 1, 11, 21])
+    assert graph.run(**thread)["y"] == 4
+    rewound = graph.run(from_step=2, **thread)
+    assert (rewound["y"], rewound.containers["graph_state"]["log"]) == (22, [0, 1, 2, 12])
+    assert graph.run(from_step=0, **thread)["y"] == 40
+    with pytest.raises(BadInputError, match="no step 9"):
+        graph.run(from_step=9, **thread)
+
+
+def test_a_restore_in_a_journaled_run_is_stored(thread):
+    def restore_once(event):
+        if event.kind == "step_end" and event.step == 3 and not restored:
+            restored.append(executor.restore_step(1))
+
+    restored, graph = [], looping(4, LOG, a=log_and_add)
+    executor = graph.executor({"x": 0}, on_event=restore_once, **thread)
+    assert (
+        executor.run().containers == graph.run(**thread).containers == {"graph_state": {"log": [0, 3, 4, 5]}}
+    )
+
+
+def test_any_step_can_be_read_without_the_graph(thread):
+    looping(3, LOG, a=log_and_add).run({"x": 0}, **thread)
+    step = read_step(thread["checkpointer"], "t", 2)
+    assert (step.containers, step.steps_done, step.outputs) == ({"graph_state": {"log": [0, 1]}}, 2, {})
+    assert [(firing.node, firing.writes) for firing in step.firings] == [
+        ("iter_in", []),
+        ("a", [("value", 2)]),
+        ("iter_out", []),
+    ]
+    assert read_step(thread["checkpointer"], "t").outputs == {"y": 3}
+
+
+def test_a_thread_that_waits_on_a_missing_node_is_refused_and_left_as_it_was(thread):
+    chain(approve=ask).run({"x": 0}, **thread)
+    with pytest.raises(BadInputError, match=r"waits on the node 'approve'.*Did you mean 'approval'"):
+        chain(approval=ask).run(resume="yes", **thread)
+    assert chain(approve=ask).run(resume="yes", **thread)["y"] == "yes"
+
+
+def test_a_value_that_cannot_be_stored_is_refused_before_the_next_node(thread):
+    calls = Calls()
+    graph = chain(a=lambda inputs, ctx: {"value": {"db": [threading.Lock()]}}, b=calls.counting("b"))
+    with pytest.raises(UnstorableValueError, match=r'\["db"\]\[0\] from node .a.*lock'):
+        graph.run({"x": 0}, **thread)
+    assert not calls
+    assert chain(a=add_one, b=add_one).run(**thread)["y"] == 2
+
+
+def test_a_thread_has_one_writer(thread):
+    def rival(inputs, ctx):
+        with pytest.raises(ThreadBusyError):
+            graph.run(**thread)
+        return inputs
+
+    graph = chain(a=rival)
+    assert graph.run({"x": 3}, **thread)["y"] == 3
+
+
+def test_awkward_names_and_partition_keys_come_back_exactly(thread):
+    keys = [1, "1", ("a/b", 2), "%2F"]
+
+    def write(inputs, ctx):
+        for key in keys:
+            ctx.graph_state.write("a/b", key, key=key)
+        return inputs
+
+    graph = looping(1, {"a/b": {}}, **{"x/%y": write})
+    assert graph.run({"x": 0}, **thread).containers == graph.run(**thread).containers
+
+
+# Transient ports
+
+
+def camera(calls):
+    take = calls.counting("camera", lambda inputs, ctx: {"value": threading.Lock()})
+    return doing(take, outputs=[Port("value", transient=True)])
+
+
+def test_a_resume_that_needs_a_transient_value_goes_back_to_make_it(thread):
+    calls = Calls()
+    graph = looping(
+        2, a=calls.counting("a"), b=camera(calls), c=lambda inputs, ctx: {"value": interrupt("ok?")}
+    )
+    graph.run({"x": 0}, **thread)
+    graph.run(resume=5, **thread)
+    result = graph.run(resume=7, **thread)
+    assert (result["y"], calls) == (7, {"a": 2, "camera": 4})
+    assert {warning.code for warning in result.warnings} == {"went_back"}
+
+
+def test_a_transient_value_that_has_been_used_is_not_made_again(thread):
+    calls = Calls()
+    graph = chain(a=camera(calls), b=lambda inputs, ctx: {"value": 1}, c=ask)
+    graph.run({"x": 0}, **thread)
+    assert (graph.run(resume=2, **thread)["y"], calls) == (2, {"camera": 1})
+
+
+def test_a_carried_transient_value_costs_one_iteration_at_most(thread):
+    calls, fail = Calls(), failing_once(at_step=5)
+    graph = looping(7, a=lambda inputs, ctx: {"value": 0}, b=fail, c=camera(calls))
+    with pytest.raises(RunError):
+        graph.run({"x": 0}, **thread)
+    assert (graph.run(**thread).steps, calls) == (7, {"camera": 7})
+
+
+def test_a_transient_value_is_refused_by_name_if_its_step_was_not_stored(thread):
+    graph = chain(a=add_one, b=camera(Calls()), c=ask)
+    graph.run({"x": 0}, durability="exit", **thread)
+    with pytest.raises(BadInputError, match="transient value at port 'value' of node 'c'"):
+        graph.run(resume=1, **thread)
+
+
+def test_a_transient_input_must_be_given_again(thread):
+    graph = chain(
+        a=doing(lambda inputs, ctx: {"value": interrupt("ok?")}, inputs=[Port("value", transient=True)])
+    )
+    graph.run({"x": threading.Lock()}, **thread)
+    with pytest.raises(BadInputError, match="transient value at port 'value' of node 'in_x'"):
+        graph.run(resume=1, **thread)
+    assert graph.run({"x": threading.Lock()}, resume=1, **thread)["y"] == 1
+
+
+# Size
+
+
+def kilobyte(step):
+    return f"{step:04}" * 256
+
+
+def return_the_whole_list(inputs, ctx):
+    return {"value": [*(inputs["value"] or []), kilobyte(ctx.step)]}
+
+
+def append_to_own_state(inputs, ctx):
+    ctx.seen = [*(ctx.seen or []), kilobyte(ctx.step)]
+    return inputs
+
+
+def append_to_a_container(inputs, ctx):
+    ctx.graph_state.write("log", kilobyte(ctx.step))
+    return inputs
+
+
+@pytest.mark.parametrize("node", [return_the_whole_list, append_to_own_state, append_to_a_container])
+def test_storage_grows_with_what_the_run_produced(node, tmp_path):
+    with SqliteSaver(tmp_path / "runs.db") as saver:
+        looping(300, LOG, a=node).run({"x": 0}, checkpointer=saver, thread_id="t")
+    assert sum(file.stat().st_size for file in tmp_path.iterdir()) < 6 * 300 * 1024

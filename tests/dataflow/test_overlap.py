@@ -1,0 +1,155 @@
+"""Independent nodes run side by side. Barriers, not clocks, show that they do."""
+
+import asyncio
+import threading
+import time
+
+import pytest
+
+from tests.dataflow.running import PATIENCE, add_one, both_ways, branches, doing, finish, independent, looping
+from wireloop import FireList, FireSpec, Node, Port, RunError, StopExecution, register_node
+
+
+def waiting_for(event, **more):
+    def wait(inputs, ctx):
+        assert event.wait(PATIENCE), "it did not run alongside"
+        return inputs
+
+    return doing(wait, **more)
+
+
+def setting(event, **more):
+    return independent(lambda inputs, ctx: event.set() or inputs, **more)
+
+
+@both_ways
+def test_siblings_run_at_once_and_gather_in_edge_order(mode):
+    barrier = threading.Barrier(5, timeout=PATIENCE)
+
+    def sibling(number):
+        return independent(lambda inputs, ctx: {"value": number, "place": barrier.wait()})
+
+    assert finish(branches(*([sibling(n)] for n in range(5))), mode, {"x": 0})["y"] == [0, 1, 2, 3, 4]
+
+
+@both_ways
+@pytest.mark.parametrize("slow_is_independent", [False, True])
+def test_a_chain_runs_on_while_an_earlier_node_is_still_going(mode, slow_is_independent):
+    reached = threading.Event()
+    slow = waiting_for(reached, independent=slow_is_independent)
+    finish(branches([slow], [independent(add_one), independent(add_one), setting(reached)]), mode, {"x": 0})
+
+
+@both_ways
+def test_a_chain_runs_on_through_a_list_port(mode):
+    reached = threading.Event()
+    graph = branches([waiting_for(reached, independent=True)], [independent(add_one)], [independent(add_one)])
+    gather = graph.add(setting(reached, inputs=[Port("value", "LIST[ANY]")]))
+    for source in ("n1_0", "n2_0"):
+        graph.node(source).out("value") >> gather.in_("value")
+    finish(graph, mode, {"x": 0})
+
+
+@both_ways
+def test_every_iteration_of_a_loop_overlaps(mode):
+    barrier = threading.Barrier(2, timeout=PATIENCE)
+    meet = independent(lambda inputs, ctx: {"value": ctx.step, "place": barrier.wait()})
+    graph = looping(50, a=lambda inputs, ctx: {"value": 0})
+    branches([meet], [independent(add_one), meet], graph=graph, source=graph.node("a").out("value"))
+    assert finish(graph, mode, {"x": 0}).steps == 50
+
+
+@both_ways
+@pytest.mark.parametrize("is_async", [False, True])
+@pytest.mark.parametrize("limit", [1, 2, 3])
+def test_max_concurrency_bounds_them_and_is_reached(mode, is_async, limit):
+    barrier, running, most = threading.Barrier(limit, timeout=PATIENCE), [], []
+
+    def count(inputs, ctx):
+        running.append(None)
+        barrier.wait()
+        time.sleep(0.002)  # Time for one too many to begin.
+        most.append(len(running))
+        barrier.wait()
+        running.pop()
+        return inputs
+
+    async def count_async(inputs, ctx):
+        return await asyncio.to_thread(count, inputs, ctx)
+
+    graph = branches(*[[independent(count_async if is_async else count)]] * 6)
+    finish(graph, mode, {"x": 0}, max_concurrency=limit)
+    assert most == [limit] * 6
+
+
+@pytest.mark.parametrize("reason", ["grant", "hook", "global hook"])
+def test_a_grant_or_a_hook_makes_a_node_ordinary(reason):
+    threads = []
+    graph = branches(*[[independent(lambda inputs, ctx: threads.append(threading.current_thread()))]] * 3)
+    hook = {"event": "PostNodeExecute", "command": "true", "match_node_id": "n2_0", "timeout_ms": 20_000}
+    if reason == "grant":
+        graph.grant(graph.node("n2_0"), graph.container("box"))
+    elif reason == "hook":
+        graph.hook(**hook)
+    graph.run({"x": 0}, global_hooks=[hook] if reason == "global hook" else ())
+    assert threads[2] is threading.current_thread()
+
+
+@both_ways
+def test_failures_are_recorded_in_the_serial_order(mode):
+    failed = threading.Event()
+
+    def fail_late(inputs, ctx):
+        assert failed.wait(PATIENCE)
+        raise ValueError("first")
+
+    def fail_at_once(inputs, ctx):
+        failed.set()
+        raise ValueError("second")
+
+    with pytest.raises(RunError, match=r"n0_0@step0: first; n1_0@step0: second"):
+        finish(branches([independent(fail_late)], [independent(fail_at_once)]), mode, {"x": 0})
+
+
+@both_ways
+def test_an_abort_cancels_what_runs_ahead_and_shows_none_of_it(mode):
+    begun, cancelled, events = threading.Event(), threading.Event(), []
+
+    def stop(inputs, ctx):
+        assert begun.wait(PATIENCE)
+        raise StopExecution
+
+    async def hang(inputs, ctx):
+        try:
+            begun.set()
+            await asyncio.Event().wait()
+        finally:
+            cancelled.set()
+
+    result = finish(branches([doing(stop)], [independent(hang)]), mode, {"x": 0}, on_event=events.append)
+    assert (result.status, cancelled.is_set()) == ("done", True)
+    assert "n1_0" not in {event.node_id for event in events if event.kind != "warning"}
+
+
+@register_node
+class WhichThread(Node):
+    node_type = "test__which_thread"
+
+    def forward(self, inputs, ctx):
+        return {"value": threading.get_ident()}
+
+
+@both_ways
+def test_the_children_of_an_early_node_wait_for_its_turn_and_the_runs_thread(mode):
+    spawned = threading.Event()
+
+    def spawn(inputs, ctx):
+        spawned.set()
+        return FireList([FireSpec("test__which_thread")], aggregator={"kind": "passthrough_last"})
+
+    def ordinary(inputs, ctx):
+        assert spawned.wait(PATIENCE)
+        return {"value": threading.get_ident()}
+
+    first, second = finish(branches([doing(ordinary)], [independent(spawn)]), mode, {"x": 0})["y"]
+    assert first == second

@@ -1,0 +1,229 @@
+"""Pausing, stepping, stopping and cancelling a live run."""
+
+import asyncio
+import json
+import signal
+import subprocess
+import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+
+import pytest
+
+from tests.dataflow.running import (
+    LOG,
+    PATIENCE,
+    add_one,
+    both_ways,
+    chain,
+    doing,
+    finish,
+    log_and_add,
+    looping,
+)
+
+
+@contextmanager
+def in_background(executor, mode):
+    with ThreadPoolExecutor(1) as pool:
+        try:
+            yield pool.submit(finish, executor, mode)
+        finally:
+            executor.stop()
+
+
+@both_ways
+def test_another_thread_pauses_restores_steps_and_resumes(mode):
+    def pause_after_four(event):
+        if event.kind == "step_end" and event.step == 4 and not asked.is_set():
+            executor.pause()
+            asked.set()
+
+    asked = threading.Event()
+    executor = looping(6, LOG, a=log_and_add).executor({"x": 0}, on_event=pause_after_four)
+    box = executor.containers["graph_state"]
+    assert executor.status == "idle"
+    with in_background(executor, mode) as running:
+        assert asked.wait(PATIENCE)
+        assert executor.restore_step(2)
+        assert executor.wait_until_paused(PATIENCE)
+        assert (executor.status, executor.step_counter, box.read("log")) == ("paused", 2, [0, 1])
+        executor.step()
+        assert executor.wait_until_paused(PATIENCE)
+        assert (executor.get_checkpoints(), box.read("log")) == ([1, 2, 3], [0, 1, 4])
+        executor.resume()
+        result = running.result(PATIENCE)
+    # The restore gave two iterations back to the budget, and left the carried value alone.
+    assert (result.steps, result["y"], executor.status) == (6, 8, "done")
+    assert not executor.wait_until_paused()
+
+
+@both_ways
+@pytest.mark.parametrize("independent", [False, True])
+def test_without_a_loop_a_step_is_one_firing(mode, independent):
+    fired = []
+    node = doing(lambda inputs, ctx: fired.append(inputs) or inputs, independent=independent)
+    graph = chain(a=node)
+    graph.node("in_x").out("value") >> graph.add(node).in_("value")
+    executor = graph.executor({"x": 0})
+    executor.pause()
+    with in_background(executor, mode) as running:
+        for expected in (0, 0, 1, 2):
+            assert executor.wait_until_paused(PATIENCE)
+            assert len(fired) == expected
+            executor.step()
+        assert running.result(PATIENCE)["y"] == 0
+
+
+@both_ways
+def test_a_stop_while_paused_runs_the_after_loop_stage(mode):
+    graph = looping(9, a=add_one)
+    after = graph.add(doing(add_one))
+    graph.node("iter_out").out("final_x") >> after.in_("value")
+    after.out("value") >> graph.graph_out("z").in_("value")
+    executor = graph.executor({"x": 0})
+    executor.step()
+    executor.step()
+    with in_background(executor, mode) as running:
+        assert executor.wait_until_paused(PATIENCE)
+        executor.stop()
+        result = running.result(PATIENCE)
+    assert (result.status, result.terminated, result.outputs) == ("stopped", False, {"y": 2, "z": 3})
+
+
+@both_ways
+@pytest.mark.parametrize("kind", [threading.Event, asyncio.Event])
+def test_the_callers_events_pause_and_stop_the_run(mode, kind):
+    def pause_at_two(inputs, ctx):
+        if ctx.step == 2:
+            going.clear()
+        return add_one(inputs, ctx)
+
+    going, stopping = kind(), kind()
+    executor = looping(9, a=pause_at_two).executor({"x": 0}, pause_event=going, stop_event=stopping)
+    with in_background(executor, mode) as running:
+        assert executor.wait_until_paused(PATIENCE)
+        assert executor.step_counter == 0
+        executor.resume()
+        assert executor.wait_until_paused(PATIENCE)
+        stopping.set()
+        result = running.result(PATIENCE)
+    assert (result.status, result["y"], stopping.is_set()) == ("stopped", 2, True)
+
+
+@both_ways
+def test_a_stop_cuts_the_step_delay_short(mode):
+    stepped = threading.Event()
+    graph = looping(9, a=add_one)
+    executor = graph.executor(
+        {"x": 0}, step_delay_ms=10**7, on_event=lambda e: e.kind == "step_end" and stepped.set()
+    )
+    with in_background(executor, mode) as running:
+        assert stepped.wait(PATIENCE)
+        executor.stop()
+        assert running.result(PATIENCE).steps == 1
+
+
+def test_a_paused_run_leaves_the_event_loop_free():
+    async def main():
+        executor = looping(3, a=add_one).executor({"x": 0})
+        executor.step()
+        running = asyncio.create_task(executor.arun())
+        assert await asyncio.to_thread(executor.wait_until_paused, PATIENCE)
+        executor.resume()
+        return await running
+
+    assert asyncio.run(main())["y"] == 3
+
+
+def test_async_nodes_that_never_wait_let_another_task_stop_the_run():
+    async def quick(inputs, ctx):
+        return inputs
+
+    async def main():
+        executor = looping(10**9, a=quick, b=quick).executor({"x": 0})
+        running = asyncio.create_task(executor.arun())
+        await asyncio.sleep(0)
+        executor.stop()
+        return await running
+
+    assert asyncio.run(main()).status == "stopped"
+
+
+def test_an_executor_runs_once():
+    executor = chain(a=add_one).executor({"x": 0})
+    executor.run()
+    with pytest.raises(RuntimeError, match="runs once"):
+        executor.run()
+    assert executor.status == "done"
+
+
+@pytest.mark.parametrize("is_async", [False, True])
+def test_a_cancelled_run_still_shuts_down_signals_and_runs_its_hooks(is_async, tmp_path):
+    begun, ended = threading.Event(), []
+
+    def busy(inputs, ctx):
+        ctx.graph_state.write("v", 1)
+        begun.set()
+        return inputs
+
+    async def hang(inputs, ctx):
+        busy(inputs, ctx)
+        await asyncio.Event().wait()
+
+    node = doing(hang if is_async else busy, shutdown=lambda self: ended.append("shutdown"))
+    graph = looping(10**9, {"v": {"lifetime": "run"}}, a=node)
+    graph.hook("GraphComplete", f"tee {tmp_path / 'heard'}", timeout_ms=PATIENCE * 1000)
+    executor = graph.executor({"x": 0})
+
+    async def main():
+        running = asyncio.create_task(executor.arun())
+        assert await asyncio.to_thread(begun.wait, PATIENCE)
+        running.cancel()
+        with pytest.raises(asyncio.CancelledError):
+            await running
+
+    asyncio.run(main())
+    assert (executor.status, ended, executor.containers["graph_state"].read("v")) == (
+        "cancelled",
+        ["shutdown"],
+        None,
+    )
+    assert json.loads((tmp_path / "heard").read_text())["event"] == "GraphComplete"
+
+
+INTERRUPTED = """
+import asyncio, sys, threading, time
+from tests.dataflow.running import chain, doing
+
+def sleep(inputs, ctx):
+    print("begun", flush=True)
+    time.sleep(60)
+
+async def hang(inputs, ctx):
+    print("begun", flush=True)
+    await asyncio.Event().wait()
+
+kind = sys.argv[1]
+node = doing(sleep if kind == "sync" else hang, independent=kind == "overlapped", shutdown=lambda self: print("shut"))
+graph = chain(a=node)
+graph.node("in_x").out("value") >> graph.add(doing(hang if kind == "overlapped" else sleep, independent=kind == "overlapped")).in_("value")
+try:
+    graph.run({"x": 0}, on_event=lambda event: event.status and print(event.status))
+except KeyboardInterrupt:
+    print("threads", threading.active_count())
+"""
+
+
+@pytest.mark.parametrize("kind", ["sync", "async", "overlapped"])
+def test_ctrl_c_ends_the_run_cleanly_and_leaves_no_thread(kind, request):
+    command = [sys.executable, "-c", INTERRUPTED, kind]
+    with subprocess.Popen(command, cwd=request.config.rootpath, stdout=subprocess.PIPE, text=True) as child:
+        try:
+            for _ in range(2 if kind == "overlapped" else 1):
+                assert child.stdout.readline() == "begun\n"
+            child.send_signal(signal.SIGINT)
+            assert child.stdout.read().splitlines() == ["shut", "cancelled", "threads 1"]
+        finally:
+            child.kill()
