@@ -11,6 +11,9 @@ from tests.graph.random_graphs import api, build
 
 SEEDS = range(int(os.environ.get("WIRELOOP_SEEDS", 60)))
 MODES = ["values", "updates", "custom", "tasks", "checkpoints"]
+# Left to save in the background, LangGraph now and then stores a join's later arrivals in an earlier step.
+SAVING = {"durability": "sync"}
+STREAM = {"stream_mode": MODES, "subgraphs": True, **SAVING}
 ID = re.compile(r"[0-9a-f]{8}(-?[0-9a-f]{4}){3}-?[0-9a-f]{12}")
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
@@ -42,6 +45,9 @@ def by_step(chunks):
         if mode == "checkpoints" and data["metadata"]["source"] != "loop":
             # After an edit, LangGraph lists them by declaration instead of by name.
             data |= {key: sorted(data[key], key=repr) for key in ("next", "tasks")}
+        if mode == "checkpoints" and namespace:
+            # It also narrows these results to the subgraph's output keys.
+            data["tasks"] = [task | {"result": None} for task in data["tasks"]]
         if mode == "checkpoints" and not namespace:
             steps.append([])
         (nested if namespace else steps[-1]).append((namespace, mode, data))
@@ -62,10 +68,10 @@ class Session:
 
     def stream(self, given, config):
         if not self.is_async:
-            return list(self.graph.stream(given, config, stream_mode=MODES, subgraphs=True))
+            return list(self.graph.stream(given, config, **STREAM))
 
         async def collect():
-            return [c async for c in self.graph.astream(given, config, stream_mode=MODES, subgraphs=True)]
+            return [c async for c in self.graph.astream(given, config, **STREAM)]
 
         return asyncio.run(collect())
 
@@ -75,7 +81,7 @@ class Session:
             questions = sorted(state.interrupts, key=lambda question: question.value)
             return self.lib.Command(resume={q.id: f"yes {q.value}" for q in questions}), self.config
         released = any(self.graph.builder.nodes[name].defer for name in state.next if name in self.names)
-        if state.metadata is not None and choice < 0.25 and not released:
+        if state.metadata is not None and choice < 0.25 and not released:  # The two differ on who waits then.
             self.graph.update_state(self.config, {"log": ["edit"]}, as_node=self.rng.choice(self.names))
             return None, self.config
         if state.next:
@@ -91,7 +97,7 @@ class Session:
             try:
                 given, config = self.next_call(state)
                 if self.rng.random() < 0.3:
-                    yield f"result {number}", plain(self.graph.invoke(given, config))
+                    yield f"result {number}", plain(self.graph.invoke(given, config, **SAVING))
                 else:
                     yield f"chunks {number}", by_step(self.stream(given, config))
                 state = self.graph.get_state(self.config)
