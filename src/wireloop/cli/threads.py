@@ -143,7 +143,7 @@ def prune(
         )
     if as_json:
         print_json(pruned._asdict())
-    else:
-        say(
-            f"Deleted {pruned.threads} threads and {pruned.checkpoints} checkpoints; {pruned.busy} were in use."
-        )
+        return
+    say(f"Deleted {pruned.threads} threads and {pruned.checkpoints} checkpoints.")
+    if pruned.busy:
+        say(f"Left alone, as they are running: {', '.join(pruned.busy)}")
