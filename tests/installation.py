@@ -7,6 +7,7 @@ the lowest versions that pyproject.toml allows, where the other tests run on the
 import json
 import os
 import re
+import socket
 import subprocess
 import sys
 import urllib.request
@@ -77,16 +78,24 @@ def test_the_core_runs_journals_and_evaluates(install):
     assert user.run("wireloop", "run", *DOORKEY, "--dry-run", "--json")["status"] == "done"
 
 
-def test_a_missing_extra_names_the_command_that_installs_it(install):
+@pytest.fixture
+def nobody():
+    """An address of our own at which nothing listens."""
+    with socket.socket() as held:
+        held.bind(("127.0.0.1", 0))
+        yield f"127.0.0.1:{held.getsockname()[1]}"
+
+
+def test_a_missing_extra_names_the_command_that_installs_it(install, nobody):
     user = install()
-    user.environment |= {"OPENAI_BASE_URL": "http://127.0.0.1:1/v1", "OPENAI_MODEL": "any"}
+    user.environment |= {"OPENAI_BASE_URL": f"http://{nobody}/v1", "OPENAI_MODEL": "any"}
     evaluate = ["eval", "counting.py:graph", "--seeds", "0:1", "--out", "scores"]
     commands = {
         "gym": ["wireloop", "run", *DOORKEY, "--input", "seed=0"],
         "llm": ["wireloop", "run", "examples/debate.json", "--input", "question=Tabs?"],
         "server": ["wireloop", "serve", "counting.py:graph"],
-        "postgres": ["wireloop", "threads", "--db", "postgresql://127.0.0.1/unused"],
-        "dask": ["wireloop", *evaluate, "--scheduler", "tcp://127.0.0.1:1"],
+        "postgres": ["wireloop", "threads", "--db", f"postgresql://{nobody}/unused"],
+        "dask": ["wireloop", *evaluate, "--scheduler", f"tcp://{nobody}"],
         "otel": ["python", "-c", "import wireloop.otel"],
     }
     for extra, command in commands.items():
