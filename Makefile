@@ -26,7 +26,7 @@ lint: .venv/.dev
 	$(BIN)/lint-imports
 
 bench: .venv/.peers
-	$(BIN)/python -m benchmarks
+	$(BIN)/python -m benchmarks --publish
 
 lock: $(BIN)/uv
 	$(BIN)/uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate pyproject.toml \

@@ -8,6 +8,7 @@ import sys
 from pathlib import Path
 from statistics import geometric_mean
 
+from benchmarks import headlines
 from benchmarks.harness import OURS, Row, Target
 
 DOCS = Path(__file__).parent.parent / "docs"
@@ -66,6 +67,25 @@ def tables(by_title: dict[str, list[Row]]) -> str:
 
 
 def publish(by_title: dict[str, list[Row]]) -> None:
-    page = DOCS / "performance.md"
+    _fill_in(DOCS / "performance.md", tables(by_title))
+    chosen = headlines.pick([row for rows in by_title.values() for row in rows])
+    labels = {
+        title: {engine: f"{figure(cost)} {row.unit}" for engine, cost in row.figures.items()}
+        for title, row in chosen.items()
+    }
+    headlines.draw(chosen, labels, DOCS / "images" / "speed.png")
+    lines = [
+        f"| {title} | {labels[title][OURS]} | {labels[title]['LangGraph']} "
+        f"| {figure(row.figures['LangGraph'] / row.figures[OURS])}x |"
+        for title, row in chosen.items()
+    ]
+    chart = "![Engine cost beside PocketFlow, NeoGraph and LangGraph](docs/images/speed.png)\n"
+    _fill_in(
+        DOCS.parent / "README.md",
+        "\n".join([chart, "| | wireloop | LangGraph | |\n|---|--:|--:|--:|", *lines]),
+    )
+
+
+def _fill_in(page: Path, text: str) -> None:
     between_marks = re.compile(r"(?<=<!-- figures -->\n).*(?=\n<!-- end of figures -->)", re.DOTALL)
-    page.write_text(between_marks.sub(lambda _: tables(by_title), page.read_text("utf-8")), "utf-8")
+    page.write_text(between_marks.sub(lambda _: f"\n{text}\n", page.read_text("utf-8")), "utf-8")
