@@ -100,7 +100,11 @@ class Chunks:
         run: Any = event.run
         data = picked(run.values if values is None else values, self._keys_of(event))
         if self.typed and self._keys_of(event) is None:
-            data = run.executor.start.spec.view.coerce(data)
+            state = run.executor.start.spec.view
+            known = state.pick(data)
+            data = (
+                data if (built := state.coerce(known)) is known else built
+            )  # A class has no room for other keys.
         elif asked and not self.typed:
             data = with_interrupts(data, asked)
         self.put(event, "values", data, asked)
