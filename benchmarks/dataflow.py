@@ -1,4 +1,4 @@
-"""Dataflow graphs beside LangGraph, NeoGraph and PocketFlow on the same shapes, and their growth with size."""
+"""Dataflow graphs beside LangGraph, NeoGraph and PocketFlow on the same shapes, and their growth."""
 
 import tempfile
 import tracemalloc
@@ -104,16 +104,18 @@ def doorkey() -> Row:
 
     def plain_episode(seed):
         observation, _ = env.reset(seed=seed)
-        known, place, action = {}, (0, 0), None
+        known, place, action, thoughts, total = {}, (0, 0), None, [], 0.0
         for steps in count(1):
             pose = agent.locate(observation, place, action)
             place, seen = pose["place"], agent.look(observation["image"], pose["place"], pose["heading"])
             if not seen.items() <= known.items():
                 known = known | seen
-            action, _ = agent.decide(known, pose)
+            action, aim = agent.decide(known, pose)
+            thoughts.append(f"{aim}: {agent.ACTION_NAMES[action]}")
             observation, reward, terminated, truncated, _ = env.step(action)
+            total += float(reward)
             if terminated or truncated:
-                return {"success": reward > 0, "steps": steps}
+                return {"success": total > 0, "steps": steps}
 
     seeds = range(10)
     calls = {
@@ -179,10 +181,9 @@ def growth() -> Iterator[Row]:
         "loops in series": lambda n: running(flows.loops_in_series(n // 2)),
     }
     for name, shape in shapes.items():
-        sizes = {OURS: 10_000, SMALL: 1000}
-        figures = {}
-        for label, size in sizes.items():
-            figures |= race({label: shape(size)}, counts_to(size), per=size, batches=3)
+        large, small = shape(10_000), shape(1000)
+        calls = {OURS: large, SMALL: lambda small=small: {"n": sum(small()["n"] for _ in range(10))}}
+        figures = race(calls, counts_to(10_000), per=10_000, batches=3)
         yield Row(f"{name}, of 10,000; for each", "µs", figures, LINEAR)
 
 

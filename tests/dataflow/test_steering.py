@@ -205,10 +205,9 @@ async def hang(inputs, ctx):
     print("begun", flush=True)
     await asyncio.Event().wait()
 
-kind = sys.argv[1]
-node = doing(sleep if kind == "sync" else hang, independent=kind == "overlapped", shutdown=lambda self: print("shut"))
-graph = chain(a=node)
-graph.node("in_x").out("value") >> graph.add(doing(hang if kind == "overlapped" else sleep, independent=kind == "overlapped")).in_("value")
+body, overlaps = sleep if sys.argv[1] == "sync" else hang, sys.argv[1] == "overlapped"
+graph = chain(a=doing(body, independent=overlaps, shutdown=lambda self: print("shut")))
+graph.node("in_x").out("value") >> graph.add(doing(body, independent=overlaps)).in_("value")
 try:
     graph.run({"x": 0}, on_event=lambda event: event.status and print(event.status))
 except KeyboardInterrupt:

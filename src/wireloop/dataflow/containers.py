@@ -143,13 +143,13 @@ Address = tuple["State", Hashable]
 
 
 class State:
-    __slots__ = ("_watchers", "container_id", "name", "partitions", "spec")
+    __slots__ = ("container_id", "name", "partitions", "spec", "watchers")
 
     def __init__(self, container_id: str, name: str, spec: StateSpec, watchers: list[set[Address]]) -> None:
         self.container_id = container_id
         self.name = name
         self.spec = spec
-        self._watchers = watchers
+        self.watchers = watchers
         self.partitions: dict[Hashable, Partition] = {None: self.blank(None)}
 
     def blank(self, key: Hashable) -> Partition:
@@ -174,7 +174,7 @@ class State:
             self.touch(key)
 
     def touch(self, key: Hashable) -> None:
-        for touched in self._watchers:
+        for touched in self.watchers:
             touched.add((self, key))
 
 
@@ -194,7 +194,8 @@ class Container:
         partition = state.partitions.get(key)
         if partition is None:
             return state.blank(key).value
-        state.touch(key)  # The reader may change the value in place.
+        for touched in state.watchers:  # The reader may change the value in place.
+            touched.add((state, key))
         return partition.read()
 
     def write(self, name: str, data: Any, key: Hashable = None) -> None:
@@ -239,9 +240,9 @@ class Containers(dict[str, Container]):
         self._listeners: dict[str, list[State]] = {}
         for spec in specs:
             self[spec.id] = Container(spec, self._watchers)
-        for state in self.states():
-            for signal in {*LIFETIMES[state.spec.lifetime], *state.spec.reset_on}:
-                self._listeners.setdefault(signal, []).append(state)
+            for state in self[spec.id].states.values():
+                for signal in LIFETIMES[state.spec.lifetime] + state.spec.reset_on:
+                    self._listeners.setdefault(signal, []).append(state)
 
     def states(self) -> Iterator[State]:
         for container in self.values():

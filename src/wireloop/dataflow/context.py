@@ -44,7 +44,7 @@ class NodeContext:
         if granted is None:
             containers = self.__run.containers
             granted = _Granted({name: containers[found] for name, found in self.__node.flat.grants.items()})
-            granted.place = self.__node.flat.place
+            granted.node = self.__node
             self.__granted: _Granted | None = granted
         return granted
 
@@ -66,8 +66,8 @@ class NodeContext:
 
 
 class _Granted(dict[str, "Container"]):
-    place = ""
+    node: PlannedNode
 
     def __missing__(self, name: str) -> NoReturn:
         known = ", ".join(map(repr, self)) or "none"
-        raise KeyError(f"Node {self.place} has no grant to a container {name!r}; it has {known}.")
+        raise KeyError(f"Node {self.node.flat.place} has no grant to a container {name!r}; it has {known}.")

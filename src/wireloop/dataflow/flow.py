@@ -194,9 +194,9 @@ class Flow:
         """Carry an iteration's result to the slots, and queue the next iteration."""
         iter_in = loop.iter_in
         slots = self.pending[iter_in]
-        for name in result:
-            if name in loop.carries:
-                slots[loop.carries[name]] = result[name]
+        for name, slot in loop.carries.items():
+            if name in result:
+                slots[slot] = result[name]
         if iter_in not in self.queued:
             self.queued.add(iter_in)
             self.queue.append(iter_in)
@@ -213,7 +213,7 @@ class Flow:
         slots = self.pending.get(loop.iter_in, {})
         for name in loop.carries.values():
             slots.pop(name, None)
-        if loop.is_root:
+        if loop.is_root and self.queued:
             for pivot in self.queued & {loop.iter_in, loop.iter_out}:
                 self.queue.remove(pivot)
                 self.queued.remove(pivot)

@@ -172,7 +172,7 @@ class Lookahead:
             self._forecast = None
 
     def _follow(self, nodes: list[PlannedNode]) -> None:
-        """Start the next turn of each of `nodes`, and go on downstream from those that have had all theirs."""
+        """Start the next turn of each of `nodes`, and go on downstream from those that are finished."""
         forecast = self._forecast
         for node in nodes:
             while forecast is not None and (turn := forecast.next_turn(node)) is not None:

@@ -54,7 +54,7 @@ class Opening:
         if run.parent is None and self._inputs and not self._has_inputs(sections):
             if must_continue:
                 raise BadInputError(
-                    f"Thread {self._thread_id!r} was started with other inputs. Leave them out to continue it."
+                    f"Thread {self._thread_id!r} began with other inputs. Leave them out to continue it."
                 )
             self.leftover_keys = list(head.values)
             return None
@@ -101,11 +101,11 @@ class Opening:
     def _read(self, checkpoint: Checkpoint) -> Sections:
         if "~run" not in checkpoint.trees():
             raise BadInputError(
-                f"Thread {self._thread_id!r} belongs to a StateGraph, not a dataflow graph. Use another thread_id."
+                f"Thread {self._thread_id!r} is not a dataflow graph's. Use another thread_id."
             )
         if (version := checkpoint.values["~run"][0]) > VERSION:
             raise JournalError(
-                f"Thread {self._thread_id!r} holds a dataflow run of format {version}, and this wireloop reads "
+                f"Thread {self._thread_id!r} holds a run of format {version}, and this wireloop reads "
                 f"up to {VERSION}. Upgrade wireloop."
             )
         return by_section(checkpoint.values)

@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from wireloop.dataflow.flow import LoopState, Values
     from wireloop.dataflow.plan import PlannedLoop, PlannedNode
     from wireloop.dataflow.run import FlowRun
+    from wireloop.dataflow.steering import Controls
 
 _STARVED_SHOWN = 20
 _FIRINGS_PER_YIELD = 211
@@ -96,7 +97,7 @@ async def drain(run: FlowRun, only: set[PlannedNode] | None = None) -> None:
                 elif node.is_graph_out and inputs:
                     flow.taken[node] = inputs["value"]
             elif node.plain and run.direct:
-                result = _call(run, node, inputs)
+                result = {} if node.is_idle else _call(run, node, inputs)
                 if type(result) is not dict:
                     result = await _complete(Firing(run, node, inputs), result)
             else:
@@ -139,21 +140,27 @@ def _is_sent_back(run: FlowRun, pivot: PlannedNode) -> bool:
 async def _attend(run: FlowRun, node: PlannedNode) -> None:
     """Store what is done, wait while paused, honour a stop, and start what may run ahead."""
     controls, journal = run.controls, run.journal
-    must_hold = controls is not None and controls.must_hold()
-    if journal is not None and (must_hold or journal.is_due_before(node)):
+    if journal is not None and journal.is_due_before(node):
         await journal.commit(node)
-    if controls is not None:
-        if must_hold:
-            await controls.hold()
-        if journal is not None and (must_hold or controls.is_stopping):
-            await journal.commit(node)
-        if controls.is_stopping:
-            raise Abort("stopped")
-        run.in_single_step = controls.steps_by_firing
+    if controls is not None and controls.has_requests():
+        await _obey(run, controls, node)
     if run.cancelled:
         raise RunCancelled
     if run.lookahead is not None and run.firings < run.firing_limit:
         run.lookahead.advance(node)
+
+
+async def _obey(run: FlowRun, controls: Controls, node: PlannedNode) -> None:
+    if controls.must_hold():
+        if run.journal is not None:
+            await run.journal.commit(node)
+        await controls.hold()
+    is_stopping = controls.is_stopping
+    if run.journal is not None:  # With whatever was changed during the pause.
+        await run.journal.commit(node)
+    if is_stopping:
+        raise Abort("stopped")
+    run.in_single_step = controls.steps_by_firing
 
 
 def _fired(run: FlowRun, node: PlannedNode, result: Values) -> None:
@@ -162,12 +169,11 @@ def _fired(run: FlowRun, node: PlannedNode, result: Values) -> None:
     if run.lookahead is not None:
         run.lookahead.fired(result)
     if run.in_single_step and run.controls is not None:
+        run.in_single_step = False
         run.controls.step_taken()
 
 
 def _call(run: FlowRun, node: PlannedNode, inputs: Values) -> Any:
-    if node.is_idle:
-        return {}
     instance = run.instances[node] if node in run.instances else run.instantiate(node)
     if run.direct_context is None:
         run.direct_context = DirectFirings(run).enter()
@@ -255,7 +261,7 @@ async def _close_iteration(run: FlowRun, loop: PlannedLoop, result: Values) -> N
     goes_on = _turn(run, loop, flow.loops[loop], result)
     if journal is not None:
         await journal.step_ended(loop)
-    if loop.is_primary and run.controls is not None and not run.in_single_step:
+    if loop.is_primary and run.controls is not None:
         run.controls.step_taken()
     if shown is not None:
         run.emit("step_end", scope_id=loop.id, data=shown)

@@ -115,6 +115,13 @@ class Controls:
         primary = self._run.plan.primary
         return self._steps_allowed > 0 and (primary is None or self._run.flow.has_ended(primary))
 
+    def has_requests(self) -> bool:
+        """Whether anything at all has been asked of the run. This is called before every firing."""
+        if self._paused or self._stop_requested or self._visitors:
+            return True
+        stop, going = self.stop_event, self.pause_event
+        return (stop is not None and stop.is_set()) or (going is not None and not going.is_set())
+
     def must_hold(self) -> bool:
         return self._visitors > 0 or (self.is_paused and not self._steps_allowed and not self.is_stopping)
 
@@ -141,8 +148,9 @@ class Controls:
             return not self.holding
 
     def step_taken(self) -> None:
-        with self._changed:
-            self._steps_allowed = max(0, self._steps_allowed - 1)
+        if self._steps_allowed:
+            with self._changed:
+                self._steps_allowed = max(0, self._steps_allowed - 1)
 
     def clear_stop(self) -> None:
         """Let the after-loop stage run. The caller's event is theirs, and is left set."""
