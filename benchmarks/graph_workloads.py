@@ -200,6 +200,14 @@ def streaming_async(mode, node=add_one_async):
     return workload
 
 
+async def thread_hops():
+    """What a sync node costs an async stream at the least: a visit to a thread for each step."""
+    state = {"n": 0}
+    for _ in range(STEPS):
+        state = await asyncio.to_thread(add_one, state)
+    return state
+
+
 def write_and_add(state, writer):
     writer(state["n"])
     return add_one(state)
@@ -341,7 +349,6 @@ FEATURES = {
     "stream custom; per step": streaming("custom", write_and_add),
     "stream debug, in memory; per step": streaming("debug", chunks_a_step=3, saved=True),
     "astream updates; per step": streaming_async("updates"),
-    "astream updates of sync nodes; per step": streaming_async("updates", add_one),
     "astream custom; per step": streaming_async("custom", write_and_add_async),
     "dataclass state; per step": with_state(CounterClass),
     "pydantic state; per step": with_state(CounterModel),

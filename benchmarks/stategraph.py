@@ -91,6 +91,11 @@ def features() -> Iterator[Row]:
     for name, workload in workloads.FEATURES.items():
         measured.append(time(both(workload)))
         yield Row(name, "µs", measured[-1], faster(5, "LangGraph"))
+    hop = "a thread hop"
+    measured.append(
+        time(both(workloads.streaming_async("updates", workloads.add_one)) | {hop: workloads.thread_hops})
+    )
+    yield Row("astream updates of sync nodes; per step", "µs", measured[-1], within(1.5, hop))
     means = {engine: geometric_mean(figures[engine] for figures in measured) for engine in APIS}
     name = f"geometric mean of the {len(measured)} rows above"
     yield Row(name, "µs", means, faster(5, "LangGraph"), faster(30, "LangGraph"))

@@ -164,7 +164,7 @@ class MissingNode(StepNode):
     """Stands for a node that a saved thread waits on and the graph no longer has."""
 
     def __init__(self, name: str) -> None:
-        self.name = name
+        self.name, self.successors = name, ()
 
 
 class StepRouter:

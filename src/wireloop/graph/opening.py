@@ -118,12 +118,12 @@ def save_input(run: StepRun, input: Any, start: Checkpoint | None) -> Any:
     if run.joins is not None:
         run.joins.use_up()
         run.joins.forget_missing(run.executor.nodes)
-    changes |= _unstored(run, start)
+    changes |= unstored(run, start)
     run.journal.commit(run, changes, "input", removed=expired)
     return input
 
 
-def _unstored(run: StepRun, start: Checkpoint | None) -> Values:
+def unstored(run: StepRun, start: Checkpoint | None) -> Values:
     """The starting values of the keys that are new to the thread."""
     return {key: value for key, value in run.values.items() if start is None or key not in start.values}
 
@@ -139,7 +139,7 @@ def go_on(run: StepRun, command: Any, start: Checkpoint, mode: Mode) -> None:
     recorded = {} if forks or mode == "again" else start.tasks
     stored.restore(run, start)
     _check_graph_fits(run, start, recorded)
-    changes = _unstored(run, start)
+    changes = unstored(run, start)
     if command is not None and (command.goto or command.update is not None):
         changes |= _apply_command(run, command)
     run.answers = Answers(recorded)

@@ -150,6 +150,8 @@ class Reducers:
             written = {name: item for write in group for name, item in write.items()}
             changes[key] = value | written
             changes.merged = {**(changes.merged or {}), key: written.keys()}
+        elif reducer is operator.add and type(value) is str and {*map(type, group)} == {str}:
+            changes[key] = value + "".join(group)
         elif value is _ABSENT:
             changes[key] = _call_in_turn(run, key, reducer, group[0], group[1:])
         elif key in self.conversations:

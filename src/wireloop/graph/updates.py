@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import warnings
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import TYPE_CHECKING, Any
 
 from wireloop.checkpoint.records import TaskResult
@@ -12,8 +12,8 @@ from wireloop.constants import END, START
 from wireloop.errors import InvalidUpdateError, NodeError
 from wireloop.graph import stored
 from wireloop.graph.configs import Config, checkpoint_config, checkpoint_metadata, parts_of
-from wireloop.graph.node import MissingNode
-from wireloop.graph.opening import attach, save_input
+from wireloop.graph.node import MissingNode, StepNode
+from wireloop.graph.opening import attach, save_input, unstored
 from wireloop.graph.run import StepRun
 from wireloop.graph.snapshots import Place
 from wireloop.graph.task import StepTask, write_order
@@ -24,6 +24,8 @@ if TYPE_CHECKING:
     from wireloop.checkpoint.view import Checkpoint
 
 COPY, INPUT = "__copy__", "__input__"
+
+Tasks = Sequence[StepTask]
 
 
 async def update_thread(run: StepRun, place: Place, supersteps: Sequence[Sequence[Any]]) -> Config:
@@ -71,7 +73,7 @@ async def _commit(run: StepRun, start: Checkpoint | None, updates: list[StateUpd
             await _commit(run, _open(run, run.writer.checkpoint_id), [StateUpdate(*each) for each in values])
     elif special:
         finished = [task for task in _open_tasks(run, start) if task.finished]
-        _save(run, start, finished, used=None)
+        _save(run, start, _in_write_order(finished), used=None)
     else:
         await _stand_in(run, start, updates)
 
@@ -103,15 +105,18 @@ async def _stand_in(run: StepRun, start: Checkpoint | None, updates: list[StateU
         if task.for_parent:
             raise InvalidUpdateError("update_state cannot take a Command for the parent graph.")
     # Where the update finishes a task of the open step, that step's other finished tasks commit with it.
-    siblings = [task for task in others if task.finished] if len(others) < len(open_tasks) else []
+    joined = len(others) < len(open_tasks)
+    siblings = [task for task in others if joined and task.finished]
+    left = [task for task in others if not (joined and task.finished)] if start and start.is_head else []
     _let_update_win(run, made, siblings)
-    tasks = (
-        sorted([*siblings, *made], key=lambda task: write_order(task.key, task.index)) if siblings else made
-    )
-    left = [task for task in others if task not in siblings] if start is not None and start.is_head else []
-    withdrawn = _save(
-        run, start, tasks, used=[task.invoker for task in siblings if task.index is None], left=left
-    )
+    tasks = _in_write_order([*siblings, *made]) if siblings else made
+    used = {task.invoker for task in siblings if task.index is None}
+    withdrawn = _save(run, start, tasks, used, left)
+    if withdrawn:
+        _warn_of_withdrawal(run, made, left, withdrawn)
+
+
+def _warn_of_withdrawal(run: StepRun, made: Tasks, left: Tasks, withdrawn: Tasks) -> None:
     # A router that sends again with edited arguments has withdrawn nothing that the caller wants.
     fewer = Counter(task.name for task in left) - Counter(run.next_names())
     lost = [task.name for task in withdrawn if task.finished or task.name in fewer]
@@ -129,10 +134,9 @@ def _open_tasks(run: StepRun, start: Checkpoint | None) -> list[StepTask]:
         return []
     nodes, step = run.executor.nodes, run.step + 1
     tasks = [
-        StepTask(run, nodes.get(send.node) or MissingNode(send.node), send.arg, step) for send in run.sends
+        StepTask(run, nodes.get(send.node) or MissingNode(send.node), send.arg, step, index)
+        for index, send in enumerate(run.sends)
     ]
-    for index, task in enumerate(tasks):
-        task.index = index
     tasks += [StepTask(run, node, None, step) for node in run.ready]
     for task in tasks if start.is_head else ():
         state = start.tasks.get(task.key)
@@ -164,6 +168,10 @@ def _task_to_replace(tasks: list[StepTask], name: str, task_id: str | None) -> S
     return min(candidates, key=lambda task: task.finished, default=None)
 
 
+def _in_write_order(tasks: Tasks) -> list[StepTask]:
+    return sorted(tasks, key=lambda task: write_order(task.key, task.index))
+
+
 def _let_update_win(run: StepRun, made: list[StepTask], siblings: list[StepTask]) -> None:
     """The caller saw the siblings' writes in the state, so an edit of one of them is no conflict."""
     edited = {key for task in made for key, _ in task.writes} & run.executor.reducers.plain
@@ -172,12 +180,15 @@ def _let_update_win(run: StepRun, made: list[StepTask], siblings: list[StepTask]
 
 
 def _save(
-    run: StepRun, start: Checkpoint | None, tasks: list[StepTask], used: Any, left: Sequence[StepTask] = ()
+    run: StepRun, start: Checkpoint | None, tasks: Tasks, used: Collection[StepNode] | None, left: Tasks = ()
 ) -> list[StepTask]:
-    """Commit `tasks`, and return those of `left` that the new step does not plan again."""
+    """Commit `tasks`, and return those of `left` that the new step does not plan again.
+
+    Full barriers and released deferred nodes stay, but for those of the nodes in `used`; None means all.
+    """
     journal, reducers = run.journal, run.executor.reducers
     assert journal is not None
-    new_keys = {key: value for key, value in run.values.items() if start is None or key not in start.values}
+    new_keys = unstored(run, start)
     joins, run.joins = run.joins, None
     run.halted = False
     changes = run.commit(tasks)
@@ -203,7 +214,7 @@ def _save(
     return [task for task in left if id(task) not in again]
 
 
-def _results(run: StepRun, tasks: list[StepTask]) -> list[TaskResult]:
+def _results(run: StepRun, tasks: Tasks) -> list[TaskResult]:
     """Each task's result. One that stands in for a finished task takes the place of its record."""
     results, keys = [], set()
     start = run.writer.start

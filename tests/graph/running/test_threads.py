@@ -95,10 +95,21 @@ def test_an_update_stands_in_for_the_send_task_that_it_names(way):
 
 
 def test_an_update_as_end_commits_what_has_finished_and_drops_the_rest(way):
-    graph = way(saved(side_by_side(a=logs("a"), b=asks("?"))))
+    builder = side_by_side(a=logs("a"), b=asks("?")).add_node("sent", logs("sent"))
+    graph = way(saved(builder.add_conditional_edges(START, lambda state: Send("sent", 1))))
     graph.invoke(NEW, THREAD)
     graph.update_state(THREAD, None, END)
-    assert graph.get_state(THREAD)[:2] == ({"log": ["a"]}, ())
+    assert graph.get_state(THREAD)[:2] == ({"log": ["a", "sent"]}, ())
+
+
+def test_an_update_rescues_a_thread_that_waits_on_a_node_that_has_gone(way):
+    old = saved(chain(a=logs("a"), gone=asks("?")))
+    old.invoke(NEW, THREAD)
+    graph = way(chain(a=logs("a"), b=logs("b")).compile(old.checkpointer))
+    assert graph.get_state(THREAD).next == ("gone",)
+    with pytest.warns(UserWarning, match="'gone'"):
+        graph.update_state(THREAD, None, "a")
+    assert graph.invoke(None, THREAD) == {"log": ["a", "b"]}
 
 
 def test_a_copy_is_a_sibling_of_its_original(way, saver):
