@@ -1,5 +1,6 @@
 import asyncio
 import concurrent.futures
+import contextlib
 import contextvars
 import threading
 
@@ -8,9 +9,10 @@ import pytest
 from wireloop.cache.memory import InMemoryCache
 from wireloop.checkpoint.errors import UnstorableValueError
 from wireloop.checkpoint.memory import InMemorySaver
-from wireloop.errors import NodeTimeoutError
+from wireloop.errors import NodeTimeoutError, RunCancelled
 from wireloop.func import entrypoint, task
 from wireloop.graph import START, StateGraph
+from wireloop.kernel.task import current_task
 from wireloop.types import CachePolicy, Command, RetryPolicy, interrupt
 
 THREAD = {"configurable": {"thread_id": "t"}}
@@ -259,6 +261,28 @@ def test_cancelling_the_call_cancels_its_async_tasks():
         return call.cancelled(), ended
 
     assert asyncio.run(scenario()) == (True, [True])
+
+
+def test_a_call_made_while_handling_an_error_still_waits_for_its_tasks_and_pauses():
+    flow = entrypoint(InMemorySaver())(lambda given: task(interrupt)("?") and "done")
+    try:
+        raise ValueError
+    except ValueError:
+        assert questions(flow.invoke(1, THREAD)).keys() == {"?"}
+
+
+def test_a_cancelled_run_settles_every_future_and_starts_no_more_tasks(echo):
+    outcomes = []
+
+    @entrypoint()
+    def flow(count):
+        current_task().run.cancel()
+        futures = [*map(echo, range(count))]
+        outcomes.extend(type(future.exception(30)) for future in reversed(futures))
+
+    with contextlib.suppress(RunCancelled):
+        flow.invoke(100)
+    assert (outcomes, echo.ran) == ([RunCancelled] * 100, [])
 
 
 def test_a_failure_that_nobody_asked_for_is_warned_of(invoke):

@@ -247,6 +247,9 @@ def call_body(body: Body, task: StepTask) -> Any:
         if task.caller is not None:
             raise
         return commands_in(signal)
+    except BaseException as error:
+        task.note_ending(error)
+        raise
     finally:
         if task.calls is not None:
             task.calls.join()
@@ -263,6 +266,9 @@ async def await_body(coroutine: Body, task: StepTask) -> Any:
         if task.caller is not None:
             raise
         return commands_in(signal)
+    except BaseException as error:
+        task.note_ending(error)
+        raise
     finally:
         if task.calls is not None:
             await task.calls.ajoin()

@@ -217,13 +217,15 @@ class Calls:
     """
 
     def __init__(self, caller: StepTask) -> None:
+        self.ending: BaseException | None = None
+        """What the caller's body has just raised."""
         self._run = caller.run
         self._finished: dict[int | str, CallTask] = {}
         self._started: list[CallTask] = []
         self._counts: Counter[str] = Counter()
         self._lock = Lock()
         self._queue: Overlap[TaskFuture[Any]] = Overlap(caller.run, _fulfil, caller.run.max_concurrency)
-        self._awaited: list[asyncio.Task[Any]] = []
+        self._awaited: dict[asyncio.Task[Any], CallTask] = {}
         self._room: asyncio.Semaphore | None = None
 
     @classmethod
@@ -292,7 +294,7 @@ class Calls:
         if self._room is None and self._run.max_concurrency is not None:
             self._room = asyncio.Semaphore(self._run.max_concurrency)
         task.unread = False  # asyncio itself reports an error that nobody retrieves.
-        self._awaited.append(strand := loop.create_task(self._perform_on_loop(task)))
+        self._awaited[strand := loop.create_task(self._perform_on_loop(task))] = task
         return strand
 
     async def _perform_on_loop(self, task: CallTask) -> Any:
@@ -305,10 +307,10 @@ class Calls:
         drive(self.ajoin(), self._run, lane=True)
 
     async def ajoin(self) -> None:
-        """End the caller's attempt, in its `finally`: wait for its calls, and pause if any of them has."""
-        ending = sys.exception()
+        """End the caller's attempt: wait for its calls, and pause if any of them has."""
+        ending, self.ending = self.ending, None
         try:
-            await self._wait(cancel=ending is not None and not isinstance(ending, GraphBubbleUp))
+            await self._wait(ending)
         finally:
             monitor.unwatch(self._queue)
         started, self._started = self._started, []
@@ -319,15 +321,20 @@ class Calls:
         if ending is None or isinstance(ending, GraphInterrupt):
             _pause_or_warn(started, ending)
 
-    async def _wait(self, *, cancel: bool) -> None:
+    async def _wait(self, ending: BaseException | None) -> None:
         queue = self._queue
+        if isinstance(ending, GeneratorExit):  # Nobody drives this coroutine any more, so it may not wait.
+            return
+        if ending is not None and not isinstance(ending, Exception):
+            for future in queue.waiting.copy():
+                future.cancel()
         if queue.waiting:
             queue.widen()
         if queue.lanes:
             await queue.join()
-        strands, self._awaited = self._awaited, []
+        strands, self._awaited = self._awaited, {}
         if strands:
-            await _outlast(strands, cancel)
+            await _outlast(strands, cancel=ending is not None and not isinstance(ending, GraphBubbleUp))
 
 
 async def _fulfil(future: TaskFuture[Any]) -> None:
@@ -335,13 +342,11 @@ async def _fulfil(future: TaskFuture[Any]) -> None:
         return
     try:
         future.set_result(await future.task.perform())
-    except BaseException as error:
+    except BaseException as error:  # Cancellation too: raised here, it would strand the other futures.
         future.set_exception(error)
-        if not isinstance(error, Exception):
-            raise
 
 
-async def _outlast(strands: list[asyncio.Task[Any]], cancel: bool) -> None:
+async def _outlast(strands: dict[asyncio.Task[Any], CallTask], cancel: bool) -> None:
     """Wait for `strands` to end. They are cancelled if asked, or when this wait is."""
     import asyncio
 
@@ -352,8 +357,8 @@ async def _outlast(strands: list[asyncio.Task[Any]], cancel: bool) -> None:
     finally:
         if running := [strand for strand in running if strand.cancel()]:
             await asyncio.wait(running)
-    for strand in strands:
-        if not strand.cancelled() and isinstance(strand._exception, GraphBubbleUp):
+    for strand, task in strands.items():
+        if task.signal is not None and not strand.cancelled():
             strand.exception()  # A pause is no error for asyncio to report.
 
 

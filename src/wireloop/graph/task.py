@@ -117,6 +117,9 @@ class StepTask(Task):
                 value = node.body(self.input)
             except ParentCommand as signal:
                 value = commands_in(signal)
+            except BaseException as error:
+                self.note_ending(error)
+                raise
             finally:
                 if self.calls is not None:
                     self.calls.join()
@@ -134,6 +137,11 @@ class StepTask(Task):
                 raise NodeCancelledError(node.name) from error
             raise
         self.finished = True
+
+    def note_ending(self, error: BaseException) -> None:
+        """Tell its `@task` calls, before they are joined, that its body has raised."""
+        if self.calls is not None:
+            self.calls.ending = error
 
     async def call_directly(self) -> StepTask:
         """`call`, timed for the journal."""

@@ -12,7 +12,7 @@ from wireloop.cache.memory import InMemoryCache
 from wireloop.checkpoint import timeline
 from wireloop.checkpoint.errors import UnknownThreadError, UnstorableValueError
 from wireloop.checkpoint.memory import InMemorySaver
-from wireloop.errors import BadInputError, GraphRecursionError, InvalidUpdateError
+from wireloop.errors import BadInputError, GraphRecursionError, InvalidUpdateError, RunCancelled
 from wireloop.graph import START, StateGraph, load_topology
 from wireloop.graph.topology.document import parse
 from wireloop.types import Command, RetryPolicy, Send, interrupt
@@ -134,6 +134,18 @@ def test_an_unstorable_value_is_refused_and_the_mended_node_goes_on():
     with pytest.raises(UnstorableValueError):
         graph.run(thread_id="t")
     assert graph.resume("t").values["log"] == ["mended"]
+
+
+def test_a_cancelled_run_frees_its_thread_and_can_be_resumed(saver):
+    def cancel(event):
+        if event.kind == "step_end":
+            event.run.cancel()
+
+    graph = load(document("S>a a>b"), dict.fromkeys("ab", lambda state: {"log": "ran"}), checkpointer=saver)
+    with pytest.raises(RunCancelled):
+        graph.run(thread_id="t", on_event=cancel)
+    assert saver.thread("t").status == "cancelled"
+    assert graph.resume("t")[:2] == ({"log": ["ran", "ran"]}, ["b"])
 
 
 def test_misuse_of_threads_is_refused():

@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from copy import copy
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypedDict, Unpack
 
 from wireloop.constants import END, START
 from wireloop.errors import BadInputError, Issue
 from wireloop.graph.topology.plan import Loader, Plan, Source
 from wireloop.graph.topology.registry import Condition, NodeFactory, Reducer, Registry
 from wireloop.graph.topology.run import MAX_STEPS, TopologyResult, TopologyRun
-from wireloop.kernel.driver import drive
+from wireloop.kernel.driver import call_async, drive
 from wireloop.kernel.policies import CachePolicy, RetryPolicy
 from wireloop.kernel.suggest import did_you_mean
 
@@ -22,6 +22,13 @@ if TYPE_CHECKING:
     from wireloop.checkpoint.base import BaseCheckpointSaver
     from wireloop.graph.drawing import Drawing
     from wireloop.kernel.events import OnEvent
+
+
+class CallOptions(TypedDict, total=False):
+    max_steps: int
+    """After this many steps, 50 by default, the call ends as `step_limit` and can be resumed."""
+    on_event: OnEvent | None
+    global_hooks: Sequence[Any]
 
 
 def load_topology(
@@ -87,13 +94,11 @@ class Topology:
         input: Mapping[str, Any] | None = None,
         *,
         thread_id: object = None,
-        max_steps: int = MAX_STEPS,
         resume_if_exists: bool = False,
-        on_event: OnEvent | None = None,
-        global_hooks: Sequence[Any] = (),
+        **options: Unpack[CallOptions],
     ) -> TopologyResult:
         """Run from `__start__` with `input` written over the initial values, or the thread's saved ones."""
-        run = self._new_run(thread_id, max_steps, on_event, global_hooks)
+        run = self._new_run(thread_id, **options)
         return drive(run.call(lambda: run.start(input or {}, resume_if_exists)), run)
 
     async def arun(
@@ -101,38 +106,22 @@ class Topology:
         input: Mapping[str, Any] | None = None,
         *,
         thread_id: object = None,
-        max_steps: int = MAX_STEPS,
         resume_if_exists: bool = False,
-        on_event: OnEvent | None = None,
-        global_hooks: Sequence[Any] = (),
+        **options: Unpack[CallOptions],
     ) -> TopologyResult:
-        run = self._new_run(thread_id, max_steps, on_event, global_hooks)
-        return await _awaited(run, lambda: run.start(input or {}, resume_if_exists))
+        run = self._new_run(thread_id, **options)
+        return await call_async(run.call(lambda: run.start(input or {}, resume_if_exists)), run)
 
-    def resume(
-        self,
-        thread_id: object,
-        value: Any = None,
-        *,
-        max_steps: int = MAX_STEPS,
-        on_event: OnEvent | None = None,
-        global_hooks: Sequence[Any] = (),
-    ) -> TopologyResult:
+    def resume(self, thread_id: object, value: Any = None, **options: Unpack[CallOptions]) -> TopologyResult:
         """Go on after an interrupt, a failure or the step limit. The paused node gets `value`."""
-        run = self._new_run(thread_id, max_steps, on_event, global_hooks)
+        run = self._new_run(thread_id, **options)
         return drive(run.call(lambda: run.resume(value)), run)
 
     async def aresume(
-        self,
-        thread_id: object,
-        value: Any = None,
-        *,
-        max_steps: int = MAX_STEPS,
-        on_event: OnEvent | None = None,
-        global_hooks: Sequence[Any] = (),
+        self, thread_id: object, value: Any = None, **options: Unpack[CallOptions]
     ) -> TopologyResult:
-        run = self._new_run(thread_id, max_steps, on_event, global_hooks)
-        return await _awaited(run, lambda: run.resume(value))
+        run = self._new_run(thread_id, **options)
+        return await call_async(run.call(lambda: run.resume(value)), run)
 
     def get_graph(self) -> Drawing:
         """The nodes and edges, to draw. A route is a dotted edge with its label."""
@@ -159,7 +148,12 @@ class Topology:
         return {key: note for key, note in notes.items() if note}
 
     def _new_run(
-        self, thread_id: object, max_steps: int, on_event: OnEvent | None, hooks: Sequence[Any]
+        self,
+        thread_id: object,
+        *,
+        max_steps: int = MAX_STEPS,
+        on_event: OnEvent | None = None,
+        global_hooks: Sequence[Any] = (),
     ) -> TopologyRun:
         run = TopologyRun(self._plan, max_steps)
         vars(run).update(self._settings)
@@ -172,17 +166,10 @@ class Topology:
                 f"The topology {self.name!r} has interrupt_before or interrupt_after, so it needs a "
                 "checkpointer to keep its place while it waits."
             )
-        if hooks:
+        if global_hooks:
             from wireloop.kernel.hooks import parse_hooks
 
-            run.use_hooks(parse_hooks(hooks))
+            run.use_hooks(parse_hooks(global_hooks))
         if on_event is not None:
             run.listen(on_event)
         return run
-
-
-async def _awaited(run: TopologyRun, begin: Callable[[], Awaitable[TopologyResult]]) -> TopologyResult:
-    from wireloop.kernel.loops import drive_async
-
-    run.use_async()
-    return await drive_async(run.call(begin), run)

@@ -68,7 +68,7 @@ class TopologyRun(Run):
 
     def release(self) -> None:
         if self.claim is not None and self.parent is None:
-            self.claim.close("paused")
+            self.claim.close("cancelled", check=False)
 
     def take_answer(self, task: Task, interrupt_id: str) -> Any:
         while task.run is not self and task.run.parent is not None:  # Asked inside a graph that a node calls.
@@ -84,10 +84,9 @@ class TopologyRun(Run):
         if self.saver.blocking:
             await self.off_loop()
         outer: Any = self.parent and self.parent.run
-        self.claim = (
-            outer.claim if outer else self.saver.claim(self.thread_id, graph=self.plan.name, kind="topology")
-        )
-        status = "failed"
+        if not outer:
+            self.claim = self.saver.claim(self.thread_id, graph=self.plan.name, kind="topology")
+        status = "cancelled"
         try:
             self.writer = self.claim.writer("|".join(self.namespace), parent=outer.writer if outer else None)
             self.saving = Saving(self.writer, self.plan.channels, self.saver.blocking)
@@ -96,6 +95,9 @@ class TopologyRun(Run):
             result = await self._announced(begin)
             status = _THREAD_STATUS[result.status]
             return result
+        except Exception:
+            status = "failed"
+            raise
         finally:
             if self.saver.blocking:
                 await self.off_loop()

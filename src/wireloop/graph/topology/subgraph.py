@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from wireloop.errors import GraphInterrupt, GraphRecursionError
 from wireloop.graph.topology.run import MAX_STEPS, TopologyResult, TopologyRun
 from wireloop.graph.topology.task import TopologyTask
-from wireloop.kernel.driver import drive
+from wireloop.kernel.driver import call_async, drive
 from wireloop.types import Command
 
 if TYPE_CHECKING:
@@ -26,11 +26,8 @@ class Subgraph:
         return drive(self._run(run, task), run)
 
     async def acall(self, task: TopologyTask) -> Command:
-        from wireloop.kernel.loops import drive_async
-
         run = TopologyRun(self.plan, MAX_STEPS)
-        run.use_async()
-        return await drive_async(self._run(run, task), run)
+        return await call_async(self._run(run, task), run)
 
     async def _run(self, run: TopologyRun, task: TopologyTask) -> Command:
         run.nest_in(task)
