@@ -196,7 +196,7 @@ def _apply_command(run: StepRun, command: Command[Any]) -> Values:
     task = StepTask(run, run.executor.nodes[START], command, run.step + 1)
     task.goto = ()
     read_result(task, command)
-    changes = reducers.fold(run, task.writes)
+    changes = reducers.fold(run, (task.writes,))
     run.values = reducers.ordered(run.values | changes)
     if reducers.model is not None:
         reducers.validate(run, changes)

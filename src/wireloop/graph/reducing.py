@@ -62,23 +62,24 @@ class Reducers:
         self._every_key: Values = dict.fromkeys(self.channels)
         self._position = {key: position for position, key in enumerate(self.channels)}.__getitem__
 
-    def fold(self, run: StepRun, writes: Iterable[Write], *, preview: bool = False) -> Changes:
-        """What `writes` would change in the run's values. A `preview` shields them from the reducers."""
+    def fold(self, run: StepRun, results: Iterable[Iterable[Write]], preview: bool = False) -> Changes:
+        """What the writes of `results` would change. A `preview` shields the values from the reducers."""
         changes, plain = Changes(), self.plain
         changes.appended, changes.merged = [], None
         reduced: dict[str, list[Any]] = {}
-        for key, write in writes:
-            if key in reduced:
-                reduced[key].append(write)
-            elif key not in plain:
-                reduced[key] = [write]
-            elif key in changes and self.channels[key].guard:
-                raise InvalidUpdateError(
-                    f"At key '{key}': Can receive only one value per step. To combine several, annotate the "
-                    "key with a reducer, as in Annotated[list, operator.add]."
-                )
-            else:
-                changes[key] = write.value if type(write) is Overwrite else write
+        for writes in results:
+            for key, write in writes:
+                if key in reduced:
+                    reduced[key].append(write)
+                elif key not in plain:
+                    reduced[key] = [write]
+                elif key in changes and self.channels[key].guard:
+                    raise InvalidUpdateError(
+                        f"At key '{key}': Can receive only one value per step. To combine several, "
+                        "annotate the key with a reducer, as in Annotated[list, operator.add]."
+                    )
+                else:
+                    changes[key] = write.value if type(write) is Overwrite else write
         for key, group in reduced.items():
             if key in self._added and (joined := _joined(run.values.get(key), group)) is not None:
                 changes[key] = joined

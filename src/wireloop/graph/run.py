@@ -136,7 +136,7 @@ class StepRun(Run):
             task = tasks[0]
             changes = task.changes
             if changes is None:
-                changes = reducers.fold(self, task.writes)
+                changes = reducers.fold(self, (task.writes,))
             self.ready, self.sends = task.goto, task.sends
         else:
             changes = self._gather(tasks)
@@ -158,11 +158,11 @@ class StepRun(Run):
         return changes
 
     def _gather(self, tasks: Sequence[StepTask]) -> Values:
-        writes: list[Write] = []
+        writes: list[Collection[Write]] = []
         sends: list[Send] = []
         routes: list[Targets] = [()]
         for task in tasks:
-            writes += task.writes
+            writes.append(task.writes)
             if task.goto != routes[-1]:
                 routes.append(task.goto)
             if task.sends:
@@ -183,7 +183,7 @@ class StepRun(Run):
         """The state with the writes of an open step's finished tasks; None if they do not apply together."""
         reducers = self.executor.reducers
         try:
-            changes = reducers.fold(self, writes, preview=True)
+            changes = reducers.fold(self, (writes,), preview=True)
         except Exception:  # The commit reports it, once the step gets that far.
             return None
         return reducers.applied(self.values, changes)

@@ -182,7 +182,7 @@ class StepTask(Task):
         """What a router reads: the state before the step, with this task's own writes and no sibling's."""
         changes = self.changes
         if changes is None:
-            changes = self.changes = self.invoker.reducers.fold(self.run, self.writes, preview=True)
+            changes = self.changes = self.invoker.reducers.fold(self.run, (self.writes,), preview=True)
         if router.reads_as_is:
             state = self.run.values | changes
             if changes is value:
