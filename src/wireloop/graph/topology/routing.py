@@ -29,9 +29,9 @@ class Branch:
 
     def target(self, values: State) -> str:
         label = self.condition(values.copy())
+        if isinstance(label, str) and (target := self.edge.routes.get(label)) is not None:
+            return target
         source, condition, routes = self.edge
-        if isinstance(label, str) and label in routes:
-            return routes[label]
         if self.strict and not self.closed and "default" in routes and isinstance(label, str):
             return routes["default"]
         problem = (
@@ -55,26 +55,23 @@ class Routes:
             for edge in reversed(document.conditional_edges)
         }
         self.barriers = {name: node.barrier for name, node in document.nodes.items() if node.barrier}
-        self._lone_routes = {
-            name: sorted(targets - {END})
-            for name in self.nodes.keys() - self.branches.keys()
-            if self.barriers.keys().isdisjoint(targets := set(self.plain.get(name, ())))
-        }
-        """What is ready after a node that runs alone, where its plain edges settle that."""
+        self._successors = {name: sorted({*self.plain.get(name, ())} - {END}) for name in self.nodes}
 
     def after(
         self, tasks: Sequence[TopologyTask], values: State, signals: Signals
     ) -> tuple[list[str], Signals]:
         """The next ready list and the barriers' signals, given the state after the whole step."""
+        if len(tasks) == 1 and not (tasks[0].goto or self.barriers):
+            name = tasks[0].invoker.name
+            if (branch := self.branches.get(name)) is None:
+                return self._successors[name], signals
+            target = branch.target(values)
+            return ([] if target == END else [target]), signals
         for task in reversed(tasks):
             if goto := task.goto:
                 if goto != END and goto not in self.nodes:
                     raise no_such_node(f"Node {task.name!r} returned a goto to", goto, self.nodes)
                 return ([], {}) if goto == END else ([goto], signals)
-        if len(tasks) == 1 and not signals:
-            name = tasks[0].invoker.name
-            if (ready := self._lone_routes.get(name)) is not None:
-                return ready, signals
         signalled: dict[str, list[str]] = {}
         for task in tasks:
             name = task.invoker.name

@@ -202,7 +202,8 @@ class TopologyRun(Run):
         sends = False
         for task in tasks:
             plan.channels.apply(values, task.writes, task.label, grew)
-            sends = sends or bool(task.sends)
+            if task.sends:
+                sends = True
         if sends:
             await self._run_sends(tasks, values, grew)
         self.ready, self.signals = plan.routes.after(tasks, values, self.signals)

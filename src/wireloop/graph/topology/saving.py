@@ -157,7 +157,7 @@ class Saving:
         task.recorded = True
 
     def _result_of(self, task: TopologyTask, committing: bool) -> TaskResult:
-        writes = task.writes
+        writes = [*task.writes]
         if committing and self.channels.ephemeral:
             writes = [write for write in writes if write[0] not in self.channels.ephemeral]
         routing = [task.goto, task.sends] if task.goto or task.sends else None

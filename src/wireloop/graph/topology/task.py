@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -54,7 +54,7 @@ class TopologyTask(Task):
     resume_value: Any = None
     first_attempt = 1
     """Above 1 when attempts were used up in an earlier call."""
-    writes: Sequence[Write] = ()
+    writes: Collection[Write] = ()
     goto = ""
     sends: Sequence[tuple[str, Mapping[str, Any]]] = ()
     error: Exception | None = None
@@ -91,7 +91,7 @@ class TopologyTask(Task):
     def accept(self, value: Any) -> None:
         """Take what the node returned as the task's result."""
         if type(value) is dict:
-            self.writes = [*value.items()]
+            self.writes = value.copy().items()
         else:
             self.writes, self.goto, self.sends = self.parts_of(value)
         self.finished = True
