@@ -208,3 +208,10 @@ def test_a_result_that_used_an_answer_is_not_cached(invoke, place):
     invoke(graph, {}, THREAD)
     assert invoke(graph, Command(resume="yes"), THREAD)["log"] == ["yes"]
     assert "__interrupt__" in invoke(graph, {}, OTHER_THREAD)
+
+
+def test_a_paused_subgraph_resumes_after_a_sibling_wrote_the_parents_own_value(invoke, saver):
+    child = build("S>ask S>write", ask=asking("?"), write=lambda state: {"value": "same"}).compile()
+    graph = build("S>child", child=lambda state: child.invoke({"log": []})).compile(saver)
+    invoke(graph, {"value": "same"}, THREAD)
+    assert invoke(graph, Command(resume="yes"), THREAD) == {"log": ["yes"], "value": "same"}
