@@ -105,6 +105,15 @@ def test_a_ring_of_graph_outs_after_a_loop_ends_at_the_firing_limit():
     assert failure_of(graph).kind == "firing_limit"
 
 
+def test_a_root_loop_runs_once_even_if_its_body_is_fed_again():
+    graph = looping(2, a=add_one)
+    back = graph.graph_in("back")
+    graph.node("iter_out").out("final_x") >> back.in_("value")
+    back.out("value") >> graph.node("a").in_("value")
+    result = graph.run({"x": 0})
+    assert (result.steps, result["y"]) == (2, 2)
+
+
 def test_a_loop_without_a_seed_warns_and_emits_nothing():
     result = looping(3, a=add_one).run()
     assert (result.status, result.outputs) == ("done", {})

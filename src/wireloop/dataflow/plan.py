@@ -112,7 +112,9 @@ class Wire:
         self.target = target
         self.port = edge.target_handle
         self.gathers = self.port in target.gathers
-        self.suffices = len(target.required) == (self.port in target.required) and _is_always_open(edge)
+        self.suffices = edge.target.type not in PIVOTS and len(target.required) == (
+            self.port in target.required
+        )
         """One delivery makes the target ready, whatever else it holds."""
         in_open_band = edge.target.in_band and edge.target.owner is None
         self.passes = target.is_graph_out and (in_open_band or edge.source.type == ITER_OUT)
@@ -120,18 +122,6 @@ class Wire:
 
     def carries(self, result: Mapping[str, Any]) -> bool:
         return self.handle in result or self.handle == "default"
-
-
-def _is_always_open(edge: FlatEdge) -> bool:
-    """Whether the target's readiness, after a delivery along `edge`, depends on its required ports alone."""
-    if edge.target.type != ITER_OUT:
-        return edge.target.type != ITER_IN
-    is_within_the_loop = edge.source.owner is edge.target.owner and edge.source.type != ITER_OUT
-    return (
-        is_within_the_loop
-        and edge.target_handle != "stop"
-        and not (edge.source.in_band or edge.source.is_latch)
-    )
 
 
 class PlannedLoop:
@@ -169,6 +159,7 @@ class Plan:
             node.wires = tuple(Wire(edge, nodes[edge.target.index]) for edge in node.flat.outgoing)
             if node.loop is None and (scope := node.flat.owner or graph.primary):
                 self.loops[scope.index].settled.add(node)
+        self._mark_sure_carries()
         self.budgets, self.firing_limit = self.limits(None)
         self.has_step_states = any(
             not {"step_start", "step_end"}.isdisjoint({*LIFETIMES[state.lifetime], *state.reset_on})
@@ -180,6 +171,15 @@ class Plan:
         for node in nodes if self.can_overlap else ():
             node.plain &= not node.independent
         self.is_bare = not (graph.hooks or graph.warnings or graph.containers or self.can_overlap)
+
+    def _mark_sure_carries(self) -> None:
+        """A value other than `stop` readies an iterOut, unless it can come after a root loop has ended."""
+        roots = [loop for loop in self.loops if loop.is_root]
+        ends = [node for loop in roots for node in (*loop.iter_out.targets(), *loop.latches)]
+        late = reach(ends, PlannedNode.followers).union(loop.iter_out for loop in roots)
+        for wire in (wire for node in self.nodes if node not in late for wire in node.wires):
+            if wire.target.loop and not wire.target.is_iter_in and wire.port != "stop":
+                wire.suffices = wire.target.required <= {wire.port}
 
     def limits(self, override: int | None) -> tuple[list[int], int]:
         """Each loop's budget, by its index, and the run's firing limit."""
