@@ -41,6 +41,7 @@ class Fail:
     message: str = "Scripted failure."
     retry_after: str | None = None
     code: str | None = None
+    should_retry: str | None = None
 
 
 @dataclass
@@ -105,7 +106,8 @@ class _Handler(BaseHTTPRequestHandler):
                 self._send(200, json.dumps(_completion(say, body, number)))
             case Fail() as fail:
                 error = {"message": fail.message, "type": "scripted_error", "param": None, "code": fail.code}
-                headers = {} if fail.retry_after is None else {"Retry-After": fail.retry_after}
+                headers = {"Retry-After": fail.retry_after, "x-should-retry": fail.should_retry}
+                headers = {name: value for name, value in headers.items() if value is not None}
                 self._send(fail.status, json.dumps({"error": error}), **headers)
             case Raw() as raw:
                 self._send(200, raw.body, raw.content_type)

@@ -41,6 +41,17 @@ def test_a_block_skips_the_node_or_keeps_its_result():
     assert hooked([replying(POST, "modify", z=0), replying(POST, "block")], {"c": 3})[0] == {"c": 3}
 
 
+def test_a_hook_inherits_the_environment_but_no_model_key(tmp_path, monkeypatch):
+    (profiles := tmp_path / "profiles.toml").write_text('[lab]\napi_key_env = "LAB_TOKEN"')
+    monkeypatch.setattr("wireloop.kernel.keys.profiles_path", lambda: profiles)
+    for name in ("OPENAI_API_KEY", "ANTHROPIC_API_KEY", "OPENAI_ADMIN_KEY", "LAB_TOKEN"):
+        monkeypatch.setenv(name, "sk-secret")
+    monkeypatch.setenv("LAB_ROOM", "7")
+    hooked([Hook(PRE, f"sh -c 'env > {tmp_path}/seen'", timeout_ms=PATIENCE * 1000)], {})
+    seen = (tmp_path / "seen").read_text()
+    assert ("LAB_ROOM=7" in seen, "sk-secret" in seen) == (True, False)
+
+
 def test_bulky_values_reach_a_hook_as_stubs(tmp_path):
     inputs = {
         "array": numpy.zeros((2, 3), "uint8"),

@@ -3,7 +3,7 @@ from contextlib import ExitStack
 import pytest
 
 from tests.model_server import ModelServer
-from wireloop.nodes import profiles
+from wireloop.kernel import keys
 
 
 @pytest.fixture(autouse=True)
@@ -11,7 +11,7 @@ def profile_file(monkeypatch, tmp_path):
     """No test sees the user's own endpoints and keys."""
     for name in ("OPENAI_BASE_URL", "OPENAI_API_KEY", "OPENAI_MODEL"):
         monkeypatch.delenv(name, raising=False)
-    monkeypatch.setattr(profiles, "profiles_path", lambda: tmp_path / "profiles.toml")
+    monkeypatch.setattr(keys, "profiles_path", lambda: tmp_path / "profiles.toml")
     return tmp_path / "profiles.toml"
 
 

@@ -1,6 +1,7 @@
 import asyncio
 import base64
 import io
+import json
 import time
 from email.utils import formatdate
 from typing import TypedDict
@@ -18,6 +19,7 @@ from wireloop import RetryPolicy
 from wireloop.graph import START, StateGraph
 from wireloop.nodes import transport
 from wireloop.nodes.model import ChatModel, ModelError, ModelUnavailableError
+from wireloop.nodes.profiles import Endpoint
 
 CALLS = [("add", {"a": 1, "b": [2]}), ("now", "")]
 
@@ -102,6 +104,8 @@ def test_images_follow_their_labels_and_the_callers_messages_stay_as_they_were(s
         (Fail(400, "Too long."), False, r"'tiny' at 127.0.0.1:\d+ answered HTTP 400: Too long."),
         (Fail(429, code="insufficient_quota"), False, "HTTP 429"),
         (Fail(429, retry_after="86400"), False, "a wait of 86400 s"),
+        (Fail(500, should_retry="false"), False, "HTTP 500"),
+        (Fail(404, should_retry="true"), True, "HTTP 404"),
         (Fail(429), True, "HTTP 429"),
         (Fail(503, retry_after="soon"), True, "HTTP 503"),
         (Raw("data: {broken\n\n"), True, "not JSON|other than a chat completion"),
@@ -141,6 +145,36 @@ def test_a_broken_stream_is_never_taken_for_an_answer(serve, step, words):
         ChatModel().complete("?", on_token=len)
 
 
+def test_a_bad_request_reported_inside_a_stream_is_not_worth_a_retry(serve):
+    error = {"message": "Too long.", "type": "invalid_request_error"}
+    serve(Raw(f"data: {json.dumps({'error': error})}\n\n", "text/event-stream"))
+    with pytest.raises(ModelError, match="Too long") as caught:
+        ChatModel().complete("?", on_token=len)
+    assert not RetryPolicy().matches(caught.value)
+
+
+def test_streamed_calls_that_share_an_index_stay_apart(serve):
+    calls = [{"index": 0, "id": name, "function": {"name": name, "arguments": '{"n": 1}'}} for name in "ab"]
+    choices = [*({"delta": {"tool_calls": [call]}} for call in calls), {"finish_reason": "tool_calls"}]
+    serve(Raw("".join(f"data: {json.dumps({'choices': [c]})}\n\n" for c in choices), "text/event-stream"))
+    reply = ChatModel().complete("?", on_token=len)
+    assert reply.tool_calls == [{"id": name, "name": name, "args": {"n": 1}} for name in "ab"]
+
+
+@pytest.mark.parametrize(("is_openai", "name"), [(True, "max_completion_tokens"), (False, "max_tokens")])
+def test_the_length_limit_is_sent_under_the_name_that_the_server_knows(serve, monkeypatch, is_openai, name):
+    server = serve("ok")
+    monkeypatch.setattr(Endpoint, "is_openai", is_openai)
+    ChatModel(max_tokens=9).complete("?")
+    assert {key: value for key, value in server.requests[0].items() if "tokens" in key} == {name: 9}
+
+
+def test_a_function_given_as_a_tool_is_refused_by_name(serve):
+    serve()
+    with pytest.raises(ModelError, match=r"described by a dict.*function len"):
+        ChatModel().complete("?", tools=[len])
+
+
 def test_retry_after_may_be_a_date(serve):
     serve(Fail(429, retry_after=formatdate(time.time() + 500, usegmt=True)))
     with pytest.raises(ModelUnavailableError) as caught:
@@ -168,6 +202,8 @@ def test_calls_share_a_connection_that_closes_with_the_event_loop(serve):
 def test_a_profile_sends_only_the_key_that_it_names(serve, profile_file, monkeypatch):
     server = serve("a", "b")
     monkeypatch.setenv("OPENAI_API_KEY", "sk-openai")
+    monkeypatch.setenv("OPENAI_ORG_ID", "org-openai")
+    monkeypatch.setenv("OPENAI_CUSTOM_HEADERS", "authorization: Bearer sk-openai\nApi-Key: sk-openai")
     monkeypatch.setenv("LAB_KEY", "sk-lab\n")
     table = f'base_url = "{server.url}"\r\nmodel = "big"\r\n'
     profile_file.write_text(
@@ -176,6 +212,7 @@ def test_a_profile_sends_only_the_key_that_it_names(serve, profile_file, monkeyp
     for profile in ("open", "lab"):
         ChatModel(profile).complete("?")
     assert [headers["authorization"] for headers in server.headers] == ["Bearer unused", "Bearer sk-lab"]
+    assert "-openai" not in str(server.headers)
     assert server.requests[0]["model"] == "big"
 
 

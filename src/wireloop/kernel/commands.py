@@ -13,6 +13,7 @@ from typing import Any
 from wireloop.errors import BadInputError
 from wireloop.kernel import workers
 from wireloop.kernel.files import parse_json
+from wireloop.kernel.keys import environment_without_keys
 
 MAX_REPLY_BYTES = 16 * 2**20
 
@@ -55,9 +56,15 @@ def _output_of(command: str, payload: dict[str, Any], seconds: float) -> bytes:
         with tempfile.TemporaryFile() as stdin:
             stdin.write(json.dumps(payload).encode() + b"\n")
             stdin.seek(0)
-            process = subprocess.Popen(words, stdin=stdin, stdout=subprocess.PIPE, start_new_session=True)
-    except (OSError, ValueError) as error:
-        raise HookFailure(f"could not start: {error}.") from None
+            process = subprocess.Popen(
+                words,
+                stdin=stdin,
+                stdout=subprocess.PIPE,
+                env=environment_without_keys(),
+                start_new_session=True,
+            )
+    except (OSError, ValueError, BadInputError) as error:
+        raise HookFailure(f"could not start: {str(error).rstrip('.')}.") from None
     done: SimpleQueue[workers.Outcome] = SimpleQueue()
     try:
         workers.borrow().submit(lambda: _read_and_reap(process), done.put)

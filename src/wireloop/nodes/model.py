@@ -50,6 +50,9 @@ class ChatModel:
             raise ModelError(
                 "No model is named. Set 'model' on the node or in the profile, or set OPENAI_MODEL."
             )
+        if endpoint.is_openai and "max_tokens" in settings:
+            # OpenAI's reasoning models refuse the older name, which is the only one that many servers know.
+            settings["max_completion_tokens"] = settings.pop("max_tokens")
         call = _Call(endpoint, request_body(messages, model=model, **settings), current_task(), on_token)
         return (await call.perform()).read_as(settings.get("response_format"))
 
@@ -62,7 +65,9 @@ class _Call:
             "call": os.urandom(8).hex(),
             "provider": "openai",
             "server_address": endpoint.host,
-            **{key: body.get(key) for key in ("model", "temperature", "max_tokens")},
+            "model": body["model"],
+            "temperature": body.get("temperature"),
+            "max_tokens": body.get("max_tokens") or body.get("max_completion_tokens"),
         }
 
     async def perform(self) -> Reply:

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import os
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
+from wireloop.errors import BadInputError
+from wireloop.kernel import keys
 from wireloop.kernel.suggest import did_you_mean
 from wireloop.nodes.reply import ModelError
 
-MAX_FILE_BYTES = 2**20
 _OPENAI_URL = "https://api.openai.com/v1"
 _KEYS: dict[str, tuple[type, ...]] = {
     "base_url": (str,),
@@ -28,6 +28,8 @@ class Endpoint:
     model: str | None
     timeout: float = 600.0
     """The seconds that the server may stay silent."""
+    is_foreign: bool = False
+    """Whether it is another server than the one that the `OPENAI_` variables are meant for."""
 
     @property
     def host(self) -> str:
@@ -38,6 +40,10 @@ class Endpoint:
         """The host and port, without any password."""
         return urlsplit(self.base_url).netloc.rpartition("@")[2]
 
+    @property
+    def is_openai(self) -> bool:
+        return self.host.endswith(".openai.com")
+
     def conceal(self, text: str) -> str:
         """`text` without this endpoint's secrets, which servers repeat in their errors."""
         for secret in filter(None, (self.api_key, urlsplit(self.base_url).password)):
@@ -45,17 +51,13 @@ class Endpoint:
         return text
 
 
-def profiles_path() -> Path:
-    import click
-
-    return Path(click.get_app_dir("wireloop"), "profiles.toml")
-
-
 def find_endpoint(profile: str | None) -> Endpoint:
     """The named profile; else `OPENAI_BASE_URL`; else the profile `default`; else OpenAI itself."""
     if profile or not os.environ.get("OPENAI_BASE_URL"):
-        path = profiles_path()
-        profiles = _read(path)
+        try:
+            path, profiles = keys.profiles_path(), keys.read_profiles()
+        except BadInputError as error:
+            raise ModelError(str(error)) from None
         if (profile or "default") in profiles:
             return _from_profile(profiles[profile or "default"], f"{path}: profile {profile or 'default'!r}")
         if profile:
@@ -69,21 +71,6 @@ def find_endpoint(profile: str | None) -> Endpoint:
     return Endpoint(
         _checked_url(url, "OPENAI_BASE_URL"), _key("OPENAI_API_KEY"), os.environ.get("OPENAI_MODEL")
     )
-
-
-def _read(path: Path) -> dict[str, Any]:
-    import tomllib
-
-    try:
-        if path.stat().st_size > MAX_FILE_BYTES:
-            raise ModelError(f"{path}: the file is over the limit of 1 MiB.")
-        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
-    except FileNotFoundError:
-        return {}
-    except UnicodeDecodeError:
-        raise ModelError(f"{path}: the file is not UTF-8; save it as UTF-8.") from None
-    except (OSError, tomllib.TOMLDecodeError, RecursionError) as error:
-        raise ModelError(f"{path}: cannot be read as TOML: {error}") from None
 
 
 def _from_profile(table: Any, place: str) -> Endpoint:
@@ -106,7 +93,9 @@ def _from_profile(table: Any, place: str) -> Endpoint:
         name = variable if variable.isidentifier() and variable.isupper() else "that 'api_key_env' names"
         raise ModelError(f"{place} needs its key in the environment variable {name}, which is not set.")
     url = _checked_url(table.get("base_url", _OPENAI_URL), f"{place}: 'base_url'")
-    return Endpoint(url, api_key, table.get("model"), table.get("timeout", Endpoint.timeout))
+    return Endpoint(
+        url, api_key, table.get("model"), table.get("timeout", Endpoint.timeout), "base_url" in table
+    )
 
 
 def _key(variable: str) -> str:

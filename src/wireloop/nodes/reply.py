@@ -61,8 +61,19 @@ class _ToolCall:
 class _Choice:
     content: list[str] = field(default_factory=list)
     refusal: str = ""
-    tool_calls: dict[int, _ToolCall] = field(default_factory=lambda: defaultdict(_ToolCall))
+    tool_calls: list[_ToolCall] = field(default_factory=list)
+    open_calls: dict[Any, _ToolCall] = field(default_factory=dict)
+    """For each index, the call that its next piece continues."""
     finish_reason: str | None = None
+
+    def add_call(self, index: Any, id: str, function: dict[str, Any]) -> None:
+        call, name = self.open_calls.get(index), _text(function, "name")
+        # Some servers give every call the same index, or none.
+        if call is None or (name and id and call.id not in ("", id)):
+            self.tool_calls.append(call := _ToolCall())
+            self.open_calls[index] = call
+        call.id, call.name = call.id or id, name or call.name
+        call.arguments.append(_text(function, "arguments"))
 
 
 class Draft:
@@ -95,9 +106,7 @@ class Draft:
         choice.refusal += _text(part, "refusal")
         choice.content.append(text := _text(part, "content"))
         for position, piece in enumerate(part.get("tool_calls") or ()):
-            call, function = choice.tool_calls[piece.get("index", position)], piece.get("function") or {}
-            call.id, call.name = _text(piece, "id") or call.id, _text(function, "name") or call.name
-            call.arguments.append(_text(function, "arguments"))
+            choice.add_call(piece.get("index", position), _text(piece, "id"), piece.get("function") or {})
         return text if index == 0 else ""
 
     @property
@@ -113,7 +122,7 @@ class Draft:
             raise ModelError(f"refused to answer: {first.refusal or 'its content filter stopped it.'}")
         texts = ["".join(choice.content) for choice in choices]
         reply = Reply(texts, finish_reason=first.finish_reason, usage=self.usage)
-        for call in first.tool_calls.values():
+        for call in first.tool_calls:
             arguments = "".join(call.arguments) or "{}"
             args = _parse(json.loads, arguments, f"call of {call.name!r}", first.finish_reason)
             reply.tool_calls.append({"id": call.id, "name": call.name, "args": args})

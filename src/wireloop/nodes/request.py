@@ -34,7 +34,7 @@ def request_body(
         "messages": sent,
         "n": None if n == 1 else n,
         "response_format": _response_format(response_format),
-        "tools": [t if "type" in t else {"type": "function", "function": t} for t in tools or ()] or None,
+        "tools": [*map(_tool, tools or ())] or None,
         **parameters,
     }
     return {key: value for key, value in body.items() if value is not None}
@@ -55,6 +55,14 @@ def _message(message: Any) -> dict[str, Any]:
         sent["tool_calls"] = [_tool_call(call) for call in calls]
     role = message.get("role", message.get("type"))
     return {"role": _ROLES.get(role, role), **sent}
+
+
+def _tool(tool: Any) -> Mapping[str, Any]:
+    if not isinstance(tool, Mapping):
+        raise ModelError(
+            f"A tool is described by a dict with 'name', 'description' and 'parameters', not by {tool!r:.80}."
+        )
+    return tool if "type" in tool else {"type": "function", "function": tool}
 
 
 def _tool_call(call: Mapping[str, Any]) -> Mapping[str, Any]:

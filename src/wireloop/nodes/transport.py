@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import json
+import os
 import time
 from collections.abc import AsyncGenerator, Callable, Mapping
 from email.utils import mktime_tz, parsedate_tz
@@ -21,6 +22,7 @@ except ModuleNotFoundError as error:
 
 MAX_RETRY_AFTER = 600.0
 """A server that asks for a longer wait has failed the call: a run must not hang unseen for hours."""
+CONNECT_SECONDS = 10.0
 
 _Key = tuple[asyncio.AbstractEventLoop, Endpoint]
 _clients: dict[_Key, tuple[openai.AsyncOpenAI, AsyncGenerator[None, None]]] = {}
@@ -68,13 +70,16 @@ def _explain(error: Exception, endpoint: Endpoint) -> ModelError:
     if isinstance(error, openai.APIStatusError):
         return _refusal(error)
     if isinstance(error, openai.APITimeoutError) or "Timeout" in type(error).__name__:
+        if "ConnectTimeout" in type(error.__cause__).__name__:
+            return ModelUnavailableError("could not be reached: it did not accept a connection in time.")
         return ModelUnavailableError(f"was silent for {endpoint.timeout:g} s.")
     if isinstance(error, json.JSONDecodeError | UnicodeDecodeError):
         return ModelUnavailableError(f"sent a reply that is not JSON: {error}")
     if isinstance(error, TypeError | ValueError):
         return ModelError(f"cannot be sent this request: {error}")
     if isinstance(error, openai.APIError) and not isinstance(error, openai.APIConnectionError):
-        return ModelUnavailableError(f"failed in mid-answer: {error.message}")
+        is_lasting = error.type == "invalid_request_error" or error.code == "insufficient_quota"
+        return (ModelError if is_lasting else ModelUnavailableError)(f"failed in mid-answer: {error.message}")
     cause = error.__cause__ or error
     return ModelUnavailableError(f"could not be reached, or hung up: {str(cause) or type(cause).__name__}")
 
@@ -83,7 +88,8 @@ def _refusal(error: openai.APIStatusError) -> ModelError:
     status = error.status_code
     detail = error.body.get("message") if isinstance(error.body, dict) else None
     message = f"answered HTTP {status}: {detail or error.body or 'no reason given'}"
-    if not (status in (408, 409, 429) or status >= 500) or error.code == "insufficient_quota":
+    may_pass = (status in (408, 409, 429) or status >= 500) and error.code != "insufficient_quota"
+    if not {"true": True, "false": False}.get(error.response.headers.get("x-should-retry", ""), may_pass):
         return ModelError(message)
     wait = _retry_after(error.response.headers)
     if wait is not None and wait > MAX_RETRY_AFTER:
@@ -112,14 +118,30 @@ async def _client(endpoint: Endpoint) -> openai.AsyncOpenAI:
         for other in list(_clients):
             if other[0].is_closed():
                 _clients.pop(other, None)
-        # The SDK would take a missing key from OPENAI_API_KEY, and send it to this endpoint.
-        api_key = endpoint.api_key or "unused"
-        client = openai.AsyncOpenAI(
-            base_url=endpoint.base_url, api_key=api_key, timeout=endpoint.timeout, max_retries=0
-        )
+        client = _new_client(endpoint)
         _clients[key] = client, (closer := _close_with_loop(key, client))
         await anext(closer)
     return _clients[key][0]
+
+
+def _new_client(endpoint: Endpoint) -> openai.AsyncOpenAI:
+    # Whatever it is not given, the SDK takes from the environment, and would send to any server.
+    api_key = endpoint.api_key or "unused"
+    headers: dict[str, Any] = {}
+    if endpoint.is_foreign:
+        custom = [
+            line.partition(":")[0].strip() for line in os.getenv("OPENAI_CUSTOM_HEADERS", "").split("\n")
+        ]
+        names = ["OpenAI-Organization", "OpenAI-Project", *filter(None, custom)]
+        headers = {name: openai.omit for name in names if name.lower() != "authorization"}
+        headers["Authorization"] = f"Bearer {api_key}"
+    return openai.AsyncOpenAI(
+        base_url=endpoint.base_url,
+        api_key=api_key,
+        default_headers=headers,
+        timeout=openai.Timeout(endpoint.timeout, connect=min(endpoint.timeout, CONNECT_SECONDS)),
+        max_retries=0,
+    )
 
 
 async def _close_with_loop(key: _Key, client: openai.AsyncOpenAI) -> AsyncGenerator[None, None]:
