@@ -6,7 +6,6 @@
 It needs no other package. With OPENAI_MODEL set, and the `llm` extra, a real model replaces the stand-in.
 """
 
-import json
 import os
 import sys
 
@@ -30,10 +29,9 @@ def refund(order):
 
 
 def stand_in_model(messages):
-    if messages[-1].role == "tool":
+    if messages[-1].type == "tool":
         return {"role": "assistant", "content": messages[-1].content}
-    function = {"name": "refund", "arguments": '{"order": "A17"}'}
-    return {"role": "assistant", "tool_calls": [{"id": "1", "type": "function", "function": function}]}
+    return {"role": "assistant", "tool_calls": [{"id": "1", "name": "refund", "args": {"order": "A17"}}]}
 
 
 def agent(state):
@@ -41,14 +39,12 @@ def agent(state):
         return {"messages": stand_in_model(state["messages"])}
     from wireloop.nodes.model import ChatModel
 
-    reply = ChatModel().complete(state["messages"], tools=[{"type": "function", "function": REFUND}])
-    return {"messages": reply.message}
+    return {"messages": ChatModel().complete(state["messages"], tools=[REFUND]).message}
 
 
 def tools(state):
     def answer(call):
-        content = refund(**json.loads(call["function"]["arguments"]))
-        return {"role": "tool", "tool_call_id": call["id"], "content": content}
+        return {"role": "tool", "tool_call_id": call["id"], "content": refund(**call["args"])}
 
     return {"messages": [answer(call) for call in state["messages"][-1].tool_calls]}
 

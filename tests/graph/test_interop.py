@@ -1,13 +1,20 @@
 """LangChain inside a graph, and a graph inside LangChain."""
 
 import asyncio
+import functools
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypedDict
 
 import pytest
-from langchain_core.callbacks import AsyncCallbackHandler, BaseCallbackHandler, adispatch_custom_event
+from langchain_core.callbacks import (
+    AsyncCallbackHandler,
+    BaseCallbackHandler,
+    BaseCallbackManager,
+    adispatch_custom_event,
+    dispatch_custom_event,
+)
 from langchain_core.messages import AIMessage, HumanMessage
 from langchain_core.runnables import RunnableLambda, ensure_config
 from langchain_core.tracers.context import collect_runs
@@ -283,6 +290,46 @@ def test_a_graph_can_be_a_tool_be_retried_and_fall_back(way):
     failures = [OSError(), OSError(), OSError()]
     assert way.invoke(chain(flaky).with_fallbacks([chain(add_one)]), {"n": 1}) == {"n": 2}
     assert way.invoke(chain(flaky).with_retry(wait_exponential_jitter=False), {"n": 1}) == {"n": 1}
+
+
+@both_ways
+@pytest.mark.parametrize("mode", ["values", "messages"])
+def test_a_custom_event_that_nobody_hears_is_no_error(way, mode):
+    def announce(state, config):
+        dispatch_custom_event("progress", 1)
+        dispatch_custom_event("progress", 2, config=config)
+        return {"n": 1}
+
+    assert way.invoke(chain(announce), {"n": 0}, {"callbacks": []}, stream_mode=[mode, "updates"])[-1] in [
+        ("values", {"n": 1}),
+        ("updates", {"announce": {"n": 1}}),
+    ]
+
+
+def test_a_tracer_that_instruments_every_manager_sees_the_graph(monkeypatch):
+    names, original = [], BaseCallbackManager.__init__
+
+    class Tracer(BaseCallbackHandler):
+        def on_chain_start(self, *_, name, **__):
+            names.append(name)
+
+    @functools.wraps(original)
+    def instrumented(manager, *arguments, tracer=Tracer(), **options):  # noqa: B008
+        original(manager, *arguments, **options)
+        manager.add_handler(tracer)
+
+    monkeypatch.setattr(BaseCallbackManager, "__init__", instrumented)
+    chain(add_one, name="outer").invoke({"n": 0})
+    assert names == ["outer", "add_one"]
+
+
+def test_a_graph_has_the_other_methods_of_a_runnable():
+    graph, zero = chain(add_one, name="adder"), {"n": 0}
+    assert (graph.get_name(), [*graph.get_output_schema().model_fields]) == ("adder", ["n"])
+    assert graph.with_types(input_type=dict).invoke(zero) == {"n": 1}
+    assert graph.pick("n").invoke(zero) == 1
+    assert graph.bind(stream_mode="updates").invoke(zero) == [{"add_one": {"n": 1}}]
+    assert [*graph.batch_as_completed([zero])] == [(0, {"n": 1})]
 
 
 @both_ways

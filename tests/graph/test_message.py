@@ -144,6 +144,9 @@ def test_plain_messages_need_no_langchain():
         assert second == {"role": "assistant", "content": "yes", "id": "1"} and second.tool_calls == []
         assert not hasattr(first, "tool_calls")
         assert add_messages([first, second], {"role": "remove", "id": "1"}) == [first]
+        call = {"id": "c", "type": "function", "function": {"name": "add", "arguments": '{"a": 1}'}}
+        (asking,) = add_messages([], {"role": "assistant", "tool_calls": [call]})
+        assert asking.tool_calls == [{"name": "add", "args": {"a": 1}, "id": "c", "type": "tool_call"}]
         for bad in (5, {"content": "x"}, {"role": "user"}, ("robot", "x")):
             try:
                 add_messages([], [bad])

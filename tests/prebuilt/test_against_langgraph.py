@@ -80,6 +80,23 @@ def chat_with_a_subagent_that_forgets(lib, model):
     return graph, [{"messages": "Hello"}, {"messages": "Again"}], [Say("Hi there."), Say("Hi once more.")]
 
 
+def supervisor_that_hands_off(lib, model):
+    @tool
+    def to_math(
+        state: Annotated[lib.graph.MessagesState, lib.prebuilt.InjectedState],
+        call: Annotated[str, InjectedToolCallId],
+    ):
+        """Hand over."""
+        messages = [*state["messages"], ToolMessage("Over to you.", tool_call_id=call)]
+        return lib.types.Command(goto="math", update={"messages": messages}, graph=lib.types.Command.PARENT)
+
+    builder = lib.graph.StateGraph(lib.graph.MessagesState).set_entry_point("boss")
+    builder.add_node(lib.prebuilt.create_react_agent(model, [to_math], name="boss"))
+    builder.add_node(lib.prebuilt.create_react_agent(model, [add], name="math"))
+    script = [Say(tool_calls=[("to_math", {})]), Say(tool_calls=[("add", {"a": 2, "b": 3})]), Say("Five.")]
+    return builder.compile(lib.checkpoint.InMemorySaver()), [{"messages": "2+3?"}], script
+
+
 def comparable(value):
     """Plain data, with the type of each object."""
     if isinstance(value, BaseModel):
@@ -139,6 +156,7 @@ async def astream(graph, given):
         hand_built_agent_whose_model_makes_mistakes,
         agent_that_waits_for_approval,
         chat_with_a_subagent_that_forgets,
+        supervisor_that_hands_off,
     ],
 )
 def test_messages_chunks_and_requests_are_equal(program, call):

@@ -164,7 +164,7 @@ def test_mistakes_in_setting_up_are_named():
         create_react_agent(adder().bind_tools([tool("other")(add)]), [add])
     with pytest.raises(ValueError, match="structured_response"):
         create_react_agent(adder(), [add], state_schema=AgentState, response_format=Answer)
-    with pytest.raises(ValueError, match="tool calls with no ToolMessage"):
+    with pytest.raises(ValueError, match="do not have a corresponding ToolMessage"):
         create_react_agent(adder(), [add]).invoke({"messages": AIMessage("", tool_calls=[call("add")])})
 
 

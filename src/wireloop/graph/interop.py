@@ -61,7 +61,18 @@ class _TaskConfig(Mapping[str, Any]):
         return len(self._config())
 
     def items(self) -> Any:
-        return self._config().items()
+        config = self._config()
+        return (config if config.get("callbacks") else {**config, "callbacks": _silent_callbacks()}).items()
+
+
+@cache
+def _silent_callbacks() -> Any:
+    """Callbacks with no handler, as if of a run: outside of one, `dispatch_custom_event` raises."""
+    from uuid import uuid4
+
+    from langchain_core.callbacks import CallbackManager
+
+    return CallbackManager([], parent_run_id=uuid4())
 
 
 _TASK_CONFIG = _TaskConfig()
@@ -74,16 +85,12 @@ def enter() -> dict[str, Any] | None:
     """
     if "langchain_core.runnables.config" not in _modules:
         return None
-    variable, environment_traces = _meet_langchain()
+    variable, is_traced = _meet_langchain()
     outer: dict[str, Any] | None = variable.get()
     if outer is _TASK_CONFIG:  # type: ignore[comparison-overlap]
         return None
     variable.set(_TASK_CONFIG)
-    tracers = _modules.get("langchain_core.tracers.context")
-    if outer is None and (
-        environment_traces
-        or (tracers and (tracers.tracing_v2_callback_var.get() or tracers.run_collector_var.get()))
-    ):
+    if outer is None and is_traced():
         from langchain_core.callbacks import CallbackManager
 
         return {"callbacks": CallbackManager.configure()}
@@ -91,15 +98,30 @@ def enter() -> dict[str, Any] | None:
 
 
 @cache  # LangSmith, too, reads the environment only once.
-def _meet_langchain() -> tuple[ContextVar[Any], bool]:
-    """LangChain's variable for the current config, and whether the environment turns its tracing on."""
+def _meet_langchain() -> tuple[ContextVar[Any], Callable[[], Any]]:
+    """LangChain's variable for the current config, and a quick test for a tracer that no config names."""
     from os import environ
 
+    from langchain_core.callbacks import BaseCallbackManager
     from langchain_core.runnables.config import var_child_runnable_config
 
     let_tools_return_commands()
     names = ("LANGSMITH_TRACING", "LANGSMITH_TRACING_V2", "LANGCHAIN_TRACING_V2")
-    return var_child_runnable_config, any(environ.get(name) == "true" for name in names)
+    environment_traces = any(environ.get(name) == "true" for name in names)
+
+    def is_traced() -> Any:
+        tracers = _modules.get("langchain_core.tracers.context")
+        # The public `get_tracing_context` would cost a fifth of a small graph's run.
+        langsmith = _modules.get("langsmith._internal._context")
+        return (
+            environment_traces
+            or (tracers and (tracers.tracing_v2_callback_var.get() or tracers.run_collector_var.get()))
+            or (langsmith and (langsmith._TRACING_ENABLED.get() or langsmith._GLOBAL_TRACING_ENABLED))
+            # Instrumenting libraries wrap this, to put their handler into every manager.
+            or hasattr(BaseCallbackManager.__init__, "__wrapped__")
+        )
+
+    return var_child_runnable_config, is_traced
 
 
 def let_tools_return_commands() -> None:
@@ -115,7 +137,7 @@ def let_tools_return_commands() -> None:
 def merge_callbacks(first: Any, second: Any) -> Any:
     """Join two values of a config's "callbacks", each None, a list of handlers or a manager."""
     if not first or not second:
-        return first or second
+        return first or second or None
     if isinstance(first, list) and isinstance(second, list):
         return [*first, *(handler for handler in second if handler not in first)]
     if not isinstance(first, list) and not isinstance(second, list):
@@ -132,7 +154,7 @@ def callbacks_for(task: Task, inherited: Any) -> Any:
         return inherited
     from wireloop.graph.langchain_taps import with_tap
 
-    return with_tap(inherited, task)
+    return with_tap(inherited or _silent_callbacks(), task)
 
 
 def _has_timeout(task: Task | None) -> bool:
@@ -149,8 +171,15 @@ def reporter(callbacks: Any) -> Reporter | None:
     return report
 
 
+def _lent(name: str) -> Callable[..., Any]:
+    """The method `name` of LangChain's `Runnable`."""
+    return lambda self, *arguments, **options: getattr(self.as_runnable(), name)(*arguments, **options)
+
+
 class RunnableMethods:
     """Gives an object with `name`, `invoke` and `ainvoke` the ways in which LangChain composes a Runnable."""
+
+    name: str
 
     def as_runnable(self) -> GraphRunnable:
         """This object as a true LangChain `Runnable`."""
@@ -170,18 +199,29 @@ class RunnableMethods:
     def stream_events(self, *_: Any, **__: Any) -> Any:
         refuse("stream_events()")
 
-    def as_tool(self, *schema: Any, **options: Any) -> Any:
-        return self.as_runnable().as_tool(*schema, **options)
+    def get_name(self, suffix: str | None = None, *, name: str | None = None) -> str:
+        return f"{name or self.name}{suffix or ''}"
 
-    def with_retry(self, **options: Any) -> Any:
-        return self.as_runnable().with_retry(**options)
+    abatch_as_completed = _lent("abatch_as_completed")
+    as_tool = _lent("as_tool")
+    assign = _lent("assign")
+    atransform = _lent("atransform")
+    batch_as_completed = _lent("batch_as_completed")
+    bind = _lent("bind")
+    get_input_schema = _lent("get_input_schema")
+    get_output_schema = _lent("get_output_schema")
+    map = _lent("map")
+    pick = _lent("pick")
+    pipe = _lent("pipe")
+    transform = _lent("transform")
+    with_alisteners = _lent("with_alisteners")
+    with_listeners = _lent("with_listeners")
+    with_retry = _lent("with_retry")
+    with_types = _lent("with_types")
 
     def with_fallbacks(self, fallbacks: Any, **options: Any) -> Any:
         others = [other.as_runnable() if isinstance(other, RunnableMethods) else other for other in fallbacks]
         return self.as_runnable().with_fallbacks(others, **options)
-
-    def pipe(self, *others: Any, name: str | None = None) -> Any:
-        return self.as_runnable().pipe(*others, name=name)
 
     def __or__(self, other: Any) -> Any:
         return self.as_runnable() | other

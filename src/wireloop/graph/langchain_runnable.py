@@ -9,9 +9,11 @@ from langchain_core.runnables import Runnable, RunnableConfig
 from langchain_core.utils.pydantic import create_model_v2
 from pydantic import BaseModel
 
+from wireloop.graph.layout import View
+
 
 class GraphRunnable(Runnable[Any, Any]):
-    """Hands every call to `graph`, a compiled graph or a `ToolNode`."""
+    """Hands every call to `graph`, a compiled graph."""
 
     _unset: tuple[str, ...] = ()
 
@@ -43,14 +45,19 @@ class GraphRunnable(Runnable[Any, Any]):
     def get_input_schema(self, config: RunnableConfig | None = None) -> Any:
         return self._input_model
 
-    @cached_property
+    @cached_property  # A tool asks for it at every call.
     def _input_model(self) -> Any:
-        view = self.graph.spec.input if hasattr(self.graph, "spec") else None
-        if view is None or view.root:
-            return super().get_input_schema()
+        view = self.graph.spec.input
+        return super().get_input_schema() if view.root else self._model(view, "Input")
+
+    def get_output_schema(self, config: RunnableConfig | None = None) -> Any:
+        view = self.graph.spec.output
+        return super().get_output_schema() if view.root else self._model(view, "Output")
+
+    def _model(self, view: View, side: str) -> Any:
         if isinstance(view.schema, type) and issubclass(view.schema, BaseModel):
             return view.schema
         hints = get_type_hints(view.schema)
-        required = self.graph.get_input_jsonschema().get("required", ())
+        required = getattr(self.graph, f"get_{side.lower()}_jsonschema")().get("required", ())
         fields = {key: (hints[key], ... if key in required else None) for key in view.keys}
-        return create_model_v2(f"{self.name}Input", field_definitions=fields)
+        return create_model_v2(f"{self.name}{side}", field_definitions=fields)

@@ -101,8 +101,8 @@ def with_tap(callbacks: Any, task: Task) -> Any:
     """A config's "callbacks", with a tap for `task` in place of any for the tasks around it."""
     tap = StreamingTap(task) if "message" in task.run.wanted else ModelTap(task)
     # Always a manager: LangChain joins lists, and would then call a handler once for each that it is in.
-    if callbacks is None or isinstance(callbacks, list):
-        callbacks = CallbackManager([*(callbacks or ())], [*(callbacks or ())])
+    if isinstance(callbacks, list):
+        callbacks = CallbackManager([*callbacks], [*callbacks])
     manager = callbacks.copy()
     for handler in callbacks.handlers:
         if isinstance(handler, ModelTap):

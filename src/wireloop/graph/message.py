@@ -3,7 +3,7 @@
 from _thread import allocate_lock
 from itertools import compress, count
 from operator import attrgetter, is_not
-from typing import TYPE_CHECKING, Annotated, Any, Literal, TypedDict
+from typing import TYPE_CHECKING, Any, Literal
 
 from wireloop.graph.message_forms import (
     Message,
@@ -18,6 +18,8 @@ from wireloop.unsupported import refuse_import
 
 if TYPE_CHECKING:
     from langchain_core.messages import AnyMessage as AnyMessage
+
+    from wireloop.graph.messages_state import MessagesState
 
 __all__ = ["REMOVE_ALL_MESSAGES", "Message", "MessageReducer", "MessagesState", "add_messages"]
 
@@ -210,13 +212,11 @@ _REDUCERS: dict[Format, MessageReducer] = {
 add_messages = _REDUCERS[None]
 
 
-class MessagesState(TypedDict):
-    """A state that holds one conversation. Subclass it to add keys."""
-
-    messages: Annotated[list[Any], add_messages]
-
-
 def __getattr__(name: str) -> Any:
+    if name == "MessagesState":
+        from wireloop.graph.messages_state import MessagesState
+
+        return MessagesState
     if name == "AnyMessage":
         from wireloop.graph.interop import require_langchain
 

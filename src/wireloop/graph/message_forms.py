@@ -127,7 +127,20 @@ def _to_plain_message(item: Any) -> Message:
         raise ValueError(f"The message {item!r:.80} has no 'content'.")
     message = Message(role=_OPENAI_ROLE.get(role, role), content=item.get("content") or "", id=None)
     message.update((key, value) for key, value in item.items() if key not in ("role", "type", "content"))
+    if "tool_calls" in message:
+        message["tool_calls"] = [*map(_to_tool_call, message["tool_calls"] or ())]
     return message
+
+
+def _to_tool_call(call: dict[str, Any]) -> dict[str, Any]:
+    """A call in OpenAI's form takes LangChain's, so that a program reads it alike with and without that."""
+    if "function" not in call:
+        return call
+    import json
+
+    name, arguments = call["function"]["name"], call["function"]["arguments"] or "{}"
+    args = json.loads(arguments, strict=False) if isinstance(arguments, str) else arguments
+    return {"name": name, "args": args, "id": call.get("id"), "type": "tool_call"}
 
 
 def to_chunk(text: str, id: str) -> Any:

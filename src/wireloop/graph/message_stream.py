@@ -44,7 +44,7 @@ class MessageStream:
                     shown_metadata(task.config["metadata"]),
                 )
             ]
-        made = () if event.cached else _messages_in(event.outputs)
+        made = () if event.cached or task.for_parent else _messages_in(event.outputs)
         return [
             (message, shown_metadata(task.config["metadata"])) for message in made if self._is_new(message)
         ]

@@ -168,7 +168,7 @@ def _check_calls_are_answered(messages: Sequence[Any]) -> None:
             unanswered.pop(message.tool_call_id, None)
     if unanswered:
         raise ValueError(
-            "The conversation has tool calls with no ToolMessage, which providers reject: "
-            f"{[*unanswered.values()][:3]}. If the thread was paused, continue it with None or "
-            "Command(resume=...) in place of new input."
+            "Found AIMessages with tool_calls that do not have a corresponding ToolMessage: "
+            f"{[*unanswered.values()][:3]}. Providers reject these. If the thread was paused, continue it with "
+            "None or Command(resume=...) in place of new input."
         )
