@@ -198,7 +198,9 @@ def checkpoint_chunk(run: StepRun, keys: str | Collection[str] | None) -> dict[s
     assert journal is not None and run.thread_id is not None
     place = Place(run.saver, run.thread_id, writer.ns, None)
     planned = _planned(None, run.next_names(), len(run.sends))
-    own_id, parent_id = writer.checkpoint_id, writer.parent_id
+    own_id = writer.checkpoint_id
+    unstored = run.durability == "exit" and run.reentry is None  # It is part of no history yet.
+    parent_id = None if unstored else writer.parent_id
     tasks = _tasks(place, executor, own_id, planned, journal.recorded, live=False)
     return {
         "config": checkpoint_config(place.thread_id, place.ns, own_id, journal.parents),
