@@ -27,6 +27,4 @@ def test_state_graph_gives_the_recorded_results(name, way, store, tmp_path):
     with fresh_saver(store, tmp_path) as saver, asyncio.Runner() as loop:
         player = Player(CASES[name]["graph"], saver, loop if way == "async" else None)
         for number, call in enumerate(CASES[name]["calls"]):
-            assert canonical(player.observe(call)) == canonical(call["expect"]), (
-                f"call {number}"
-            )
+            assert canonical(player.observe(call)) == canonical(call["expect"]), f"call {number}"
