@@ -190,6 +190,25 @@ def test_a_graphs_node_may_call_tasks_and_their_updates_come_while_it_runs():
     assert list(chunks) == [{"node": {"n": 4, "live": True}}]
 
 
+def test_a_graph_run_by_a_task_pauses_and_streams_under_the_task_and_its_caller(saver):
+    child = (
+        StateGraph(dict).add_node("ask", lambda state: {"n": interrupt("?")}).add_edge(START, "ask").compile()
+    )
+    one = task(lambda: child.invoke({}), name="one")
+
+    @entrypoint(saver)
+    def flow(given):
+        return one().result()
+
+    flow.invoke(1, THREAD)
+    chunks = flow.stream(Command(resume=1), THREAD, subgraphs=True)
+    assert [([part.partition(":")[0] for part in ns], chunk) for ns, chunk in chunks] == [
+        (["flow", "one"], {"ask": {"n": 1}}),
+        ([], {"one": {"n": 1}}),
+        ([], {"flow": {"n": 1}}),
+    ]
+
+
 def test_a_cached_task_is_keyed_by_its_arguments(invoke):
     ran, cache = [], InMemoryCache()
 

@@ -46,6 +46,7 @@ PROGRAM = """
 from dataclasses import dataclass
 from typing import Any, Literal, TypedDict, assert_type
 
+from wireloop import Graph
 from wireloop.func import entrypoint, task
 from wireloop.graph import END, START, MessagesState, StateGraph
 from wireloop.graph.state import CompiledStateGraph
@@ -71,6 +72,7 @@ def takes_nothing() -> None: ...
 builder = StateGraph(State, Answer, output_schema=Answer)
 builder.add_node(node, retry_policy=RetryPolicy()).add_conditional_edges(START, fan_out, {1: END})
 builder.add_node("child", StateGraph(MessagesState).compile())
+builder.add_node("dataflow", Graph())
 builder.add_node("b", takes_nothing)  # error
 builder.add_node("b", node, retry=RetryPolicy())  # error
 builder.add_edge(node, END)  # error

@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 
     from wireloop.cache.base import BaseCache
     from wireloop.graph.compiled import CompiledStateGraph
+    from wireloop.kernel.nesting import Nestable
     from wireloop.store.base import BaseStore
     from wireloop.types import All, Checkpointer
 
@@ -32,7 +33,7 @@ if TYPE_CHECKING:
         def invoke(self, input: Any, config: Any, /) -> object: ...
         def ainvoke(self, input: Any, config: Any, /) -> object: ...
 
-    Action: TypeAlias = Callable[Concatenate[Any, ...], object] | Invocable
+    Action: TypeAlias = Callable[Concatenate[Any, ...], object] | Invocable | Nestable
     PathMap: TypeAlias = Mapping[Any, str] | Sequence[str]
 else:
 

@@ -105,6 +105,10 @@ class CallTask(StepTask):
     def path(self) -> tuple[Any, ...]:
         return (PUSH, self.caller.path[:3], self.place, True)
 
+    @property
+    def namespace(self) -> tuple[str, ...]:
+        return (*self.caller.namespace, f"{self.name}:{self.id}")
+
     def enter(self) -> Context:
         context = self.variables.copy()
         context.run(set_current, self)
