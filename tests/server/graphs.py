@@ -83,7 +83,7 @@ def speak(gated=False):
 
 
 def counter(until=3, **options):
-    """Counts from 0, keeping the counts in a container. It ends at `until` with the metrics `{"n": until}`."""
+    """Counts from 0, keeping the counts in a container. It ends at `until`, with that as its metric."""
     return _counting(until, **options)[0]
 
 

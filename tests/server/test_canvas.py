@@ -42,6 +42,15 @@ def wire(page, source, output, target, input):
     ends[0].drag_to(ends[1], steps=4)
 
 
+def picture_at(server, step):
+    thread_id = server.get("/server")["current_thread"]
+    viewers = {
+        entry["node_id"]: entry["fields"]
+        for entry in server.get(f"/threads/{thread_id}/steps/{step}")["viewers"]
+    }
+    return f"data:image/png;base64,{viewers['view']['image']['png']}"
+
+
 def save(page, path):
     before = path.read_text() if path.exists() else None
     press(page, "Save")
@@ -61,19 +70,17 @@ def test_play_pause_go_back_ten_steps_change_a_setting_and_play_on(serve, page):
     expect(world).to_be_visible()
     press(page, "Pause")
     has_status(page, "paused")
-    pictures = {}
     while (step := last_step(page)) < 12:
         press(page, "Step")
         expect(page.get_by_label("Timeline")).to_have_attribute("max", str(step + 1))
         has_status(page, "paused")
-        pictures[step + 1] = world.get_attribute("src")
-    assert len(set(pictures.values())) > 5
     expect(page.get_by_label("Inspector")).to_contain_text("12 firings")
+    expect(world).to_have_attribute("src", picture_at(server, 12))
 
     page.get_by_label("Timeline").fill("2")
     expect(page.get_by_label("Activity in step 2")).to_contain_text("thought")
-    if 2 in pictures:
-        expect(world).to_have_attribute("src", pictures[2])
+    assert picture_at(server, 2) != picture_at(server, 12)
+    expect(world).to_have_attribute("src", picture_at(server, 2))
     press(page, "Rewind here")
     expect(page.get_by_label("Timeline")).to_have_attribute("max", "2")
     page.get_by_label("turns").select_option("left only")

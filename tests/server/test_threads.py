@@ -94,16 +94,24 @@ def test_a_step_shows_what_fired_and_what_changed(counting):
     assert 2 in [firing["outputs"].get("n") for firing in step["firings"]]
 
 
-def test_a_changed_setting_holds_from_the_next_step_but_a_moved_node_restarts_nothing(serve):
+def test_a_changed_setting_holds_from_the_next_step(serve):
     server, definition = serve(), graphs.counter(10).to_dict()
     server.post("/threads", definition=definition, thread_id="t", steps=2, wait=True)
     count = next(node for node in definition["nodes"] if node["id"] == "count")
-    count["position"] = {"x": 5, "y": 5}
     server.post("/threads/t/resume", definition=definition, steps=1, wait=True)
     count["config"]["by"] = 4
     done = server.post("/threads/t/resume", definition=definition, wait=True)
     assert (done["step"], done["outputs"]["result"]) == (5, 11)
     assert server.get("/threads/t/steps/5")["state"][0]["value"] == [1, 2, 3, 7, 11]
+
+
+def test_a_moved_node_does_not_restart_a_paused_run(serve):
+    graph = graphs.counter()
+    graph.add("served__lock")  # With this value in it, the run could not be restarted.
+    server, definition = serve(), graph.to_dict()
+    assert server.post("/threads", definition=definition, thread_id="t", steps=1, wait=True)["unresumable"]
+    definition["nodes"][0]["position"] = {"x": 5, "y": 5}
+    assert server.post("/threads/t/resume", definition=definition, wait=True)["status"] == "done"
 
 
 @pytest.mark.parametrize("kind", ASKERS)
@@ -199,6 +207,7 @@ def test_many_runs_go_at_once_and_every_watcher_gets_every_result(serve, monkeyp
 def test_a_threads_socket_starts_with_everything_and_then_sends_changes(serve):
     server = serve({"g": graphs.filming(3)})
     server.post("/threads", thread_id="t", steps=1, wait=True)
+    assert server.get("/threads/t/nodes/view")["viewer"] is None  # Nobody has watched yet.
     with server.socket("/ws/threads/t") as socket:
         (first,) = data_of(frames_until(socket, "thread"), "thread")
         assert first["reset"] and {"zero", "count", "view"} < {node["node_id"] for node in first["nodes"]}
@@ -209,4 +218,4 @@ def test_a_threads_socket_starts_with_everything_and_then_sends_changes(serve):
     nodes = {node["node_id"]: node for update in later for node in update["nodes"]}
     assert "zero" not in nodes
     assert nodes["count"]["firings"] == 3
-    assert nodes["path"]["viewer"]["pose"]["points"] == [[1, 0, 1], [2, 0, 4], [3, 0, 9]]
+    assert nodes["path"]["viewer"]["pose"]["points"] == [[2, 0, 4], [3, 0, 9]]

@@ -7,6 +7,7 @@ client neither delays a run nor makes memory grow: it misses frames, and is told
 import asyncio
 import json
 from collections.abc import Callable
+from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from threading import Lock
 from time import time_ns
@@ -36,18 +37,17 @@ class Bell:
             while self._waiters:
                 settle(self._waiters.pop())
 
-    async def after(self, rings: int) -> None:
-        """Wait until the bell has rung more than `rings` times."""
+    async def after(self, rings: int, timeout: float | None = None) -> None:
+        """Wait until the bell has rung more than `rings` times, or the time is up."""
         with self._lock:
             if self.rings > rings:
                 return
             self._waiters.append(waiter := asyncio.get_running_loop().create_future())
         try:
-            await waiter
-        except asyncio.CancelledError:
-            with self._lock:
-                self._waiters = [other for other in self._waiters if other is not waiter]
-            raise
+            await asyncio.wait([waiter], timeout=timeout)
+        finally:
+            with self._lock, suppress(ValueError):
+                self._waiters.remove(waiter)
 
 
 class Frame:
@@ -61,6 +61,11 @@ class Frame:
         self.type, self.execution_id, self.source, self.weight = type, execution_id, source, weight
         self.microseconds = time_ns() // 1000
         self._data, self._text = data, ""
+
+    def encoded(self) -> "Frame":
+        """This frame, encoded now: it then holds no live value, and its weight is known."""
+        self.weight = len(self.text())
+        return self
 
     def text(self) -> str:
         data = self._data

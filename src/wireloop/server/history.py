@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 from wireloop.checkpoint import timeline
 from wireloop.checkpoint.base import BaseCheckpointSaver
 from wireloop.checkpoint.errors import UnknownCheckpointError, UnknownThreadError, UnreadableValueError
-from wireloop.checkpoint.records import PRIVATE, TaskResult, ThreadInfo
+from wireloop.checkpoint.records import PRIVATE, TaskResult
 from wireloop.checkpoint.view import Checkpoint
 from wireloop.constants import START
 from wireloop.dataflow.history import read_step
@@ -35,7 +35,7 @@ class StoredThread:
         if info is None:
             raise UnknownThreadError(f"There is no thread {thread_id!r}.")
         self.saver, self.id, self.info = saver, thread_id, info
-        self.status = status_of(info)
+        self.status = STATUS_OF_THREAD.get(info.status, info.status)
         self.is_dataflow = info.kind == "dataflow"
         self.head = saver.load(thread_id, plain=True)
 
@@ -135,10 +135,6 @@ class StoredThread:
                 activity = nodes.setdefault(task.node, Activity(task.node, firings=1))
                 activity.state, activity.error = "error" if task.error else "waiting", task.error
         return list(nodes.values())
-
-
-def status_of(info: ThreadInfo) -> str:
-    return STATUS_OF_THREAD.get(info.status, info.status)
 
 
 def activity_of(result: TaskResult, firings: int = 1) -> Activity:

@@ -60,7 +60,10 @@ class LiveRun:
     kinds = ABOUT_A_NODE | {"graph_start", "graph_paused", "step_end"}
 
     def __init__(self, launch: Launch, board: Board, on_status: Callable[["LiveRun"], None]) -> None:
-        self.launch, self.board, self.bell = launch, board, Bell()
+        self.launch, self.board = launch, board
+        self.bell = Bell()
+        """Rings at every event."""
+        self.status_bell = Bell()
         self.status = "paused" if launch.steps == 0 else "running"
         self.step = 0
         self.updated_at = datetime.now(UTC)
@@ -86,14 +89,14 @@ class LiveRun:
         return summarise(self.steering.executor and self.steering.executor.metrics)
 
     async def until(self, reached: Callable[[], object], timeout: float | None = None) -> bool:
-        """Wait for something about this run; False if the time ran out."""
+        """Wait for something about this run's status; False if the time ran out."""
         try:
             async with asyncio.timeout(timeout):
                 while True:
-                    rings = self.bell.rings
+                    rings = self.status_bell.rings
                     if reached():
                         return True
-                    await self.bell.after(rings)
+                    await self.status_bell.after(rings)
         except TimeoutError:
             return False
 
@@ -205,4 +208,5 @@ class LiveRun:
         self.updated_at = datetime.now(UTC)
         if self.has_begun and not self.is_superseded:
             self._on_status(self)
+        self.status_bell.ring()
         self.bell.ring()

@@ -42,6 +42,7 @@ class Runs:
         self.by_thread[launch.thread_id] = run
         if execution_id is not None:
             run.narrator, board.keeps_reel, self.current = Narrator(self.feed, execution_id), True, run
+            run.steering.watch()
         try:
             await run.start(self.saver, self.hooks)
         except Exception:
@@ -99,15 +100,11 @@ class Runs:
     # Frames
 
     def _announce(self, run: LiveRun) -> None:
-        frame = _thread_status(run)
-        frame.weight = len(frame.text())
-        self.thread_feed.publish(frame)
-        if run.narrator is None:
-            return
-        if run.status in ("done", "stopped"):
+        if run.narrator is not None and run.status in ("done", "stopped"):
             run.narrator.send("nav_complete", {"step": run.step, "metrics": run.metrics})
-        if run.status != "done":
+        if run.narrator is not None and run.status != "done":
             run.narrator.send("nav_status", _nav_status(run))
+        self.thread_feed.publish(_thread_status(run).encoded())
 
     def present_frames(self) -> list[Frame]:
         """What a client of `/ws` who has just come, or has missed frames, needs to know."""

@@ -18,11 +18,14 @@ class Steering(ABC):
         self._changed = Condition()
         self._run: Any = None
         self._cancelled = False
+        self._is_watched = False
 
     def attach(self, run: Any) -> None:
         """Take the run in hand, at its first event."""
         with self._changed:
             self._run = run
+            if not self._is_watched:
+                run.wanted = set(run.wanted) - {"viewer_data"}
             self._apply()
 
     def detach(self) -> None:
@@ -45,6 +48,13 @@ class Steering(ABC):
         with self._changed:
             self._cancelled = True
             self._apply()
+
+    def watch(self) -> None:
+        """Have viewers send their data from now on. Until then they cost nothing, and nothing is rendered."""
+        with self._changed:
+            self._is_watched = True
+            if self._run is not None:
+                self._run.wanted = {*self._run.wanted, "viewer_data"}
 
     def _apply(self) -> None:
         if self._run is not None and self._cancelled:

@@ -4,25 +4,27 @@ from collections.abc import Callable
 from typing import Any
 
 from wireloop.checkpoint.codec import dumps
-from wireloop.checkpoint.records import ThreadInfo
 from wireloop.server.board import Board
 from wireloop.server.display import display
 from wireloop.server.feed import Bell, Frame
-from wireloop.server.history import StoredThread, activity_of, status_of
+from wireloop.server.history import StoredThread, activity_of
 from wireloop.server.live import LiveRun
 from wireloop.server.service import Service
 
 
-def thread_entry(service: Service, info: ThreadInfo) -> dict[str, Any]:
+def thread_entry(service: Service, thread_id: str) -> dict[str, Any]:
     """One line of a listing."""
-    if run := service.runs.by_thread.get(info.thread_id):
-        return _entry_of(run)
+    run = service.runs.by_thread.get(thread_id)
+    return _entry_of(run) if run else _stored_entry(service, StoredThread(service.runs.saver, thread_id))
+
+
+def _stored_entry(service: Service, stored: StoredThread) -> dict[str, Any]:
     return {
-        "thread_id": info.thread_id,
-        "graph": service.library.name_for(info.graph),
-        "status": status_of(info),
-        "step": max(info.step or 0, 0),
-        "updated_at": info.updated_at,
+        "thread_id": stored.id,
+        "graph": service.library.name_for(stored.info.graph),
+        "status": stored.status,
+        "step": stored.step,
+        "updated_at": stored.info.updated_at,
     }
 
 
@@ -41,8 +43,7 @@ def describe_thread(service: Service, thread_id: str, encode: Callable[[Any], An
     if run is None:
         stored = StoredThread(saver, thread_id)
         return {
-            **thread_entry(service, stored.info),
-            "step": stored.step,
+            **_stored_entry(service, stored),
             "outputs": encode(stored.outputs()),
             "error": stored.error,
             "interrupts": stored.interrupts,
@@ -97,11 +98,11 @@ class ThreadWatch:
         self._thread: dict[str, Any] | None = None
         self._seen_at_rest: object = None
 
-    def bell(self) -> Bell:
-        """It rings when there may be news."""
+    def bells(self) -> tuple[Bell, Bell]:
+        """One that rings when there may be news, and one for news that should not wait."""
         runs = self._service.runs
         run = runs.by_thread.get(self._thread_id)
-        return run.bell if run and run.is_live else runs.thread_feed.bell
+        return (run.bell, run.status_bell) if run and run.is_live else (runs.thread_feed.bell, Bell())
 
     def news(self) -> str | None:
         """A frame with what has changed since the last, if anything has."""
@@ -109,6 +110,8 @@ class ThreadWatch:
         run = runs.by_thread.get(self._thread_id)
         if run is not None and (run.is_superseded or not run.has_begun):
             return None
+        if run is not None:
+            run.steering.watch()
         if run is None or not run.is_live:
             mark = (run.updated_at, run.step) if run else runs.saver.thread(self._thread_id)
             if mark is not None and mark == self._seen_at_rest:

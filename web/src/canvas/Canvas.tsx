@@ -16,23 +16,27 @@ import { NodeView } from "./NodeView";
 import { NoteView } from "./NoteView";
 import { useDropTarget } from "./useAdding";
 import { useBoxes } from "./useScene";
-import { FIT, ViewControls } from "./ViewControls";
+import { FIT, useStayFitted } from "./useStayFitted";
+import { ViewControls } from "./ViewControls";
 
 const NODE_TYPES = { node: NodeView, note: NoteView, container: ContainerView, loop: LoopFrame };
 const EDGE_TYPES = { link: LinkView };
 /** Below this zoom, ports are too small to read and cards show only their titles. */
 const FAR_ZOOM = 0.5;
+/** So many open far away, and knowing that spares a second rendering. */
+const MANY_CARDS = 100;
 
 export function Canvas({ scene }: { scene: Scene }) {
   const { boxes, complete } = useBoxes(scene);
   const editable = useDocument((document) => document.editable);
   const selected = useUi((ui) => ui.selected);
   const [dragged, setDragged] = useState(new Map<string, Point>());
-  const [far, setFar] = useState(false);
+  const [far, setFar] = useState(scene.cards.size > MANY_CARDS);
   const [opensFilled] = useState(scene.cards.size > 0);
   const dropTarget = useDropTarget();
   const shown = useRef(false);
   shown.current ||= complete;
+  const onMoveStart = useStayFitted(opensFilled);
   useOnViewportChange({ onChange: ({ zoom }) => setFar(zoom < FAR_ZOOM) });
 
   const resting = useMemo(() => cardNodes(scene, boxes), [scene, boxes]);
@@ -64,6 +68,7 @@ export function Canvas({ scene }: { scene: Scene }) {
       edgeTypes={EDGE_TYPES}
       fitView={opensFilled}
       fitViewOptions={FIT}
+      onMoveStart={onMoveStart}
       minZoom={0.04}
       maxZoom={2}
       zoomOnDoubleClick={false}

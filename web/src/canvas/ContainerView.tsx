@@ -6,6 +6,7 @@ import { type ContainerCard, GRANT } from "../graph/scene";
 import { useRun } from "../state/run";
 import { summarise } from "../values/summarise";
 import type { CardNode } from "./elements";
+import { Title } from "./Title";
 
 export const ContainerView = memo(function ContainerView({
   data: { card },
@@ -16,7 +17,7 @@ export const ContainerView = memo(function ContainerView({
       <header>
         <Database className="role-icon" size={24} />
         <div className="names">
-          <div className="title">{titleOf(card.container)}</div>
+          <Title text={titleOf(card.container)} />
           <div className="subtitle">container</div>
         </div>
       </header>

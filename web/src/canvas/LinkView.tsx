@@ -13,7 +13,7 @@ export const LinkView = memo(function LinkView(props: EdgeProps<LinkEdge>) {
   return (
     <BaseEdge
       path={lane ? pathAlong(start, lane, end) : curve}
-      className={`link ${link.kind}${link.broken ? " broken" : ""}`}
+      className={["link", link.kind, link.broken && "broken", lane && "in-lane"].filter(Boolean).join(" ")}
       style={{ "--wire": colourOf(link.type) } as CSSProperties}
       markerEnd={props.markerEnd}
       label={link.label}

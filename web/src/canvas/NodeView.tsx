@@ -1,12 +1,13 @@
 import { Handle, type NodeProps, Position } from "@xyflow/react";
 import { ArrowRightLeft, Box, Eye, Layers, type LucideIcon, Repeat, Sparkles } from "lucide-react";
-import { type CSSProperties, Fragment, memo } from "react";
+import { type CSSProperties, memo } from "react";
 import type { Activity } from "../api/types";
 import { type Role, titleOf } from "../graph/nodes";
 import { GRANT, type NodeCard, PLAIN, type Socket } from "../graph/scene";
 import { colourOf, isList } from "../graph/wireTypes";
 import { activityOf, useRun } from "../state/run";
 import type { CardNode } from "./elements";
+import { Title } from "./Title";
 import { ViewerBody } from "./ViewerBody";
 
 const ICONS: Partial<Record<Role, LucideIcon>> = {
@@ -23,23 +24,15 @@ export const NodeView = memo(function NodeView({ data: { card } }: NodeProps<Car
   const activity = useRun((run) => foremost(flatIds.map((id) => activityOf(run, id))));
   const asks = useRun((run) => run.thread?.interrupts.some((item) => flatIds.includes(item.node_id ?? "")));
   const state = asks ? "waiting" : (activity?.state ?? "idle");
+  const rows = Math.min(4, Math.max(card.inputs.length, card.outputs.length));
   const Icon = ICONS[role];
   return (
-    <div className={`card ${role}`} data-state={state} data-node={flatIds[0]}>
+    <div className={`card ${role}`} data-state={state} data-node={flatIds[0]} data-rows={rows}>
       {activity && <div className="flash" key={activity.firings} />}
       <header>
         {Icon && <Icon className="role-icon" size={24} />}
         <div className="names">
-          <div className="title" title={titleOf(node)}>
-            {titleOf(node)
-              .split(/(?<=_)/)
-              .map((part, index) => (
-                <Fragment key={index}>
-                  {part}
-                  <wbr />
-                </Fragment>
-              ))}
-          </div>
+          <Title text={titleOf(node)} />
           {role !== "terminal" && node.type && <div className="subtitle">{node.type}</div>}
         </div>
         {activity && <span className="firings">{activity.firings}</span>}

@@ -6,8 +6,7 @@ import { arrange } from "../graph/placement";
 import type { Scene } from "../graph/scene";
 import { edit } from "../state/document";
 import { attempt } from "../state/ui";
-
-export const FIT = { padding: "32px", maxZoom: 1.1 } as const;
+import { FIT } from "./useStayFitted";
 
 export function ViewControls({ scene }: { scene: Scene }) {
   const flow = useReactFlow();

@@ -10,7 +10,7 @@ export type CardNode<C extends Card = Card> = Node<{ card: C }>;
 export type LoopNode = Node<{ start: NodeCard; holes: Box[] }>;
 export type LinkEdge = Edge<{ link: Link; lane?: Lane }>;
 
-const LOOP_MARGIN = 22;
+const LOOP_MARGIN = 36;
 const HOLE_MARGIN = 14;
 const INERT = { selectable: false, draggable: false, focusable: false, deletable: false };
 const ARROW = { type: MarkerType.ArrowClosed, width: 16, height: 16 };

@@ -10,7 +10,7 @@ const GAP = 44;
 /** Cards stand in columns by their depth; tall columns and long rows fold to about a screen's shape. */
 export function layOut(cards: Card[], links: Link[]): Map<string, Point> {
   const area = cards.reduce((sum, card) => sum + PITCH * (card.height + GAP), 0);
-  const [widest, tallest] = [Math.sqrt(area * 2), Math.sqrt(area / 2)];
+  const [widest, tallest] = [Math.sqrt(area * 3), Math.sqrt(area / 2)];
   const positions = new Map<string, Point>();
   let [x, top, bottom] = [0, 0, 0];
   for (const column of columnsOf(cards, links)) {

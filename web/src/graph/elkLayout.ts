@@ -13,7 +13,6 @@ const OPTIONS = {
   "elk.edgeRouting": "POLYLINE",
   "elk.spacing.nodeNode": "44",
   "elk.spacing.edgeEdge": "2",
-  "elk.layered.spacing.nodeNodeBetweenLayers": "72",
   "elk.layered.cycleBreaking.strategy": "DEPTH_FIRST",
   "elk.layered.nodePlacement.bk.fixedAlignment": "BALANCED",
 };
@@ -21,7 +20,10 @@ const OPTIONS = {
 export async function layOut(cards: Card[], links: Link[]): Promise<Map<string, Point>> {
   const graph: ElkNode = {
     id: "graph",
-    layoutOptions: OPTIONS,
+    layoutOptions: {
+      ...OPTIONS,
+      "elk.layered.spacing.nodeNodeBetweenLayers": links.some((link) => link.label) ? "132" : "72",
+    },
     children: cards.map(({ key, width, height }) => ({ id: key, width, height })),
     edges: links.map((link) => ({
       id: link.key,

@@ -85,7 +85,7 @@ function nodeCards(graph: Definition, path: string[], outline: Outline, hasPorts
     const flatIds = flatIdsOf(path, node);
     const known = ports.get(flatId(path, node.id));
     const inputs = withWired(
-      known?.inputs,
+      known?.inputs.filter((port) => !isCarry(node, port)),
       entering.get(node.id)?.map((edge) => edge.targetHandle),
     );
     const outputs = withWired(
@@ -103,6 +103,11 @@ function nodeCards(graph: Definition, path: string[], outline: Outline, hasPorts
       ...(hasPorts ? shapeWithPorts(node, role, inputs, outputs) : plainShape(role)),
     };
   });
+}
+
+/** A carry's slot takes wires too, but few graphs give it one, so it is listed only if it has. */
+function isCarry(node: NodeDef, port: Port): boolean {
+  return node.type === "iterIn" && port.name.startsWith("iterout_");
 }
 
 /** The declared ports, then any other that a wire names, so that a wrong wire can be seen and removed. */

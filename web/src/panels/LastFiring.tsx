@@ -1,11 +1,11 @@
 import { route } from "../api/client";
 import type { Activity, Firing } from "../api/types";
-import { useFetched } from "../api/useFetched";
 import { Section } from "../forms/Section";
 import { titleOf } from "../graph/nodes";
 import { type NodeCard, PLAIN } from "../graph/scene";
 import { useOpenGraph } from "../state/document";
 import { activityOf, useRun } from "../state/run";
+import { useFetched } from "../state/useFetched";
 import { counted, duration } from "../values/summarise";
 import { Value } from "../values/Value";
 
@@ -66,7 +66,8 @@ function Values({ title, value }: { title: string; value: unknown }) {
 }
 
 function Wait({ card }: { card: NodeCard }) {
-  const { nodes = [], edges = [] } = useOpenGraph();
+  const graph = useOpenGraph();
+  const [nodes, edges] = [graph.nodes ?? [], graph.edges ?? []];
   const lacking = useRun((run) => run.thread?.waiting[card.flatIds[0] ?? ""]);
   const incoming = edges.filter((edge) => edge.target === card.node.id);
   const sendersOf = (port?: string) => {

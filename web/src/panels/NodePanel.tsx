@@ -74,15 +74,17 @@ function Editor({ node }: { node: NodeDef }) {
 }
 
 function Grants({ node }: { node: NodeDef }) {
-  const { containers = [], access_grants: grants = [] } = useOpenGraph();
-  if (!containers.length) return null;
+  const { containers, access_grants: grants } = useOpenGraph();
+  if (!containers?.length) return null;
   return (
     <Section title="Containers it may use">
       {containers.map((container) => (
         <Field key={container.id} label={titleOf(container)}>
           <input
             type="checkbox"
-            checked={grants.some((grant) => grant.node_id === node.id && grant.container_id === container.id)}
+            checked={(grants ?? []).some(
+              (grant) => grant.node_id === node.id && grant.container_id === container.id,
+            )}
             onChange={({ target }) => edit((graph) => setGrant(graph, node.id, container.id, target.checked))}
           />
         </Field>

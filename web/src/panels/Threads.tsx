@@ -1,13 +1,13 @@
 import { useState } from "react";
 import { route } from "../api/client";
 import type { ThreadEntry } from "../api/types";
-import { useFetched } from "../api/useFetched";
 import { Section } from "../forms/Section";
 import { switchGraph } from "../start";
 import { useDocument } from "../state/document";
 import { openThread, useRun } from "../state/run";
 import { useServer } from "../state/server";
 import { attempt } from "../state/ui";
+import { useFetched } from "../state/useFetched";
 
 const PAGE = 50;
 const when = new Intl.DateTimeFormat(undefined, { dateStyle: "medium", timeStyle: "short" });

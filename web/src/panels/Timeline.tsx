@@ -2,10 +2,10 @@ import { ChevronLeft, ChevronRight, GitFork, Play, RotateCcw } from "lucide-reac
 import { type CSSProperties, useEffect } from "react";
 import { route } from "../api/client";
 import type { Step, Thread } from "../api/types";
-import { useFetched } from "../api/useFetched";
 import { IconButton } from "../forms/IconButton";
 import { fork, isLive, resume, rewind, useRun } from "../state/run";
 import { attempt } from "../state/ui";
+import { useFetched } from "../state/useFetched";
 
 export function Timeline() {
   const thread = useRun((run) => run.thread);

@@ -95,7 +95,7 @@ function show(definition: Definition, history: Pick<Document, "past" | "future" 
 let outlining = false;
 
 async function refreshOutline() {
-  if (outlining || useDocument.getState().kind !== "dataflow") return;
+  if (outlining || !useDocument.getState().editable) return;
   outlining = true;
   try {
     while (useDocument.getState().outlined !== useDocument.getState().definition) {

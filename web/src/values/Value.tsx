@@ -4,6 +4,8 @@ import { Plot } from "./Plot";
 import { isShort, omitted, summarise } from "./summarise";
 import { isPicture, isPoints, sourceOf } from "./tagged";
 
+const FEW = 4;
+
 /** Any value: pictures as pictures, collections as a tree that opens, and all the rest as text. */
 export function Value({ value, open = false }: { value: unknown; open?: boolean }) {
   if (isPicture(value)) return <img className="picture" src={sourceOf(value)} alt="The value, drawn" />;
@@ -19,7 +21,9 @@ export function Value({ value, open = false }: { value: unknown; open?: boolean 
 }
 
 function Folded({ of }: { of: object }) {
-  const [open, setOpen] = useState(Object.values(of).some(isPicture));
+  const [open, setOpen] = useState(
+    Object.values(of).some(isPicture) || (isRecord(of) && Object.keys(of).length <= FEW),
+  );
   return (
     <details open={open} onToggle={(event) => setOpen(event.currentTarget.open)}>
       <summary>{summarise(of)}</summary>

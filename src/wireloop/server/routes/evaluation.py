@@ -74,9 +74,7 @@ def _for_workers(library: Library, name: str | None) -> tuple[str, Any]:
 
 async def _evaluate(evaluation: Evaluation, graph_name: str, feed: Feed) -> None:
     def send(type: str, data: dict[str, Any]) -> None:
-        frame = Frame(type, data, evaluation.run_id, "eval")
-        frame.weight = len(frame.text())
-        feed.publish(frame)
+        feed.publish(Frame(type, data, evaluation.run_id, "eval").encoded())
 
     try:
         await evaluation.arun(

@@ -1,4 +1,4 @@
-"""The WebSockets. Each sends as fast as its client reads, and no faster than `REST_SECONDS` allows."""
+"""The WebSockets. Each sends only as fast as its client reads."""
 
 import asyncio
 import json
@@ -12,12 +12,13 @@ from starlette.routing import WebSocketRoute
 from starlette.websockets import WebSocket, WebSocketDisconnect
 
 from wireloop.errors import WireloopError
-from wireloop.server.feed import Feed, Frame
+from wireloop.server.feed import Bell, Feed, Frame
 from wireloop.server.service import Service
 from wireloop.server.watching import ThreadWatch
 
 REST_SECONDS = 1 / 30
-"""A sender rests this long after each burst, so that a fast run does not wake it for every event."""
+"""A sender rests this long after each burst, or until a run's status changes, so that it seldom
+takes the interpreter from a fast run."""
 FRAMES_A_TURN = 32
 
 
@@ -25,10 +26,10 @@ def routes(service: Service, middleware: Sequence[Middleware]) -> list[WebSocket
     runs = service.runs
 
     async def current_run(socket: WebSocket) -> None:
-        await _serve(socket, _follow(runs.feed, runs.present_frames, socket))
+        await _serve(socket, _follow(runs.feed, runs.present_frames, socket, runs.thread_feed.bell))
 
     async def all_threads(socket: WebSocket) -> None:
-        await _serve(socket, _follow(runs.thread_feed, runs.present_thread_frames, socket))
+        await _serve(socket, _follow(runs.thread_feed, runs.present_thread_frames, socket, Bell()))
 
     async def one_thread(socket: WebSocket) -> None:
         await _serve(socket, _watch(ThreadWatch(service, socket.path_params["thread_id"])))
@@ -67,7 +68,9 @@ async def _answer_pings(socket: WebSocket) -> None:
             await socket.send_text('{"type":"pong"}')
 
 
-def _follow(feed: Feed, present: Callable[[], list[Frame]], socket: WebSocket) -> AsyncIterator[str]:
+def _follow(
+    feed: Feed, present: Callable[[], list[Frame]], socket: WebSocket, urgent: Bell
+) -> AsyncIterator[str]:
     """A feed's frames from now on, or from after `?since=TIMESTAMP`. The present state fills any gap."""
     # Before the socket is accepted, so that a client who then starts a run misses nothing of it.
     place = _place_after(feed, socket.query_params.get("since"))
@@ -77,7 +80,7 @@ def _follow(feed: Feed, present: Callable[[], list[Frame]], socket: WebSocket) -
         while True:
             for frame in frames:
                 yield frame.text()
-            rings, frames = feed.bell.rings, []
+            rings, urgent_rings, frames = feed.bell.rings, urgent.rings, []
             while number < feed.end and (text := feed.read(number)) is not None:
                 yield text
                 number += 1
@@ -86,7 +89,7 @@ def _follow(feed: Feed, present: Callable[[], list[Frame]], socket: WebSocket) -
             if number < feed.start:
                 number, frames = feed.end, present()
             else:
-                await asyncio.sleep(REST_SECONDS)
+                await urgent.after(urgent_rings, REST_SECONDS)
                 await feed.bell.after(rings)
 
     return texts(first, opening)
@@ -102,10 +105,10 @@ def _place_after(feed: Feed, timestamp: str | None) -> int | None:
 
 async def _watch(watch: ThreadWatch) -> AsyncIterator[str]:
     while True:
-        bell = watch.bell()
-        rings = bell.rings
+        bell, urgent = watch.bells()
+        rings, urgent_rings = bell.rings, urgent.rings
         if text := await run_in_threadpool(watch.news):
             yield text
-        await asyncio.sleep(REST_SECONDS)
-        if watch.bell() is bell:
+        await urgent.after(urgent_rings, REST_SECONDS)
+        if watch.bells()[0] is bell:
             await bell.after(rings)

@@ -39,7 +39,7 @@ def list_threads(
     `threads`, each with `thread_id`, `graph`, `status`, `step` and `updated_at`.
     """
     listed = service.runs.saver.threads(limit=limit, offset=offset)
-    return {"threads": [thread_entry(service, info) for info in listed]}
+    return {"threads": [thread_entry(service, info.thread_id) for info in listed]}
 
 
 @route("POST", "/threads")

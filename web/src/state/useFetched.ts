@@ -1,7 +1,9 @@
 import { useEffect, useRef, useState } from "react";
-import { request } from "./client";
+import { request } from "../api/client";
+import { useRun } from "./run";
 
-const REST_MS = 80;
+/** Longer while a run is going, since each answer takes the server's time from it. */
+const restMs = () => (useRun.getState().thread?.status === "running" ? 250 : 30);
 
 /**
  * The answer of a route, fetched again when `version` changes. At most one request is in flight,
@@ -18,7 +20,7 @@ export function useFetched<T>(path: string | null, version: unknown): T | null {
         const wanted = queue.next;
         queue.next = null;
         setAnswer(await request<T>(wanted).catch(() => null));
-        await new Promise((resolve) => setTimeout(resolve, REST_MS));
+        await new Promise((resolve) => setTimeout(resolve, restMs()));
       }
       queue.busy = false;
     }
