@@ -133,7 +133,7 @@ def test_a_graph_is_built_saved_and_run_from_an_empty_canvas(serve, page, tmp_pa
 
 def test_a_hook_added_in_the_panel_is_saved_and_runs(serve, page, tmp_path):
     path = graphs.counter(1).save(tmp_path / "g.json")
-    kept = '"mine": {"big": 9007199254740993, "ratio": 1.0},'
+    kept = '"mine": {"big": 9007199254740993, "x": 1.0},'
     path.write_text(path.read_text().replace("{", "{" + kept, 1))
     page.goto(serve([path], allow_hooks=True).address)
     select(page, "count")
@@ -143,7 +143,7 @@ def test_a_hook_added_in_the_panel_is_saved_and_runs(serve, page, tmp_path):
     saved = save(page, path)
     count = next(node for node in saved["nodes"] if node["id"] == "count")
     assert count["config"]["hooks"] == [{"event": "PostNodeExecute", "command": "tee -a hooks.log"}]
-    assert repr(saved["mine"]) == "{'big': 9007199254740993, 'ratio': 1.0}"
+    assert repr(saved["mine"]) == "{'big': 9007199254740993, 'x': 1.0}"
     press(page, "Play")
     has_status(page, "done")
     line = json.loads((tmp_path / "hooks.log").read_text())
@@ -251,7 +251,7 @@ def test_a_composite_opens_and_saved_positions_are_kept(serve, page, tmp_path):
     g = Graph(name="outer")
     g.composite("box", graphs.counter(2)).out("result") >> g.graph_out("result").in_("value")
     definition = g.to_dict()
-    definition["nodes"][0]["position"] = {"x": 310, "y": -70}
+    definition["nodes"][0]["position"] = {"x": 310.0, "y": -70}
     (tmp_path / "g.json").write_text(json.dumps(definition))
     page.goto(serve(["g.json"]).address)
     expect(card(page, "box").locator("..")).to_have_attribute(
@@ -271,3 +271,23 @@ def test_a_composite_opens_and_saved_positions_are_kept(serve, page, tmp_path):
 def test_the_page_without_its_token_says_what_to_do(serve, page):
     page.goto(serve().base)
     expect(page.get_by_role("alert")).to_contain_text("Open the whole address")
+
+
+def test_a_dragged_node_keeps_its_place_and_a_loop_and_a_container_can_be_added(serve, page, tmp_path):
+    path = graphs.counter().save(tmp_path / "g.json")
+    page.goto(serve([path]).address)
+    card(page, "log").locator("header").drag_to(
+        page.locator(".react-flow__pane"), target_position={"x": 300, "y": 90}, steps=4
+    )
+    positions = {node["id"]: node["position"] for node in save(page, path)["nodes"]}
+    assert min(positions, key=lambda id: positions[id]["y"]) == "log"
+    assert len({(place["x"], place["y"]) for place in positions.values()}) == len(positions)
+
+    press(page, "Nodes")
+    for item in ("Loop", "Container"):
+        page.get_by_label("Palette").get_by_role("button", name=item).click()
+    expect(page.locator(".loop")).to_have_count(2)
+    select(page, "count").get_by_label("state_0").check()
+    saved = save(page, path)
+    assert [grant["container_id"] for grant in saved["access_grants"]] == ["memory", "state_0"]
+    assert saved["nodes"][-1]["config"]["pairedWith"] == saved["nodes"][-2]["id"]

@@ -121,7 +121,9 @@ def _fields_of(value: Any) -> Mapping[Any, Any] | None:
             field.name: getattr(value, field.name, None) for field in dataclasses.fields(value) if field.repr
         }
     if is_a(value, "pydantic", "BaseModel"):
-        return {name: item for name, item in value.__repr_args__() if item is not None}
+        is_message = is_a(value, "langchain_core.messages.base", "BaseMessage")
+        shown = {name: item for name, item in value.__repr_args__() if item is not None}
+        return {"type": value.type, **shown} if is_message else shown
     return None
 
 

@@ -137,7 +137,7 @@ class StoredThread:
         return list(nodes.values())
 
 
-def activity_of(result: TaskResult, firings: int = 1) -> Activity:
+def activity_of(result: TaskResult, firings: int) -> Activity:
     outputs = _public(dict(result.writes))
     return Activity(
         result.node, "done", firings, max(result.attempts, 1), 1000 * result.duration, outputs=outputs

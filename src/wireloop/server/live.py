@@ -76,7 +76,7 @@ class LiveRun:
         """What kept the run from beginning."""
         self.is_superseded = False
         steering = FlowSteering if launch.target.kind == "dataflow" else SuperStepSteering
-        self.steering = steering(launch.steps, launch.step_delay_ms, self._on_hold)
+        self.steering = steering(launch.steps, launch.step_delay_ms, self._set_status)
         self._on_status = on_status
         self._lock = RLock()
 
@@ -108,11 +108,6 @@ class LiveRun:
         await self.until(lambda: self.has_begun or not self.is_live)
         if self.refusal is not None:
             raise self.refusal
-
-    def go(self, steps: int | None, delay_ms: float | None = None) -> None:
-        """Let the run take so many steps and then hold: 0 pauses it, and None lets it go on."""
-        self._set_status("paused" if steps == 0 else "running")
-        self.steering.go(steps, delay_ms)
 
     async def stop(self) -> None:
         self.steering.stop()
@@ -157,14 +152,13 @@ class LiveRun:
             if self.narrator is not None:
                 self.narrator.node_event(event)
             self.bell.ring()
-        elif event.namespace:
-            return
-        elif event.kind == "graph_start":
-            self._begin(event)
-        elif event.kind == "graph_paused":
-            self._on_hold()
-        elif event.data.get("primary", True):
-            self._end_step(event)
+        elif not event.namespace:
+            if event.kind == "graph_start":
+                self._begin(event)
+            elif event.kind == "step_end" and event.data.get("primary", True):
+                self._end_step(event)
+            self.bell.ring()
+            self.steering.notice(event.kind)
 
     def _begin(self, event: RunEvent) -> None:
         self.step = max(event.step, 0)
@@ -172,19 +166,11 @@ class LiveRun:
         with self._lock:
             self.has_begun = True
             self._announce()
-        self.steering.at_boundary(after_step=False)
 
     def _end_step(self, event: RunEvent) -> None:
         self.step = event.step
         if self.narrator is not None:
             self.narrator.step_ended(event, self.steering.action_names)
-        self.bell.ring()
-        self.steering.at_boundary(after_step=True)
-
-    def _on_hold(self) -> None:
-        if self.steering.steps is not None:  # Else a resume has overtaken the pause.
-            self._set_status("paused")
-            self.bell.ring()
 
     def _end(self, report: RunReport) -> None:
         with self._lock:

@@ -40,7 +40,7 @@ async def resume(service: Service, launch: Launch, as_current: bool) -> LiveRun:
     if run and run.is_live and launch.from_step is None and _is_same(run.launch.target, launch.target):
         if launch.answer is not None:
             raise HTTPException(409, f"Thread {launch.thread_id!r} has been answered, and is running.")
-        run.go(launch.steps, launch.step_delay_ms)
+        run.steering.go(launch.steps, launch.step_delay_ms)
         return run
     board = await run_in_threadpool(_board_for, service, launch)
     if service.runs.by_thread.get(launch.thread_id) is not run:

@@ -9,12 +9,12 @@ from wireloop.dataflow import GraphExecutor
 
 
 class Steering(ABC):
-    def __init__(self, steps: int | None, delay_ms: float, on_hold: Callable[[], None]) -> None:
+    def __init__(self, steps: int | None, delay_ms: float, on_status: Callable[[str], None]) -> None:
         self.steps = steps
         """How many steps the run may take before it holds; None for any number."""
         self.delay_ms = delay_ms
         self.stop_event = Event()
-        self._on_hold = on_hold
+        self._on_status = on_status
         self._changed = Condition()
         self._run: Any = None
         self._cancelled = False
@@ -33,7 +33,9 @@ class Steering(ABC):
             self._run = None
 
     def go(self, steps: int | None, delay_ms: float | None = None) -> None:
+        """Let the run take so many steps and then hold: 0 pauses it, and None lets it go on."""
         with self._changed:
+            self._on_status("paused" if steps == 0 else "running")
             self.steps, self.delay_ms = steps, self.delay_ms if delay_ms is None else delay_ms
             self._apply()
 
@@ -68,8 +70,8 @@ class Steering(ABC):
         """Tell the scheduler what is wanted, if it does its own holding."""
 
     @abstractmethod
-    def at_boundary(self, *, after_step: bool) -> None:
-        """Called by the run itself, before its first step and after each."""
+    def notice(self, kind: str) -> None:
+        """Called by the run itself at `graph_start`, `step_end` and `graph_paused`."""
 
     # What only a dataflow run has.
 
@@ -94,8 +96,11 @@ class FlowSteering(Steering):
             for _ in range(self.steps):
                 executor.step()
 
-    def at_boundary(self, *, after_step: bool) -> None:
-        pass
+    def notice(self, kind: str) -> None:
+        with self._changed:
+            # A request to go on may have overtaken the event.
+            if kind == "graph_paused" and self._run.controls.must_hold():
+                self._on_status("paused")
 
 
 class SuperStepSteering(Steering):
@@ -104,14 +109,15 @@ class SuperStepSteering(Steering):
     def _pass_on(self) -> None:
         pass
 
-    def at_boundary(self, *, after_step: bool) -> None:
+    def notice(self, kind: str) -> None:
+        after_step = kind == "step_end"
         with self._changed:
             if after_step and self.steps:
                 self.steps -= 1
             elif after_step and self.steps is None:
                 self._changed.wait_for(self._must_end, self.delay_ms / 1000)
             if self.steps == 0 and not self._must_end():
-                self._on_hold()
+                self._on_status("paused")
                 self._changed.wait_for(lambda: self.steps != 0 or self._must_end())
             if self._must_end():
                 self._run.cancel()

@@ -1,5 +1,6 @@
 """A thread as the API shows it: from its run while that is in memory, and else from the journal."""
 
+from collections import Counter
 from collections.abc import Callable
 from typing import Any
 
@@ -68,9 +69,11 @@ def describe_step(service: Service, thread_id: str, step: int) -> dict[str, Any]
     after, before = stored.read(step), stored.state_before(step)
     run = service.runs.by_thread.get(thread_id)
     shots = {shot.node_id: shot for shot in run.board.shots_until(step)} if run else {}
+    counts = Counter(result.node for result in after.firings)
+    latest = {result.node: result for result in after.firings}
     return {
         "step": step,
-        "firings": [activity_of(result).detail() for result in after.firings],
+        "firings": [activity_of(result, counts[node]).detail() for node, result in latest.items()],
         "viewers": [{"node_id": node_id, "fields": shot.shown} for node_id, shot in shots.items()],
         "state": [_state_entry(key, value, before) for key, value in after.state.items()],
     }

@@ -7,13 +7,16 @@ declare global {
 
 /** Parse so that `1.0` and `9007199254740993`, which JavaScript would alter, are written back as they came. */
 export function parseExactly(text: string): unknown {
-  return JSON.parse(text, (key, value, context?: { source?: string }) => {
+  return JSON.parse(text, (_, value, context?: { source?: string }) => {
     const source = context?.source;
-    const isCoordinate = key === "x" || key === "y";
     const wouldChange = typeof value === "number" && source !== undefined && source !== String(value);
-    const isUsedAsNumber = isCoordinate && Math.abs(value) <= Number.MAX_SAFE_INTEGER;
-    return wouldChange && !isUsedAsNumber ? JSON.rawJSON(source) : value;
+    return wouldChange ? JSON.rawJSON(source) : value;
   });
+}
+
+/** The value of a number that `parseExactly` may have kept as text. */
+export function asNumber(value: unknown): number {
+  return Number(JSON.stringify(value));
 }
 
 /** Read what a person typed: JSON where it is JSON, and text otherwise. */

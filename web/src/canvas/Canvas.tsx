@@ -1,12 +1,10 @@
-import { Background, type Connection, type Edge, Panel, ReactFlow, useOnViewportChange } from "@xyflow/react";
+import { Background, type Edge, Panel, ReactFlow, useOnViewportChange } from "@xyflow/react";
 import { useMemo, useRef, useState } from "react";
 import type { Point } from "../api/types";
-import { addWire, moveCards, remove } from "../graph/edits";
-import { idOf } from "../graph/keys";
-import { type Scene, socketOf } from "../graph/scene";
-import { canConnect } from "../graph/wireTypes";
+import { moveCards, remove } from "../graph/edits";
+import type { Scene } from "../graph/scene";
 import { edit, useDocument } from "../state/document";
-import { notify, openPath, useUi } from "../state/ui";
+import { openPath, useUi } from "../state/ui";
 import { Breadcrumb } from "./Breadcrumb";
 import { ContainerView } from "./ContainerView";
 import { cardNodes, linkEdges, loopNodes } from "./elements";
@@ -18,6 +16,7 @@ import { useDropTarget } from "./useAdding";
 import { useBoxes } from "./useScene";
 import { FIT, useStayFitted } from "./useStayFitted";
 import { ViewControls } from "./ViewControls";
+import { wiring } from "./wiring";
 
 const NODE_TYPES = { node: NodeView, note: NoteView, container: ContainerView, loop: LoopFrame };
 const EDGE_TYPES = { link: LinkView };
@@ -90,18 +89,7 @@ export function Canvas({ scene }: { scene: Scene }) {
         edit((graph) => remove(graph, new Set([...nodes, ...edges].map((item) => item.id))));
         useUi.setState({ selected: [] });
       }}
-      isValidConnection={(connection) => objection(scene, connection) === null}
-      onConnect={({ source, target, sourceHandle, targetHandle }) =>
-        edit((graph) =>
-          addWire(graph, { source: idOf(source), target: idOf(target), sourceHandle, targetHandle }),
-        )
-      }
-      onConnectEnd={(_, { isValid, fromHandle, toHandle }) => {
-        if (isValid || !fromHandle || !toHandle || fromHandle.type === toHandle.type) return notify(null);
-        const [from, to] = fromHandle.type === "source" ? [fromHandle, toHandle] : [toHandle, fromHandle];
-        const ends = { source: from.nodeId, target: to.nodeId, sourceHandle: from.id, targetHandle: to.id };
-        notify(objection(scene, ends));
-      }}
+      {...wiring(scene)}
       {...dropTarget}
     >
       <Background gap={24} size={1.4} />
@@ -133,18 +121,4 @@ function select(changes: { id: string; selected: boolean }[]) {
 function openComposite(scene: Scene, key: string) {
   const card = scene.cards.get(key);
   if (card?.kind === "node" && card.role === "composite") openPath([...useUi.getState().path, card.node.id]);
-}
-
-type Ends = Pick<Connection | Edge, "source" | "target" | "sourceHandle" | "targetHandle">;
-
-/** Why two ports cannot be wired, or null if they can. */
-function objection(scene: Scene, ends: Ends): string | null {
-  const from = socketOf(scene.cards.get(ends.source), "outputs", ends.sourceHandle);
-  const to = socketOf(scene.cards.get(ends.target), "inputs", ends.targetHandle);
-  if (!from || !to) return "A wire runs from an output to an input.";
-  if (!canConnect(from.type, to.type))
-    return `'${from.name}' gives ${from.type}, but '${to.name}' takes ${to.type}.`;
-  const keys = ["source", "target", "sourceHandle", "targetHandle"] as const;
-  const exists = scene.links.some((link) => keys.every((key) => link[key] === ends[key]));
-  return exists ? "These two ports are wired already." : null;
 }

@@ -38,10 +38,7 @@ export const NodeView = memo(function NodeView({ data: { card } }: NodeProps<Car
         {activity && <span className="firings">{activity.firings}</span>}
       </header>
       <Badge card={card} />
-      <div className="ports">
-        <Sockets sockets={card.inputs} type="target" />
-        <Sockets sockets={card.outputs} type="source" />
-      </div>
+      <Ports card={card} />
       <Handle id={GRANT} type="source" position={Position.Bottom} className="unseen" isConnectable={false} />
       {role === "viewer" && <ViewerBody card={card} />}
     </div>
@@ -66,25 +63,41 @@ function Badge({ card }: { card: NodeCard }) {
   );
 }
 
-function Sockets({ sockets, type }: { sockets: Socket[]; type: "source" | "target" }) {
-  const position = type === "source" ? Position.Right : Position.Left;
-  if (sockets[0]?.name === PLAIN)
-    return <Handle id={PLAIN} type={type} position={position} className="unseen" />;
+function Ports({ card: { inputs, outputs } }: { card: NodeCard }) {
+  if (inputs[0]?.name === PLAIN) {
+    return (
+      <>
+        <Handle id={PLAIN} type="target" position={Position.Left} className="unseen" />
+        <Handle id={PLAIN} type="source" position={Position.Right} className="unseen" />
+      </>
+    );
+  }
+  const rows = inputs.length > outputs.length ? inputs : outputs;
   return (
-    <div className={type}>
-      {sockets.map((socket) => (
-        <div key={socket.name} className="port" title={`${socket.name}: ${socket.type}`}>
-          {socket.name}
-          <Handle
-            id={socket.name}
-            type={type}
-            position={position}
-            data-list={isList(socket.type)}
-            data-optional={type === "target" && socket.optional}
-            style={{ top: socket.y, "--wire": colourOf(socket.type) } as CSSProperties}
-          />
+    <div className="ports">
+      {rows.map((_, row) => (
+        <div key={row}>
+          <PortView socket={inputs[row]} type="target" />
+          <PortView socket={outputs[row]} type="source" />
         </div>
       ))}
     </div>
+  );
+}
+
+function PortView({ socket, type }: { socket: Socket | undefined; type: "source" | "target" }) {
+  if (!socket) return <span />;
+  return (
+    <span className="port" title={`${socket.name}: ${socket.type}`}>
+      {socket.name}
+      <Handle
+        id={socket.name}
+        type={type}
+        position={type === "source" ? Position.Right : Position.Left}
+        data-list={isList(socket.type)}
+        data-optional={type === "target" && socket.optional}
+        style={{ top: socket.y, "--wire": colourOf(socket.type) } as CSSProperties}
+      />
+    </span>
   );
 }

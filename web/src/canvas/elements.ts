@@ -13,7 +13,7 @@ export type LinkEdge = Edge<{ link: Link; lane?: Lane }>;
 const LOOP_MARGIN = 36;
 const HOLE_MARGIN = 14;
 const INERT = { selectable: false, draggable: false, focusable: false, deletable: false };
-const ARROW = { type: MarkerType.ArrowClosed, width: 16, height: 16 };
+const ARROW = { type: MarkerType.ArrowClosed, width: 24, height: 24, markerUnits: "userSpaceOnUse" };
 
 export function cardNodes({ cards }: Scene, boxes: Map<string, Box>): CardNode[] {
   return [...cards.values()].flatMap((card) => {

@@ -1,5 +1,6 @@
 /** Edits to a definition. Each returns a new one and keeps every key that it does not know. */
 
+import { asNumber } from "../api/json";
 import type { Config, ContainerDef, Definition, EdgeDef, NodeDef, NodeType, Point } from "../api/types";
 import { containerKey, grantKey, nodeKey, wireKey } from "./keys";
 
@@ -76,7 +77,8 @@ export function setGrant(
 export function moveCards(graph: Definition, positions: Map<string, Point>): Definition {
   function moved<T extends { position?: Point }>(item: T, key: string): T {
     const point = positions.get(key);
-    if (!point || (point.x === item.position?.x && point.y === item.position.y)) return item;
+    if (!point || (point.x === asNumber(item.position?.x) && point.y === asNumber(item.position?.y)))
+      return item;
     return { ...item, position: { ...item.position, x: Math.round(point.x), y: Math.round(point.y) } };
   }
   return {

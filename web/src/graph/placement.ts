@@ -13,8 +13,7 @@ export function unplaced(scene: Scene): Card[] {
   const cards = [...scene.cards.values()];
   const atOrigin = (card: Card) => card.saved?.x === 0 && card.saved.y === 0;
   const originIsShared = cards.filter(atOrigin).length > 1;
-  const isPoint = (card: Card) => Number.isFinite(card.saved?.x) && Number.isFinite(card.saved?.y);
-  return cards.filter((card) => !isPoint(card) || (originIsShared && atOrigin(card)));
+  return cards.filter((card) => !card.saved || (originIsShared && atOrigin(card)));
 }
 
 /** Lay out the nodes along their wires, with the containers in a row beneath. */

@@ -1,5 +1,6 @@
 /** Turns a definition and its outline into the cards, wires and loops to draw. Positions come later. */
 
+import { asNumber } from "../api/json";
 import type { ContainerDef, Definition, NodeDef, Outline, Point, Port, Problem } from "../api/types";
 import { CARD_WIDTH, heightWith, PADDING, rowCentre, type Size } from "./geometry";
 import { containerKey, grantKey, nodeKey, wireKey } from "./keys";
@@ -95,7 +96,7 @@ function nodeCards(graph: Definition, path: string[], outline: Outline, hasPorts
     return {
       kind: "node",
       key: nodeKey(node.id),
-      saved: node.position,
+      saved: pointOf(node.position),
       node,
       role,
       flatIds,
@@ -103,6 +104,11 @@ function nodeCards(graph: Definition, path: string[], outline: Outline, hasPorts
       ...(hasPorts ? shapeWithPorts(node, role, inputs, outputs) : plainShape(role)),
     };
   });
+}
+
+function pointOf(position: Point | undefined): Point | undefined {
+  const point = { x: asNumber(position?.x), y: asNumber(position?.y) };
+  return Number.isFinite(point.x + point.y) ? point : undefined;
 }
 
 /** A carry's slot takes wires too, but few graphs give it one, so it is listed only if it has. */
@@ -143,7 +149,7 @@ function containerCard(container: ContainerDef, path: string[]): ContainerCard {
   return {
     kind: "container",
     key: containerKey(container.id),
-    saved: container.position,
+    saved: pointOf(container.position),
     container,
     flatId: flatId(path, container.id),
     width: CARD_WIDTH + 48,

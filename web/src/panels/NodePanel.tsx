@@ -30,7 +30,11 @@ export function NodePanel({ card }: { card: NodeCard }) {
             onClick={() => edit((g) => remove(g, new Set([card.key])))}
           />
         )}
-        <p className="code">{[node.type, node.id].filter(Boolean).join(" · ")}</p>
+        {node.type && (
+          <p className="code">
+            {node.type} · {node.id}
+          </p>
+        )}
         {description && <p>{description}</p>}
         {role === "composite" && (
           <button type="button" onClick={() => openPath([...path, node.id])}>

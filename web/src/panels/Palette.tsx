@@ -47,7 +47,7 @@ export function Palette() {
               onClick={() => add(item.node_type)}
             >
               <span>{item.display_name}</span>
-              <small>{item.node_type}</small>
+              {item.display_name !== item.node_type && <small>{item.node_type}</small>}
             </button>
           ))}
         </Section>

@@ -17,8 +17,8 @@ export function Problems({ problems }: { problems: Problem[] }) {
     <Section title="Problems">
       {unknown.length > 1 && (
         <p className="callout warning">
-          {unknown.length} nodes, marked ?, have types that are not loaded. Their ports are read from their
-          wires. To run the graph, name its node sets with <code>--nodes</code>.
+          {unknown.length} nodes have types that are not loaded. Their ports are read from their wires. To run
+          the graph, name its node sets with <code>--nodes</code>.
         </p>
       )}
       {listed.slice(0, MOST_SHOWN).map((problem, index) => (

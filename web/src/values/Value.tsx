@@ -1,7 +1,7 @@
 import { useState } from "react";
 import { asText, isRecord } from "../api/json";
 import { Plot } from "./Plot";
-import { isShort, omitted, summarise } from "./summarise";
+import { isMessage, isShort, omitted, summarise } from "./summarise";
 import { isPicture, isPoints, sourceOf } from "./tagged";
 
 const FEW = 4;
@@ -10,7 +10,7 @@ const FEW = 4;
 export function Value({ value, open = false }: { value: unknown; open?: boolean }) {
   if (isPicture(value)) return <img className="picture" src={sourceOf(value)} alt="The value, drawn" />;
   if (isPoints(value)) return <Plot series={[value.points]} />;
-  if (isRecord(value) || (Array.isArray(value) && !isShort(value))) {
+  if ((isRecord(value) && Object.keys(value).length) || (Array.isArray(value) && !isShort(value))) {
     return open ? <Entries of={value} /> : <Folded of={value} />;
   }
   return (
@@ -22,7 +22,7 @@ export function Value({ value, open = false }: { value: unknown; open?: boolean 
 
 function Folded({ of }: { of: object }) {
   const [open, setOpen] = useState(
-    Object.values(of).some(isPicture) || (isRecord(of) && Object.keys(of).length <= FEW),
+    Object.values(of).some(isPicture) || (Object.keys(of).length <= FEW && !isMessage(of)),
   );
   return (
     <details open={open} onToggle={(event) => setOpen(event.currentTarget.open)}>
@@ -34,7 +34,6 @@ function Folded({ of }: { of: object }) {
 
 function Entries({ of }: { of: object }) {
   const entries = Object.entries(of);
-  if (!entries.length) return <span className="hint">Nothing</span>;
   let skipped = 0;
   return (
     <dl className="entries">

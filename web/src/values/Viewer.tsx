@@ -13,7 +13,7 @@ export function Viewer({ node, fields }: { node: NodeDef; fields: Config | null 
       {fields ? (
         <Content node={node} values={Object.values(fields)} />
       ) : (
-        <span className="hint">No data yet</span>
+        <span className="hint">Nothing to show</span>
       )}
     </div>
   );

@@ -1,6 +1,8 @@
 import { asText, isRecord } from "../api/json";
 import { isPicture, isPoints } from "./tagged";
 
+const MESSAGE_LENGTH = 120;
+
 export function counted(count: number, noun: string): string {
   return `${count} ${noun}${count === 1 ? "" : "s"}`;
 }
@@ -10,9 +12,15 @@ export function summarise(value: unknown): string {
   if (isPicture(value)) return "image";
   if (isPoints(value)) return counted(value.count, "point");
   if (Array.isArray(value)) return isShort(value) ? asText(value) : counted(sizeOf(value), "item");
+  if (isMessage(value))
+    return `${asText(value.role ?? value.type)}: ${value.content.slice(0, MESSAGE_LENGTH)}`;
   if (isRecord(value)) return counted(sizeOf(value), "key");
   if (typeof value === "number" && !Number.isInteger(value)) return String(Number(value.toPrecision(5)));
   return asText(value);
+}
+
+export function isMessage(value: unknown): value is { role?: unknown; type?: unknown; content: string } {
+  return isRecord(value) && typeof value.content === "string" && Boolean(value.role ?? value.type);
 }
 
 /** Whether a list reads best on one line. */

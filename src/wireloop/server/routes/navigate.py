@@ -70,7 +70,7 @@ async def step_run(service: Service) -> dict[str, Any]:
 
 def _let_go(service: Service, steps: int | None) -> dict[str, Any]:
     if run := service.runs.current:
-        run.go(steps)
+        run.steering.go(steps)
     return OK
 
 

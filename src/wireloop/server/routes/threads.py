@@ -156,7 +156,7 @@ async def pause_thread(service: Service, thread_id: str) -> dict[str, Any]:
     The thread, also if there was nothing to do.
     """
     if run := service.runs.by_thread.get(thread_id):
-        run.go(steps=0)
+        run.steering.go(steps=0)
     return await run_in_threadpool(read_thread, service, thread_id)
 
 
@@ -189,7 +189,7 @@ def read_history(
 def read_step(service: Service, thread_id: str, step: Step) -> dict[str, Any]:
     """One step, with values cut to a size fit for display.
 
-    Its `firings`, what `viewers` showed, and the `state` after it with the changes marked.
+    Each node's last firing in it (`firings`), what `viewers` showed, and the `state` with changes marked.
     """
     return describe_step(service, thread_id, step)
 
