@@ -73,6 +73,26 @@ def test_a_change_made_in_place_reaches_later_checkpoints_only():
         box.read("v")["seen"].clear()
 
 
+def test_a_change_through_a_kept_reference_reaches_later_checkpoints():
+    def grow(inputs, ctx):
+        if ctx.kept is None:
+            ctx.kept = []
+            ctx.graph_state.write("v", ctx.kept)
+        ctx.kept.append(ctx.step)
+        return inputs
+
+    executor, box = after(4, {"v": {}}, grow)
+    executor.restore_step(3)
+    assert box.read("v") == [0, 1, 2]
+
+
+def test_a_refused_write_leaves_no_partition():
+    _, box = after(1, {"n": {"type": "counter"}}, writing())
+    with pytest.raises(TypeError):
+        box.write("n", None, key="k")
+    assert box.to_dict() == {"n": 0}
+
+
 def test_a_restore_drops_later_partitions_and_brings_back_evicted_ones():
     executor, box = after(
         3, {"n": {"type": "counter"}}, writing(("n", lambda step: 5, lambda step: f"k{step}"))

@@ -132,8 +132,16 @@ def test_bad_inputs_and_options_are_refused_before_anything_runs():
         graph.run(on_events=print)
     with pytest.raises(ValueError, match="Expected a dict of inputs"):
         graph.run([1])
-    with pytest.raises(ValueError, match="max_concurrency"):
-        graph.run(max_concurrency=0)
+    wrong = {
+        "max_concurrency": 0,
+        "on_event": 3,
+        "stop_event": True,
+        "checkpointer": "a.db",
+        "step_delay_ms": "3",
+    }
+    for name, value in wrong.items():
+        with pytest.raises(ValueError, match=f"'{name}' is .*; expected"):
+            graph.run(**{name: value})
     with pytest.raises(ValueError, match="give a checkpointer"):
         graph.run(from_step=1)
 
@@ -220,6 +228,18 @@ def test_one_instance_is_initialized_once_and_shut_down_even_after_a_failure(mod
     for _ in range(2):
         failure_of(graph, mode)
     assert calls == ["initialize", 1, 2, "shutdown"] * 2
+
+
+@both_ways
+def test_an_async_forward_behind_a_sync_decorator_is_awaited(mode):
+    async def wait(inputs, ctx):
+        await asyncio.sleep(0)
+        return {"value": len(ctx.executor.idempotency_key)}
+
+    def thread(inputs, ctx):
+        return {"value": (inputs["value"], asyncio._get_running_loop())}
+
+    assert finish(chain(a=lambda inputs, ctx: wait(inputs, ctx), b=thread), mode, {"x": 0})["y"] == (32, None)
 
 
 def test_a_failed_initialize_fails_the_firing_and_is_not_shut_down():

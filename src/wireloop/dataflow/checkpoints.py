@@ -50,6 +50,10 @@ class Checkpoints:
                 )
         self._changes.append(changes)
         self._touched.clear()
+        for state, key in changes:
+            # Keyed partitions are left out, as there may be one more at every step.
+            if key is None and state.partitions[None].may_change_unseen():
+                state.touch(None)
         self._newest += 1
         if self._newest - self._oldest == KEPT:
             self._oldest += 1
@@ -61,7 +65,7 @@ class Checkpoints:
 
     def restore(self, step: int) -> bool:
         """Make the containers a copy of that checkpoint, and drop the later ones."""
-        if step not in range(self._oldest, self._newest + 1):
+        if not isinstance(step, int) or step not in range(self._oldest, self._newest + 1):
             return False
         dropped = self._newest - step
         if dropped < len(self._changes):

@@ -62,6 +62,10 @@ class Partition:
     def write(self, data: Any) -> None:
         self.value = data
 
+    def may_change_unseen(self) -> bool:
+        """Whether a node that has kept a reference to the value could change it."""
+        return type(self.value) not in _ATOMS
+
     def save(self) -> Any:
         """What `load` needs to bring back the present value, whatever happens to it from now on."""
         return clone(self.value)
@@ -99,6 +103,9 @@ class Accumulator(Partition):
         self.value.append(data)
         self.written += 1
         self._trim()
+
+    def may_change_unseen(self) -> bool:
+        return False
 
     def _trim(self) -> None:
         limit = self.state.spec.max_size
@@ -200,7 +207,11 @@ class Container:
 
     def write(self, name: str, data: Any, key: Hashable = None) -> None:
         """Pass `data` to the state's reducer."""
-        (self.states.get(name) or self._refuse(name)).open(key).write(data)
+        state = self.states.get(name) or self._refuse(name)
+        partition = state.partitions.get(key) or state.blank(key)
+        partition.write(data)  # First, so that a refused write leaves no partition behind.
+        state.partitions[key] = partition
+        state.touch(key)
 
     def evict(self, key: Hashable) -> None:
         """Drop every state's partition under `key`."""

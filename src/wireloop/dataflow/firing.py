@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import os
-from inspect import iscoroutinefunction
+from inspect import isawaitable, iscoroutinefunction
 from typing import TYPE_CHECKING, Any
 
 from wireloop.dataflow.node import FireList
 from wireloop.errors import GraphBubbleUp, GraphInterrupt, StopExecution
+from wireloop.kernel.driver import SWITCH, relay
 from wireloop.kernel.hooks import hooks_for_node
 from wireloop.kernel.invoker import Invoker
 from wireloop.kernel.task import Task, task_id
@@ -86,12 +87,7 @@ class NodeInvoker(Invoker):
         if node.has_lifecycle and node not in run.instances:
             await run.initialize(node)
         value = await super().call(task)
-        if type(value) is FireList:
-            from wireloop.dataflow.dynamic import fire_children
-
-            await task.wait_for_turn()
-            value = await fire_children(task, value)
-        return as_result(value)
+        return value if type(value) is dict else await complete(task, value)
 
 
 def invoker_for(node: PlannedNode, graph: FlatGraph) -> Invoker:
@@ -115,8 +111,16 @@ def invoker_for(node: PlannedNode, graph: FlatGraph) -> Invoker:
     )
 
 
-def as_result(value: Any) -> Values:
-    """What `forward` returned, as a result."""
+async def complete(task: Firing, value: Any) -> Values:
+    """The result of a firing whose `forward` returned something other than a plain dict."""
+    if isawaitable(value):  # An async `forward` behind a sync decorator.
+        await task.run.on_loop()
+        value = await relay(value.__await__(), SWITCH, context=task.enter())
+    if type(value) is FireList:
+        from wireloop.dataflow.dynamic import fire_children
+
+        await task.wait_for_turn()
+        return await fire_children(task, value)
     if isinstance(value, dict):
         return value
     if value is None:

@@ -54,9 +54,33 @@ class RunOptions(TypedDict, total=False):
 _JOURNAL_OPTIONS = ("resume", "from_step", "from_thread")
 
 
+def _is_count(value: Any) -> bool:
+    return type(value) is int and value >= 1
+
+
+_EVENT = (lambda value: hasattr(value, "is_set"), "a threading.Event or an asyncio.Event")
+_BY_NODE_SET = (lambda value: isinstance(value, Mapping), "a dict by node set")
+_EXPECTED: dict[str, tuple[Callable[[Any], bool], str]] = {
+    "on_event": (lambda value: callable(value), "a function"),
+    "llm": (lambda value: callable(value), "an async function"),
+    "step_budget_override": (_is_count, "an integer of at least 1"),
+    "max_concurrency": (_is_count, "an integer of at least 1"),
+    "from_step": (lambda value: type(value) is int and value >= 0, "an integer of at least 0"),
+    "step_delay_ms": (lambda value: isinstance(value, int | float) and value >= 0, "a number of at least 0"),
+    "stop_event": _EVENT,
+    "pause_event": _EVENT,
+    "resources": _BY_NODE_SET,
+    "env_panel_overrides": _BY_NODE_SET,
+    "server_url_overrides": _BY_NODE_SET,
+    "cache": (lambda value: hasattr(value, "aclear"), "a cache, such as InMemoryCache()"),
+    "checkpointer": (lambda value: hasattr(value, "claim"), "a saver, such as SqliteSaver(path)"),
+    "durability": (lambda value: value in ("async", "sync", "exit"), "'async', 'sync' or 'exit'"),
+}
+
+
 def configure(run: FlowRun, options: RunOptions) -> None:
-    for name in options.keys() - RunOptions.__optional_keys__:
-        raise TypeError(f"A run has no option {name!r}.{did_you_mean(name, RunOptions.__optional_keys__)}")
+    for name, value in options.items():
+        _check(name, value)
     run.cache = options.get("cache")
     if delay_ms := options.get("step_delay_ms"):
         run.step_delay, run.attended = delay_ms / 1000, True
@@ -64,17 +88,22 @@ def configure(run: FlowRun, options: RunOptions) -> None:
         run.listen(on_event)
     if hooks := options.get("global_hooks"):
         run.use_hooks(parse_hooks(hooks))
-    if (budget := options.get("step_budget_override")) is not None:
-        if problem := _count_problem("step_budget_override", budget, 1):
-            raise GraphValidationError([Issue("bad_budget", problem)])
+    if budget := options.get("step_budget_override"):
         run.budgets, run.firing_limit = run.plan.limits(budget)
-    for name, least in (("max_concurrency", 1), ("from_step", 0)):
-        if problem := _count_problem(name, options.get(name), least):
-            raise BadInputError(problem)
     if options.get("stop_event") is not None or options.get("pause_event") is not None:
         controls = run.steer()
         controls.stop_event, controls.pause_event = options.get("stop_event"), options.get("pause_event")
     _configure_journal(run, options)
+
+
+def _check(name: str, value: Any) -> None:
+    if name not in RunOptions.__optional_keys__:
+        raise TypeError(f"A run has no option {name!r}.{did_you_mean(name, RunOptions.__optional_keys__)}")
+    if value is not None and name in _EXPECTED and not _EXPECTED[name][0](value):
+        problem = f"{name!r} is {value!r:.40}; expected {_EXPECTED[name][1]}."
+        if name == "step_budget_override":
+            raise GraphValidationError([Issue("bad_budget", problem)])
+        raise BadInputError(problem)
 
 
 def _configure_journal(run: FlowRun, options: RunOptions) -> None:
@@ -91,9 +120,3 @@ def _configure_journal(run: FlowRun, options: RunOptions) -> None:
     else:
         run.saver, run.thread_id = saver, str(thread_id)
         run.durability = options.get("durability") or run.durability
-
-
-def _count_problem(name: str, value: object, least: int) -> str:
-    if value is None or (type(value) is int and value >= least):
-        return ""
-    return f"{name!r} is {value!r:.40}; use an integer of at least {least}, or None."

@@ -9,9 +9,8 @@ from __future__ import annotations
 from collections.abc import Collection
 from typing import TYPE_CHECKING, Any
 
-from wireloop.dataflow.firing import CONTROL_FLOW, Abort, DirectFirings, Firing, as_result
+from wireloop.dataflow.firing import CONTROL_FLOW, Abort, DirectFirings, Firing, complete
 from wireloop.dataflow.flow import order_lists
-from wireloop.dataflow.node import FireList
 from wireloop.dataflow.result import NodeFailure
 from wireloop.errors import GraphInterrupt, JournalError, RunCancelled, StopExecution
 from wireloop.kernel.driver import signal
@@ -200,13 +199,8 @@ async def _invoke(run: FlowRun, node: PlannedNode, inputs: Values) -> Values:
 
 
 async def _complete(task: Firing, value: Any) -> Values:
-    """The result of a direct call that returned something other than a plain dict."""
-    if type(value) is not FireList:
-        return as_result(value)
-    from wireloop.dataflow.dynamic import fire_children
-
     try:
-        return await fire_children(task, value)
+        return await complete(task, value)
     finally:
         task.run.update_direct()
 
