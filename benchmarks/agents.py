@@ -177,6 +177,11 @@ def store_rows(kind, stores):
         store.put(user, "k7", {"text": "word " * 20, "n": 7, "topic": "t0"})
         return store.get(user, "k7")
 
+    def put_many(store):
+        put = import_module(f"{type(store).__module__.partition('.')[0]}.store.base").PutOp
+        value = {"text": "word " * 20, "topic": "t0"}
+        return store.batch([put(("users", f"u{n}"), f"k{n}", {**value, "n": n}) for n in range(100)])
+
     operations = {
         "put and get": (put, lambda item: item.value["n"] == 7),
         "get": (lambda store: store.get(user, "k107"), lambda item: item.value["n"] == 107),
@@ -185,6 +190,15 @@ def store_rows(kind, stores):
             lambda store: store.search(("users",), filter={"topic": "t3"}),
             lambda found: [item.value["topic"] for item in found] == ["t3"] * 10,
         ),
+        "search of all by a range": (
+            lambda store: store.search(("users",), filter={"n": {"$gte": 1_000}}),
+            lambda found: [item.value["n"] >= 1_000 for item in found] == [True] * 10,
+        ),
+        "search of all by a range that few pass": (
+            lambda store: store.search(("users",), filter={"n": {"$lt": 5}}),
+            lambda found: sorted(item.value["n"] for item in found) == [*range(5)],
+        ),
+        "batch of 100 puts": (put_many, lambda results: results == [None] * 100),
         "list_namespaces": (lambda store: store.list_namespaces(), lambda found: len(found) == 100),
     }
     for name, (operation, check) in operations.items():

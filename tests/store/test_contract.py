@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal
 from http import HTTPMethod, HTTPStatus
+from itertools import product
 from types import MappingProxyType
 
 import pytest
@@ -13,7 +14,16 @@ from langchain_core.embeddings import Embeddings
 
 from tests.postgres import STORES, fresh_location
 from wireloop.store import similarity
-from wireloop.store.base import BaseStore, InvalidNamespaceError
+from wireloop.store.base import (
+    BaseStore,
+    GetOp,
+    InvalidNamespaceError,
+    ListNamespacesOp,
+    MatchCondition,
+    PutOp,
+    SearchOp,
+)
+from wireloop.store.filters import compile_filter
 from wireloop.store.memory import InMemoryStore
 from wireloop.store.postgres import PostgresStore
 from wireloop.store.sqlite import SqliteStore
@@ -232,9 +242,82 @@ def test_threads_share_a_store_from_its_first_use(open_store):
         assert list(pool.map(work, range(60))) == [str(n) for n in range(60)]
 
 
-def test_a_custom_store_in_langgraphs_style_is_told_what_to_do():
-    with pytest.raises(NotImplementedError, match="keep LangGraph's BaseStore"):
-        type("Redis", (BaseStore,), {"batch": print})
+def test_a_batch_reads_what_was_there_before_it_and_embeds_its_puts_in_one_call(make):
+    calls = []
+    store = make(index={"embed": lambda texts: calls.append(texts) or letters(texts), "fields": ["a", "b"]})
+    store.put(ADA, "old", {"n": 0})
+    puts = [
+        PutOp(ADA, "xy", {"a": "x", "b": "y"}),
+        PutOp(ADA, "old", None),
+        PutOp(("more",), "z", {"a": "z"}),
+    ]
+    reads = [GetOp(ADA, "old"), SearchOp(()), ListNamespacesOp((MatchCondition("suffix", ("ada",)),))]
+    *nothing, item, found, namespaces = store.batch(iter([*puts, *reads]))
+    assert (nothing, item.value, keys(found), namespaces) == ([None] * 3, {"n": 0}, ["old"], [ADA])
+    assert calls == [["x", "y", "z"]]
+    by_y, by_z = store.batch([SearchOp((), query="y"), SearchOp((), query="z")])
+    assert (keys(by_y), keys(by_z), by_y[0].score) == (["xy", "z"], ["z", "xy"], pytest.approx(1))
+
+
+def test_the_last_put_of_a_batch_wins_and_a_bad_batch_stores_nothing(make):
+    store = make()
+    store.batch([PutOp(ADA, "k", {"n": 1}), PutOp(ADA, "k", None), PutOp(ADA, "k", {"n": 2})])
+    for bad in (PutOp(ADA, "k", "text"), "no operation"):
+        with pytest.raises(TypeError):
+            store.batch([PutOp(ADA, "k", {"n": 3}), bad])
+    assert store.get(ADA, "k").value == {"n": 2}
+
+
+def test_a_filter_finds_old_items_behind_many_new_ones_that_fail_it(make):
+    store = make()
+    for n in range(20):
+        store.put(ADA, str(n), {"n": {"m": n}})
+    assert sorted(keys(store.search(ADA, filter={"n": {"m": {"$lt": 2}}}, limit=2))) == ["0", "1"]
+
+
+def test_every_store_orders_and_equates_as_python_does(open_store):
+    texts = ["", "a", "a\0", "é", "\ud800", "7", "-1e3", "nan", "2027-01-02T03:04:05", "2027-01-02T03:04:06"]
+    numbers = [0, -0.0, True, -1, -1.5, 7, 2**53, 2**53 + 1, 2**70, float("inf"), float("-inf"), float("nan")]
+    fields, store = [*texts, *numbers, None, [7], Decimal(7)], open_store()
+    store.batch([PutOp(ADA, str(n), {"before": "f", "f": field}) for n, field in enumerate(fields)])
+    for operator, operand in product(("$eq", "$ne", "$gt", "$gte", "$lt", "$lte"), [*texts, *numbers[:-1]]):
+        passes = compile_filter(wanted := {"f": {operator: operand}})
+        expected = {str(n) for n, field in enumerate(fields) if passes({"f": field})}
+        assert set(keys(store.search(ADA, filter=wanted, limit=99))) == expected, wanted
+
+
+def test_a_listing_follows_puts_and_deletes(make):
+    store = make()
+    for labels in (("a", "b"), ("a-b",), ("a",)):
+        store.put(labels, "k", {})
+        assert labels in store.list_namespaces()
+    store.delete(("a", "b"), "k")
+    assert store.list_namespaces() == [("a",), ("a-b",)]
+
+
+@pytest.mark.parametrize("wrap", [lambda store: store, Awaiting], ids=["sync", "async"])
+def test_a_store_of_ones_own_needs_only_batch(wrap):
+    class Own(BaseStore):
+        inner = InMemoryStore()
+
+        def batch(self, ops):
+            return self.inner.batch(ops)
+
+        async def abatch(self, ops):
+            return self.batch(ops)
+
+    store = wrap(Own())
+    for n in range(3):
+        store.put(ADA, n, {"n": n})
+    store.delete(ADA, 0)
+    assert (store.get(ADA, 0), store.get(ADA, 1).value) == (None, {"n": 1})
+    assert keys(store.search(("users",), filter={"n": 2}, limit=1)) == ["2"]
+    assert store.list_namespaces(prefix=("users",), max_depth=1) == [("users",)]
+
+
+def test_a_batch_that_single_calls_would_bypass_is_refused():
+    with pytest.raises(NotImplementedError, match="Subclass BaseStore"):
+        type("Logged", (InMemoryStore,), {"batch": print})
 
 
 def test_a_store_in_memory_can_be_pickled_into_one_of_its_own():

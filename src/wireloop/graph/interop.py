@@ -9,7 +9,6 @@ from functools import cache
 from typing import TYPE_CHECKING, Any
 
 from wireloop.config import state_graph_task
-from wireloop.graph.message_forms import uses_langchain
 from wireloop.unsupported import refuse
 
 if TYPE_CHECKING:
@@ -20,6 +19,10 @@ Reporter = Callable[..., Awaitable[Any]]
 
 _modules = sys.modules
 _HEARD = frozenset({"message", "token", "model_start", "model_end"})
+
+
+def uses_langchain() -> bool:
+    return _modules.get("langchain_core") is not None
 
 
 def require_langchain(feature: str) -> None:

@@ -3,11 +3,11 @@
 A message object is LangChain's if the program has imported langchain-core, and a `Message` otherwise.
 """
 
-import sys
 from functools import lru_cache
 from typing import Any
 
 from wireloop.checkpoint.codec import register_codec
+from wireloop.graph.interop import uses_langchain
 
 _TYPE_OF_ROLE = {
     "user": "human",
@@ -51,10 +51,6 @@ class Message(dict[str, Any]):
 
 
 register_codec(Message, dict, Message, name="message")
-
-
-def uses_langchain() -> bool:
-    return sys.modules.get("langchain_core") is not None
 
 
 def is_message(value: Any) -> bool:

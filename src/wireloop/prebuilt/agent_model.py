@@ -169,6 +169,6 @@ def _check_calls_are_answered(messages: Sequence[Any]) -> None:
     if unanswered:
         raise ValueError(
             "Found AIMessages with tool_calls that do not have a corresponding ToolMessage: "
-            f"{[*unanswered.values()][:3]}. Providers reject these. If the thread was paused, continue it with "
-            "None or Command(resume=...) in place of new input."
+            f"{[*unanswered.values()][:3]}. Providers reject these. If the thread was paused, continue it "
+            "with None or Command(resume=...) in place of new input."
         )

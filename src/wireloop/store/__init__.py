@@ -7,15 +7,15 @@ if TYPE_CHECKING:
 
 __all__ = ["import_items"]
 
-_NO_LIMIT = 2**62
-
 
 def import_items(source: Any, target: "BaseStore") -> int:
     """Put every item of `source`, a store of LangGraph's or of ours, into `target`, and return how many.
 
     Items are embedded anew and take the present time, oldest first. One that `target` has already is kept.
     """
-    items = sorted(source.search((), limit=_NO_LIMIT), key=lambda item: item.updated_at)
+    from wireloop.store.items import NO_LIMIT
+
+    items = sorted(source.search((), limit=NO_LIMIT), key=lambda item: item.updated_at)
     missing = [item for item in items if target.get(item.namespace, item.key) is None]
     for item in missing:
         target.put(item.namespace, item.key, item.value)

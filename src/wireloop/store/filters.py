@@ -48,11 +48,11 @@ def _compile_operator(name: str, operand: Any) -> Test:
         return lambda found: found != operand
     if name not in _ORDERINGS:
         raise ValueError(f"Unsupported operator {name!r} in a filter; use $eq, $ne, $gt, $gte, $lt or $lte.")
-    compare, bound = _ORDERINGS[name], _as_number(operand)
+    compare, bound = _ORDERINGS[name], as_number(operand)
 
     def is_in_order(found: Any) -> Any:
         try:
-            number = None if bound is None else _as_number(found)
+            number = None if bound is None else as_number(found)
             return compare(found, operand) if number is None else compare(number, bound)
         except TypeError:  # The field is missing, or holds something of another kind.
             return False
@@ -60,7 +60,7 @@ def _compile_operator(name: str, operand: Any) -> Test:
     return is_in_order
 
 
-def _as_number(value: Any) -> Any:
+def as_number(value: Any) -> Any:
     """Numbers, and text that spells one, compare as numbers; other values compare as themselves."""
     if not isinstance(value, str):
         return value if isinstance(value, int | float) else None

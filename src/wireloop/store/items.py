@@ -13,6 +13,8 @@ PAYLOAD: Final = 2
 CREATED_AT: Final = 3
 VECTORS: Final = 5
 
+NO_LIMIT: Final = 2**62
+
 
 class InvalidNamespaceError(ValueError):
     """A namespace is not a tuple of non-empty strings without dots."""
@@ -84,6 +86,13 @@ def check_namespace(namespace: Any) -> Namespace:
         return _check_labels(namespace)
     except TypeError:  # It cannot be hashed, so it cannot be looked up in the cache.
         return _check_labels.__wrapped__(namespace)
+
+
+def check_home(namespace: Any) -> Namespace:
+    """As `check_namespace`, for the one that an item is put in."""
+    if labels := check_namespace(namespace):
+        return labels
+    raise InvalidNamespaceError("An item's namespace cannot be empty; give one such as ('memories',).")
 
 
 @lru_cache(maxsize=4096)

@@ -6,14 +6,15 @@ from datetime import UTC, datetime
 from itertools import islice
 from typing import Any
 
-from wireloop.store.base import BaseStore, IndexConfig
+from wireloop.store.base import IndexConfig
+from wireloop.store.entries import EntryStore
 from wireloop.store.filters import Filter, compile_filter
 from wireloop.store.items import CREATED_AT, PAYLOAD, Entry, Namespace, Value
 
 _CONTAINERS = frozenset((dict, list, tuple, set))
 
 
-class InMemoryStore(BaseStore):
+class InMemoryStore(EntryStore):
     """Holds any object. Dicts, lists and sets are copied in and out; a search lists the oldest first."""
 
     blocking = False
@@ -24,6 +25,7 @@ class InMemoryStore(BaseStore):
         self._entries: dict[Namespace, dict[str, Entry]] = {}
         # For each prefix, the namespaces under it, so that a search never looks at other users' items.
         self._under: dict[Namespace, dict[Namespace, None]] = {}
+        self._sorted_under: dict[Namespace, list[Namespace]] = {}
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "_lock"}
@@ -54,6 +56,7 @@ class InMemoryStore(BaseStore):
     def _open(self, namespace: Namespace) -> dict[str, Entry]:
         for depth in range(len(namespace) + 1):
             self._under.setdefault(namespace[:depth], {})[namespace] = None
+            self._sorted_under.pop(namespace[:depth], None)
         return self._entries.setdefault(namespace, {})
 
     def _close(self, namespace: Namespace) -> None:
@@ -61,6 +64,7 @@ class InMemoryStore(BaseStore):
         for depth in range(len(namespace) + 1):
             prefix = namespace[:depth]
             del self._under[prefix][namespace]
+            self._sorted_under.pop(prefix, None)
             if not self._under[prefix]:
                 del self._under[prefix]
 
@@ -83,7 +87,9 @@ class InMemoryStore(BaseStore):
 
     def _namespaces(self, prefix: Namespace) -> list[Namespace]:
         with self._lock:
-            return list(self._under.get(prefix, ()))
+            if prefix not in self._sorted_under and prefix in self._under:
+                self._sorted_under[prefix] = sorted(self._under[prefix])
+            return self._sorted_under.get(prefix, [])
 
     def close(self) -> None:
         """Nothing is open, so the items stay."""

@@ -86,6 +86,18 @@ class Index:
         return struct.pack("<I", dims) + b"".join(struct.pack(f"<{dims}f", *vector) for vector in vectors)
 
 
+def split_pack(pack: bytes | None, counts: list[int]) -> Iterator[bytes | None]:
+    """A pack for each of `counts` in turn, of that many of `pack`'s vectors."""
+    start = 4
+    for count in counts:
+        if pack and count:
+            end = start + count * 4 * int.from_bytes(pack[:4], "little")
+            yield pack[:4] + pack[start:end]
+            start = end
+        else:
+            yield None
+
+
 def _steps(path: str) -> list[str]:
     return _PATH_STEP.findall(path.strip().removeprefix("$"))
 
@@ -151,9 +163,10 @@ def _cosines(query: bytes, vectors: bytes) -> list[float]:
     if _has_numpy():
         import numpy
 
-        matrix = numpy.frombuffer(vectors, "<f4").reshape(-1, dims).astype(float)
-        dots = (matrix @ wanted).tolist()
-        norms = numpy.sqrt(numpy.einsum("ij,ij->i", matrix, matrix)).tolist()
+        matrix = numpy.frombuffer(vectors, "<f4").reshape(-1, dims)
+        # Not `@`, which may score equal rows differently.
+        products = numpy.einsum("ij,j->i", matrix, numpy.frombuffer(query, "<f4"))
+        dots, norms = products.tolist(), numpy.sqrt(numpy.einsum("ij,ij->i", matrix, matrix)).tolist()
     else:
         rows = list(struct.iter_unpack(f"<{dims}f", vectors))
         dots = [sum(map(operator.mul, row, wanted)) for row in rows]

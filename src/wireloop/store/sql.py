@@ -4,31 +4,38 @@ import warnings
 from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
 from functools import lru_cache
+from itertools import islice
 from time import time_ns
 from typing import Any
 
-from wireloop.checkpoint.codec import dumps, loads
-from wireloop.checkpoint.database import Database, Rows
-from wireloop.checkpoint.packing import pack
-from wireloop.store.base import BaseStore, IndexConfig
-from wireloop.store.filters import Filter, compile_filter
-from wireloop.store.items import PAYLOAD, Entry, Namespace, Value
+from wireloop.checkpoint.codec import dumps, thaw
+from wireloop.checkpoint.database import Database, Query, Rows
+from wireloop.checkpoint.packing import pack, unpack, unseal
+from wireloop.store.base import IndexConfig
+from wireloop.store.entries import EntryStore, Put
+from wireloop.store.filters import Filter, Test, compile_filter
+from wireloop.store.items import NO_LIMIT, PAYLOAD, Entry, Namespace, Value
+from wireloop.store.summaries import WIDTH, encode, ranges, summarise
 
 FORMAT = 1
 MAX_NAME_BYTES = 2000
 """For an item's namespace and key together. Postgres cannot index much more."""
+_FIRST_LOOK = 4
+_TAG = pack("$")
+"""The codec marks with this whatever is not plain data."""
 
 # Names are bytes, so that they sort alike everywhere and may hold any character. Times are in microseconds.
 _TABLES = (
     """CREATE TABLE {prefix}items (
         namespace {blob} NOT NULL, name {blob} NOT NULL, created BIGINT NOT NULL, updated BIGINT NOT NULL,
-        value {blob} NOT NULL, vectors {blob}, PRIMARY KEY (namespace, name)
+        summary {blob}, value {blob} NOT NULL, vectors {blob}, PRIMARY KEY (namespace, name)
     )""",
     "CREATE INDEX wireloop_items_by_time ON {prefix}items (namespace, updated)",
 )
 _PUT = """
-    INSERT INTO {prefix}items SELECT ?, ?, ?, ?, ?, ? WHERE {commit_mode} ON CONFLICT (namespace, name)
-    DO UPDATE SET updated = excluded.updated, value = excluded.value, vectors = excluded.vectors"""
+    INSERT INTO {prefix}items SELECT ?, ?, ?, ?, ?, ?, ? WHERE {commit_mode} ON CONFLICT (namespace, name)
+    DO UPDATE SET updated = excluded.updated, summary = excluded.summary,
+        value = excluded.value, vectors = excluded.vectors"""
 _DELETE = "DELETE FROM {prefix}items WHERE namespace = ? AND name = ? AND {commit_mode}"
 _SELECT = "SELECT namespace, name, value, created, updated, NULL FROM {prefix}items WHERE "
 _GET = _SELECT + "namespace = ? AND name = ?"
@@ -48,11 +55,11 @@ _NAMESPACES = """
     ) AS namespaces WHERE namespace < ?"""
 
 
-class SqlStore(BaseStore):
+class SqlStore(EntryStore):
     """Values come back exactly, or `put` refuses them. A search lists the most recently put first."""
 
-    _value_contains: str
-    """The condition that the column `value` holds the bytes of a parameter."""
+    _place_in_summary: str
+    """SQL for where the bytes of a parameter begin in the column `summary`; 0 if they are not there."""
 
     def __init__(self, database: Database, index: IndexConfig | None, ttl: None) -> None:
         super().__init__(index=index, ttl=ttl)
@@ -86,42 +93,59 @@ class SqlStore(BaseStore):
         return dumps(value)
 
     def _value_of(self, payload: bytes) -> Value:
-        return loads(payload)  # type: ignore[no-any-return]
+        tree: Value = unpack(unseal(payload))
+        return thaw(tree) if _TAG in payload else tree
 
     def _keep(self, namespace: Namespace, key: str, payload: bytes | None, vectors: bytes | None) -> None:
-        path, name = _path(namespace), _encode(key)
-        if payload is None:
-            self._query(_DELETE, (path, name), sync=True)
-            return
-        if len(path) + len(name) > MAX_NAME_BYTES:
-            raise ValueError(
-                f"The namespace and key of an item may take {MAX_NAME_BYTES} bytes, but {key!r:.60} and its "
-                f"namespace take {len(path) + len(name)}. Use a hash of the text as the key."
-            )
-        now = time_ns() // 1000
-        self._query(_PUT, (path, name, now, now, payload, vectors), sync=True)
+        self._query(*_statement(namespace, key, payload, vectors), sync=True)
+
+    def _keep_all(self, puts: list[Put]) -> None:
+        if len(puts) == 1:  # A statement on its own takes fewer round trips.
+            return self._keep(*puts[0])
+        # In one order, so that two batches cannot deadlock.
+        statements = sorted([_statement(*put) for put in puts], key=lambda statement: statement[1][:2])
+
+        def run_all(query: Query) -> None:
+            for statement in statements:
+                query(*statement)
+
+        if not self._has_tables:
+            self._create_tables()
+        self._database.transaction(run_all, sync=True)
 
     def _find(self, namespace: Namespace, key: str) -> Entry | None:
-        rows = self._query(_GET, (_path(namespace), _encode(key)))
+        rows = self._query(_GET, (_path(namespace), encode(key)))
         return _entry(rows[0]) if rows else None
 
     def _scan(self, prefix: Namespace, filter: Filter | None, count: int | None) -> Iterator[Entry]:
         passes = compile_filter(filter) if filter else None
         sql = _SCAN_WITH_VECTORS if count is None else _SCAN
         parameters: list[Any] = [*_bounds(prefix)]
-        for needles in _needles(filter or {}):
-            sql += f" AND ({' OR '.join([self._value_contains] * len(needles))})"
-            parameters += needles
+        for marker, least, greatest in ranges(filter or {}):
+            rank = f"substr(summary, NULLIF({self._place_in_summary}, 0) + {len(marker)}, {WIDTH})"
+            sql += f" AND (summary IS NULL OR {rank} BETWEEN ? AND ?)"
+            parameters += marker, least, greatest
         sql += " ORDER BY updated DESC, namespace, name"
-        if passes is None and count is not None:
-            sql += " LIMIT ?"
-            parameters.append(count)
-        rows = self._query(sql, parameters)
-        return (_entry(row) for row in rows if passes is None or passes(loads(row[PAYLOAD])))
+        if count is None:
+            rows = self._query(sql, parameters)
+            return map(_entry, rows if passes is None else self._passing(rows, passes))
+        sql += " LIMIT ?"
+        if passes is None:
+            return map(_entry, self._query(sql, [*parameters, count]))
+        # Most filters are content with the newest rows, which spares the database a sort of them all.
+        for limit in (min(count * _FIRST_LOOK, NO_LIMIT), NO_LIMIT):
+            rows = self._query(sql, [*parameters, limit])
+            found = [*islice(self._passing(rows, passes), count)]
+            if len(found) == count or len(rows) < limit:
+                break
+        return map(_entry, found)
+
+    def _passing(self, rows: Rows, passes: Test) -> Iterator[tuple[Any, ...]]:
+        return (row for row in rows if passes(self._value_of(row[PAYLOAD])))
 
     def _namespaces(self, prefix: Namespace) -> list[Namespace]:
         first, past = _bounds(prefix)
-        return [_labels(path) for (path,) in self._query(_NAMESPACES, (first, past, past))]
+        return sorted([_labels(path) for (path,) in self._query(_NAMESPACES, (first, past, past))])
 
     def close(self) -> None:
         """Close the connections that this store opened."""
@@ -133,33 +157,26 @@ class AsyncSqlStore(SqlStore):
         await self._off_loop(self._create_tables)
 
 
-def _needles(filter: Filter) -> Iterator[list[bytes]]:
-    """For each field that must equal a text or a number, byte strings of which a passing value holds one.
-
-    With these the database drops most rows unread; the filter itself still decides on the rest.
-    """
-    for name, wanted in filter.items():
-        if isinstance(wanted, dict):
-            wanted = wanted.get("$eq")
-        if type(wanted) is str:
-            equals = [wanted]
-        elif type(wanted) in (int, float, bool) and abs(wanted) < 2**53:
-            forms: list[Any] = [int(wanted), float(wanted), -float(wanted), bool(wanted)]
-            equals = [form for form in forms if form == wanted]
-        else:
-            continue
-        if type(name) is str:
-            # The codec marks with "$" whatever is not plain data, such as an enum, which may be equal too.
-            yield [*(pack(name) + pack(equal) for equal in equals), pack("$")]
-
-
-def _encode(text: str) -> bytes:
-    return text.encode(errors="surrogatepass")
+def _statement(
+    namespace: Namespace, key: str, payload: bytes | None, vectors: bytes | None
+) -> tuple[str, tuple[Any, ...]]:
+    path, name = _path(namespace), encode(key)
+    if payload is None:
+        return _DELETE, (path, name)
+    if len(path) + len(name) > MAX_NAME_BYTES:
+        raise ValueError(
+            f"The namespace and key of an item may take {MAX_NAME_BYTES} bytes, but {key!r:.60} and its "
+            f"namespace take {len(path) + len(name)}. Use a hash of the text as the key."
+        )
+    now = time_ns() // 1000
+    # What is not plain data, such as an enum, may equal anything, so its row is left to the filter.
+    summary = None if _TAG in payload else summarise(unpack(unseal(payload)))
+    return _PUT, (path, name, now, now, summary, payload, vectors)
 
 
 def _path(namespace: Namespace) -> bytes:
     """Each label ends with a dot, so that ("user", "1") is no prefix of ("user", "10")."""
-    return _encode(".".join((*namespace, "")))
+    return encode(".".join((*namespace, "")))
 
 
 def _bounds(prefix: Namespace) -> tuple[bytes, bytes]:

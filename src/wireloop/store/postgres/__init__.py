@@ -12,7 +12,7 @@ __all__ = ["AsyncPostgresStore", "PostgresStore"]
 class PostgresStore(SqlStore):
     """Keeps items in Postgres, given a psycopg connection, a pool or a URL; in `schema`, if there is one."""
 
-    _value_contains = "position(? IN value) > 0"
+    _place_in_summary = "position(? IN summary)"
 
     def __init__(
         self, conn: Any, *, index: IndexConfig | None = None, ttl: None = None, schema: str | None = None

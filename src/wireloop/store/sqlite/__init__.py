@@ -14,7 +14,7 @@ __all__ = ["AsyncSqliteStore", "SqliteStore"]
 class SqliteStore(SqlStore):
     """Keeps items in SQLite, given a connection or a path. Threads and processes may share the file."""
 
-    _value_contains = "instr(value, ?) > 0"
+    _place_in_summary = "instr(summary, ?)"
 
     def __init__(
         self,
