@@ -96,8 +96,8 @@ def sends_of(api, width, worker, **options):
     return builder.compile(**options)
 
 
-def invoking(graph, **options):
-    return lambda: graph.invoke({"n": 0}, **options)
+def invoking(graph):
+    return lambda: graph.invoke({"n": 0})
 
 
 def awaiting(graph):
@@ -256,7 +256,8 @@ def config_and_runtime(api):
     def node(state, config, runtime):
         return {"n": state["n"] + config["configurable"]["by"] * runtime.context["by"]}
 
-    return invoking(loop_of(api, node), config={"configurable": {"by": 1}}, context={"by": 1})
+    graph = loop_of(api, node)
+    return lambda: graph.invoke({"n": 0}, {"configurable": {"by": 1}}, context={"by": 1})
 
 
 def retry_policy(api):

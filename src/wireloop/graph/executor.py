@@ -99,6 +99,7 @@ class NodeExecutor:
             for node in self.nodes.values():
                 if node is not start and node.function is not None:
                     node.function, node.plain = partial(call_on, pool, node.function), False
+        self.needs_kernel = not all(node.plain for node in self.nodes.values())
 
     @cached_property
     def calls_tasks(self) -> bool:
@@ -119,6 +120,13 @@ class NodeExecutor:
         if self.has_cached_nodes or (run.journal is not None and run.journal.recorded):
             return self._settle_known_first(run, tasks)
         return self._dispatch(run, tasks)
+
+    def run_plain_tasks(self, run: StepRun, tasks: list[StepTask]) -> Awaitable[None] | None:
+        """`run_tasks` in a plain run. Returns None if they were all done at once."""
+        if self.needs_kernel:
+            return self.run_tasks(run, tasks)
+        run.tasks = tasks
+        return Overlap(run, self._start, run.max_concurrency).begin_all(tasks)
 
     def _dispatch(self, run: StepRun, tasks: list[StepTask]) -> Awaitable[None]:
         if run.step_timeout is None and len(tasks) == 1:

@@ -44,7 +44,10 @@ class Layout:
 
     def initial(self) -> Values:
         """The values of a new thread; none is shared with another thread."""
-        return {key: make() for key, make in self._initial} if self._initial else {}
+        values = {}
+        for key, make in self._initial:  # A comprehension would cost each call a frame.
+            values[key] = make()
+        return values
 
     def ordered(self, values: Mapping[str, Any]) -> Values:
         """`values` with its keys in declaration order."""

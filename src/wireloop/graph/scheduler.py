@@ -52,7 +52,8 @@ async def run_graph(run: StepRun, input: Any) -> None:
                 run.variables.copy().run(_call, task)
                 changes = run.commit((task,))
             elif run.plain:
-                await run.executor.run_tasks(run, tasks := run.plan())
+                if (rest := run.executor.run_plain_tasks(run, tasks := run.plan())) is not None:
+                    await rest
                 changes, run.tasks = run.commit(tasks), ()
             else:
                 changes = await _attend_step(run, run.plan())

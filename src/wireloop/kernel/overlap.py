@@ -24,6 +24,8 @@ if TYPE_CHECKING:
     from wireloop.kernel.run import Run
 
 Item = TypeVar("Item")
+Begun = tuple[Item, Awaitable[object]]
+"""An item, and what its work has left to await."""
 
 MAX_THREADS = 1024
 """How many sync tasks of one fan-out run at once when `max_concurrency` does not say."""
@@ -88,16 +90,34 @@ class Overlap(Generic[Item]):
             return await self.join()
         if run.loop is not None:
             await run.off_loop()
+        if (rest := self.begin_all(items, inline)) is not None:
+            await rest
+
+    def begin_all(self, items: Sequence[Item], inline: bool = True) -> Awaitable[None] | None:
+        """`run_all`, off the loop, as far as it goes without awaiting. Returns the rest, if there is any."""
+        self._items = items
         self.waiting.extend(items)
         self._caller_works = inline and running_loop() is None
         if self.limit != 1:
             monitor.watch(self)
         try:
+            begun = self._work_until_awaiting() if self._caller_works else None
+        except BaseException as error:
+            return self._finish_all(None, error)
+        if begun or self.waiting or self.lanes or self._failures:
+            return self._finish_all(begun)
+        monitor.unwatch(self)
+        return None
+
+    async def _finish_all(self, begun: Begun[Item] | None, ending: BaseException | None = None) -> None:
+        try:
+            if ending is not None:
+                raise ending
             if self._caller_works:
-                await self._drain()
+                await self._drain(begun)
             else:
                 self._add_lanes(1)
-                await run.wait(lambda: not self.waiting)
+                await self.run.wait(lambda: not self.waiting)
         except BaseException:
             await self._abort()
             raise
@@ -138,20 +158,32 @@ class Overlap(Generic[Item]):
         """Called by the monitor while the lanes are held up: double them."""
         self._add_lanes(max(self.lanes, 16))
 
-    async def _drain(self) -> None:
+    async def _drain(self, begun: Begun[Item] | None = None) -> None:
+        begun = begun or self._work_until_awaiting()
+        while begun is not None:
+            try:
+                await begun[1]
+            except BaseException as error:
+                self._fail(begun[0], error)
+                if not isinstance(error, Exception):
+                    raise
+            begun = self._work_until_awaiting()
+
+    def _work_until_awaiting(self) -> Begun[Item] | None:
         waiting, work = self.waiting, self.work
         while waiting:
             try:
                 item = waiting.popleft()
             except IndexError:  # Another lane took the last.
-                return
+                break
             try:
                 if (rest := work(item)) is not None:
-                    await rest
+                    return item, rest
             except BaseException as error:
                 self._fail(item, error)
                 if not isinstance(error, Exception):
                     raise
+        return None
 
     def _fail(self, item: Item, error: BaseException) -> None:
         with _counting:
