@@ -1,6 +1,7 @@
 """Conversations as state: the `add_messages` reducer and `MessagesState`."""
 
 from _thread import allocate_lock
+from bisect import bisect_left
 from itertools import compress, count
 from operator import attrgetter, is_not
 from typing import TYPE_CHECKING, Any, Literal
@@ -52,7 +53,10 @@ class MessageReducer:
             )
         if left is None and right is None:
             return _REDUCERS[format]
-        return _REDUCERS[format].merger()(left, right)[0]
+        left, right = to_messages(_listed(left, "left")), _convert(_listed(right, "right"), format)
+        if format is None and _only_appends(left, right):  # One look at each id is cheaper than an index.
+            return left + right
+        return MessageMerger(format)(left, right)[0]
 
     def stamp(self, write: Any) -> Any:
         """Give the messages of a write their ids, so that streams, the journal and a replay all agree.
@@ -63,7 +67,7 @@ class MessageReducer:
 
     def merger(self) -> "MessageMerger":
         """A merger for one state key during one run."""
-        return MessageMerger(openai_format=self.format is not None)
+        return MessageMerger(self.format)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _reducer_for, (self.format,)
@@ -95,6 +99,22 @@ def _listed(side: Any, name: str) -> list[Any]:
     return side if isinstance(side, list) else [side]
 
 
+def _convert(items: list[Any], format: Format) -> list[Any]:
+    """Whole messages, each with an id."""
+    messages = to_messages(items)
+    for message in messages:
+        if message.id is None:
+            message.id = new_message_id()
+    if format is None:
+        return messages
+    return [part for m in messages for part in ([m] if m.type == "remove" else to_openai_format(m))]
+
+
+def _only_appends(left: list[Any], right: list[Any]) -> bool:
+    new = {message.id for message in right if message.type != "remove"}
+    return len(new) == len(right) and {None, *new}.isdisjoint(map(_id_of, left))
+
+
 class MessageMerger:
     """Merges writes into one conversation, and keeps its index of ids from call to call.
 
@@ -103,50 +123,59 @@ class MessageMerger:
     has been merged and thrown away.
     """
 
-    def __init__(self, *, openai_format: bool) -> None:
-        self._openai_format = openai_format
+    def __init__(self, format: Format) -> None:
+        self._format = format
         self._lock = allocate_lock()  # The routers of parallel tasks preview their writes at the same time.
         self._reset()
 
     def _reset(self) -> None:
         self._messages: list[Any] = []
-        self._positions: dict[str, int] = {}
+        self._serials: list[int] = []
+        """A rising number for each message. Unlike a position, it outlasts the removal of earlier ones."""
+        self._serial_of: dict[str, int] = {}
         self._objects: set[int] = set()
+
+    def _position(self, message_id: str) -> int | None:
+        serial = self._serial_of.get(message_id)
+        return None if serial is None else bisect_left(self._serials, serial)
+
+    def _extend(self, messages: list[Any]) -> None:
+        first = self._serials[-1] + 1 if self._serials else 0
+        serials = [*range(first, first + len(messages))]
+        self._serial_of.update(zip(map(_id_of, messages), serials, strict=True))
+        self._objects.update(map(id, messages))
+        self._serials += serials
+        self._messages += messages
+
+    def _drop(self, position: int) -> None:
+        dropped = self._messages.pop(position)
+        del self._serials[position]
+        self._serial_of.pop(dropped.id, None)
+        self._objects.discard(id(dropped))
 
     def __call__(self, left: Any, *writes: Any) -> tuple[list[Any], int]:
         """Merge each write in turn. Returns the list, and how many of its first items are `left`'s own."""
         left = _listed(left, "left")
-        converted = [self._convert(_listed(write, "right")) for write in writes]
+        converted = [_convert(_listed(write, "right"), self._format) for write in writes]
         with self._lock:
             if not self._remembers(left) or any(map(self._misleads, converted)):
                 self._reset()
             kept = min(self._catch_up(left), *map(self._apply, converted))
             return self._messages.copy(), kept
 
-    def _convert(self, items: list[Any]) -> list[Any]:
-        messages = to_messages(items)
-        for message in messages:
-            if message.id is None:
-                message.id = new_message_id()
-        if not self._openai_format:
-            return messages
-        return [part for m in messages for part in ([m] if m.type == "remove" else to_openai_format(m))]
-
     def _remembers(self, left: list[Any]) -> bool:
         """Forget what lies past the end of `left`, and say whether the rest is how `left` begins."""
         messages = self._messages
         while len(messages) > len(left):
-            dropped = messages.pop()
-            self._positions.pop(dropped.id, None)
-            self._objects.discard(id(dropped))
-        if len(self._positions) != len(messages):
+            self._drop(-1)
+        if len(self._serial_of) != len(messages):
             return False
         return messages == (left if len(left) == len(messages) else left[: len(messages)])
 
     def _misleads(self, written: list[Any]) -> bool:
         """Whether the index is wrong about a written message, because an id was changed in place."""
         for message in written:
-            position = self._positions.get(message.id)
+            position = self._position(message.id)
             if position is None:
                 if message.type == "remove" or id(message) in self._objects:
                     return True
@@ -160,15 +189,10 @@ class MessageMerger:
         if start == len(left):
             return start
         given = left[start:]
-        converted = self._convert(given)
+        converted = _convert(given, self._format)
         self._extend(converted)
         changed = compress(count(start), map(is_not, given, converted))
         return next(changed, len(left))
-
-    def _extend(self, messages: list[Any]) -> None:
-        self._positions.update(zip(map(_id_of, messages), count(len(self._messages))))
-        self._objects.update(map(id, messages))
-        self._messages += messages
 
     def _apply(self, written: list[Any]) -> int:
         """Apply a write, and return the first position that it touched."""
@@ -176,7 +200,7 @@ class MessageMerger:
         first_touched = len(messages)
         removed: set[str] = set()
         for number, message in enumerate(written):
-            position = self._positions.get(message.id)
+            position = self._position(message.id)
             if message.type == "remove":
                 if message.id == REMOVE_ALL_MESSAGES:
                     self._reset()
@@ -188,7 +212,8 @@ class MessageMerger:
                     )
                 removed.add(message.id)
             elif position is None:
-                self._positions[message.id] = len(messages)
+                self._serial_of[message.id] = serial = self._serials[-1] + 1 if messages else 0
+                self._serials.append(serial)
                 self._objects.add(id(message))
                 messages.append(message)
             else:
@@ -197,11 +222,17 @@ class MessageMerger:
                 self._objects.add(id(message))
                 messages[position] = message
                 first_touched = min(first_touched, position)
-        if removed:
-            first_touched = min(first_touched, next(n for n, m in enumerate(messages) if m.id in removed))
-            self._reset()
-            self._extend([message for message in messages if message.id not in removed])
-        return first_touched
+        return min(first_touched, self._remove(removed)) if removed else first_touched
+
+    def _remove(self, ids: set[str]) -> int:
+        """Drop the messages with these ids, and return the position of the first."""
+        if len(self._serial_of) == len(self._messages):
+            positions = sorted(bisect_left(self._serials, self._serial_of[message_id]) for message_id in ids)
+        else:  # Some share an id, and the index knows only the last of those.
+            positions = [position for position, message in enumerate(self._messages) if message.id in ids]
+        for position in reversed(positions):
+            self._drop(position)
+        return positions[0]
 
 
 _REDUCERS: dict[Format, MessageReducer] = {

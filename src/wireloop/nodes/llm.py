@@ -146,12 +146,14 @@ class LlmCall(Node):
         if llm is None or isinstance(llm, ChatModel):
             return await (llm or ChatModel()).acomplete(**request)
         texts = await llm(**request)
+        if isinstance(texts, Reply):
+            return texts.read_as(settings.get("response_format"))
         if (
             not texts
             or not isinstance(texts, list | tuple)
             or not all(isinstance(text, str) for text in texts)
         ):
-            raise ModelError(f"The run's `llm` must return a list of one or more strings, not {texts!r:.80}.")
+            raise ModelError(f"The run's `llm` must return a Reply or a list of strings, not {texts!r:.80}.")
         return Reply(list(texts)).read_as(settings.get("response_format"))
 
 

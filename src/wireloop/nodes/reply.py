@@ -36,7 +36,10 @@ class Reply:
     usage: dict[str, int] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
-        self.message = self.message or {"role": "assistant", "content": self.text}
+        if not self.message:
+            self.message = {"role": "assistant", "content": self.text}
+            if self.tool_calls:
+                self.message["tool_calls"] = self.tool_calls
 
     @property
     def text(self) -> str:
