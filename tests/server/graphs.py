@@ -70,7 +70,7 @@ async def hang():
     await asyncio.Event().wait()
 
 
-@node(node_type="served__speak", retry=RetryPolicy(initial_interval=0, jitter=False))
+@node(node_type="served__speak", independent=True, retry=RetryPolicy(initial_interval=0, jitter=False))
 def speak(gated=False):
     task = current_task()
     task.write("token", f"try {task.attempt}")

@@ -1,9 +1,10 @@
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import pytest
 
 from tests.server import graphs
-from tests.server.serving import ROOT, data_of, frames_until
+from tests.server.serving import ROOT, data_of, eventually, frames_until
 from wireloop.checkpoint.sqlite import SqliteSaver
 from wireloop.server import runs
 
@@ -84,6 +85,13 @@ def test_a_fork_leaves_the_original_as_it_was(counting):
     assert (forked["thread_id"], forked["outputs"][count]) == ("u", 5)
     assert (server.get("/threads/t")["status"], server.get("/threads/t")["step"]) == ("paused", 3)
     assert "'u'" in server.post("/threads/t/fork", 409, from_step=2, new_thread_id="u")
+
+
+def test_any_store_serves_as_the_journal(saver, serve):
+    server = serve({"g": graphs.counter(4)}, saver=saver)
+    server.post("/threads", thread_id="t", steps=3, wait=True)
+    assert server.post("/threads/t/fork", from_step=1, wait=True)["outputs"]["result"] == 4
+    assert [thread["status"] for thread in server.get("/threads")["threads"]] == ["done", "paused"]
 
 
 def test_a_step_shows_what_fired_and_what_changed(counting):
@@ -182,6 +190,21 @@ def test_a_value_that_cannot_be_stored_is_named_and_fails_a_run_only_on_a_chosen
 def test_an_unfired_node_says_which_ports_it_lacks(serve):
     paused = serve({"g": graphs.filming()}).post("/threads", steps=0)
     assert paused["waiting"]["camera"] == ["n"]
+
+
+def test_nodes_that_overlap_each_show_their_own_tokens_and_count_once(serve):
+    graph = graphs.single("served__speak", gated=True)
+    graph.add("served__speak", id="other", gated=True)
+    server = serve({"g": graph})
+    server.post("/threads", thread_id="t")
+    for node_id in ("only", "other"):
+        read = partial(server.http.get, f"/api/threads/t/nodes/{node_id}")
+        eventually(read, lambda reply: reply.json().get("tokens") == "try 2")
+    graphs.gate.release(2)
+    server.thread("t", "done")
+    for node_id in ("only", "other"):
+        fired = server.get(f"/threads/t/nodes/{node_id}")
+        assert (fired["firings"], fired["attempt"], fired["tokens"]) == (1, 2, "try 2, done")
 
 
 def test_many_runs_go_at_once_and_every_watcher_gets_every_result(serve, monkeypatch):
