@@ -10,6 +10,7 @@ from benchmarks import report
 
 SUITES = {
     "stategraph": "StateGraph",
+    "workflows": "Workflows and topologies",
     "dataflow": "Dataflow",
     "storage": "Storage",
     "agents": "Agents",
