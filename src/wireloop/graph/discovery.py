@@ -58,10 +58,10 @@ def _named_by(function: Any) -> Iterator[Any]:
     if hasattr(function, "__wrapped__"):
         yield from _named_by(function.__wrapped__)
     elif isinstance(function, FunctionType):
-        yield from _loads(function.__code__, function.__globals__, dict(_closure(function)))
+        yield from _loads(function.__code__, function.__globals__, dict(closure_of(function)))
 
 
-def _closure(function: FunctionType) -> Iterator[tuple[str, Any]]:
+def closure_of(function: FunctionType) -> Iterator[tuple[str, Any]]:
     for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
         try:
             yield name, cell.cell_contents

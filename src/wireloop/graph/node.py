@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Awaitable, Callable, Iterable, Sequence
-from functools import partial
+from functools import cached_property, partial
 from operator import attrgetter
 from typing import TYPE_CHECKING, Any
 
@@ -179,8 +179,14 @@ class StepRouter:
             self.routes = {label: targets[name] for label, name in spec.path_map.items() if name in targets}
         self.reads_as_is = spec.view.read is dict.copy and not (spec.view.managed or reducers.transient)
         self.sees_extras = spec.sees_extras and not spec.view.root
-        self.distrust = 1
-        """How many more quick calls it must make before it may run on an event loop."""
+
+    @cached_property
+    def may_block(self) -> bool:
+        """If not, it is spared the thread hop that keeps sync code off an event loop."""
+        from wireloop.graph.blocking import may_block
+
+        callee = self.spec.callee
+        return callee.wants not in ((), ("config",)) or may_block(callee.function)
 
 
 def link_nodes(specs: Iterable[NodeSpec], reducers: Reducers, hooks: Sequence[Hook]) -> dict[str, StepNode]:

@@ -28,12 +28,9 @@ from wireloop.types import Command, Interrupt, Overwrite, Send
 if TYPE_CHECKING:
     from wireloop.graph.run import StepRun
     from wireloop.graph.subtasks import Calls
+    from wireloop.kernel.policies import RetryPolicy
 
 PULL, PUSH = "__pregel_pull", "__pregel_push"
-
-# A sync router that takes longer may be blocking, and is kept off the event loop for a while.
-QUICK_SECONDS = 0.0001
-DISTRUSTED_CALLS = 20
 
 
 def task_key(name: str, index: int | None) -> str:
@@ -204,15 +201,9 @@ class StepTask(Task):
             await run.on_loop()
             context = self.enter()
             return await relay(context.run(router.coroutine, state).__await__(), SWITCH, context=context)
-        if not run.is_async:
-            return self.enter().run(router.body, state)
-        if router.distrust:
+        if run.loop is not None and router.may_block:
             await run.off_loop()
-        began = perf_counter()
-        labels = self.enter().run(router.body, state)
-        quick = perf_counter() - began < QUICK_SECONDS
-        router.distrust = max(router.distrust - 1, 0) if quick else DISTRUSTED_CALLS
-        return labels
+        return self.enter().run(router.body, state)
 
     # What a node may ask about its task
 
@@ -278,6 +269,13 @@ class StepTask(Task):
         return view.read_at(values, self.run.stop - self.step) if view.managed else view.read(values)
 
     # What the kernel asks
+
+    def backoff(self, policy: RetryPolicy) -> float:
+        if not policy.jitter:
+            return policy.delay(self.attempt)
+        import random  # The shared generator, which programs' tests seed or patch to fix the jitter.
+
+        return policy._replace(jitter=False).delay(self.attempt) + random.uniform(0, 1)
 
     async def wait_to_retry(self, seconds: float) -> bool:
         run = self.run

@@ -184,7 +184,7 @@ class Invoker:
         policy = next((policy for policy in policies if policy.matches(error)), None)
         if policy is None or task.attempt >= policy.max_attempts:
             return False
-        delay = policy.delay(task.attempt)
+        delay = task.backoff(policy)
         if isinstance(asked := getattr(error, "retry_after", None), int | float):
             delay = max(delay, min(asked, policy.max_interval))
         logger().info(

@@ -211,6 +211,10 @@ class Task:
         """The failure that the node reported by returning `value`, if it did."""
         return None
 
+    def backoff(self, policy: RetryPolicy) -> float:
+        """Seconds to wait after the attempt that has just failed."""
+        return policy.delay(self.attempt)
+
     async def wait_to_retry(self, seconds: float) -> bool:
         """Wait out the backoff, and say whether the next attempt is still wanted."""
         await self.run.sleep(seconds)
