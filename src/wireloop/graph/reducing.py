@@ -18,6 +18,8 @@ Write = tuple[str, Any]
 
 _ABSENT: Any = object()
 ANY_WRITE = object()
+_CONTAINERS = frozenset({list, dict, set})
+_NESTING = 3
 
 
 class Changes(dict[str, Any]):
@@ -158,8 +160,9 @@ class Reducers:
         elif key in self.conversations:
             self._converse(run, key, value, group, changes)
         else:
-            shielded = preview and reducer is not operator.add
-            changes[key] = _call_in_turn(run, key, reducer, _copied(value) if shielded else value, group)
+            if reducer is not operator.add and (preview or run.journal is not None):
+                value = _shielded(run, value, preview)
+            changes[key] = _call_in_turn(run, key, reducer, value, group)
 
     def _converse(self, run: StepRun, key: str, messages: Any, group: list[Any], changes: Changes) -> None:
         merge = run.merger(key)
@@ -210,12 +213,23 @@ def _call_in_turn(
     return value
 
 
-def _copied(value: Any) -> Any:
-    if type(value) in (list, dict, set):
-        return value.copy()
+def _shielded(run: StepRun, value: Any, preview: bool) -> Any:
+    """What to hand a reducer that may work in place, in a step that may fail, pause or be folded again."""
+    if type(value) in _CONTAINERS:
+        folded_once = run.journal is None and len(run.tasks) < 2
+        return _copied(value, 0 if folded_once else _NESTING)
+    if not preview:
+        return value
     from copy import copy
 
     try:
         return copy(value)
     except TypeError:  # A lock or a connection, say.
         return value
+
+
+def _copied(container: Any, depth: int) -> Any:
+    """A copy, and of the containers in a dict too, for `left.setdefault(key, []).extend(items)`."""
+    if not depth or type(container) is not dict:
+        return container.copy()
+    return {key: _copied(it, depth - 1) if type(it) in _CONTAINERS else it for key, it in container.items()}

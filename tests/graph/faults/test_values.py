@@ -248,3 +248,38 @@ def test_a_finished_run_keeps_no_reference_to_its_values(invoke, saved):
     kept = weakref.ref(invoke(graph, {}, THREAD)["value"])
     gc.collect()
     assert kept() is None
+
+
+def file_under(folders, new):
+    for name, items in new.items():
+        folders.setdefault(name, []).extend(items)
+    return folders
+
+
+class Filed(TypedDict):
+    folders: Annotated[dict, file_under]
+    total: Annotated[int, operator.add]
+
+
+def filing(item):
+    return lambda state: {"folders": {"inbox": [item]}}
+
+
+def test_routers_of_siblings_do_not_repeat_writes_to_a_nested_list(invoke):
+    builder = build("S>a S>b", Filed, a=filing("a"), b=filing("b"))
+    graph = builder.add_conditional_edges("a", lambda state: []).compile()
+    assert invoke(graph, {"folders": {"inbox": ["given"]}})["folders"] == {"inbox": ["given", "a", "b"]}
+
+
+def test_showing_a_pause_does_not_repeat_a_write_made_in_place(invoke, saver):
+    builder = build("S>a S>b", Filed, a=filing("a"), b=lambda state: filing(interrupt("?"))(state))
+    graph = builder.compile(saver)
+    invoke(graph, {"folders": {"inbox": ["given"]}}, THREAD)
+    assert invoke(graph, Command(resume="b"), THREAD)["folders"] == {"inbox": ["given", "a", "b"]}
+
+
+def test_a_commit_that_fails_halfway_keeps_nothing_that_was_reduced_in_place(invoke, saver):
+    graph = build("S>a S>b", Filed, a=filing("a"), b=in_turn({"total": "x"}, {"total": 1})).compile(saver)
+    with pytest.raises(TypeError):
+        invoke(graph, {"folders": {"inbox": ["given"]}}, THREAD)
+    assert invoke(graph, None, THREAD) == {"folders": {"inbox": ["given", "a"]}, "total": 1}
