@@ -68,10 +68,15 @@ def match_old_answers(run: StepRun, resume: Any, history: Mapping[str, TaskState
     run.answers.by_id.update(answers_by_id(resume, sorted(asked)))
 
 
-def inherited_answers(parent: Task, recorded: Mapping[str, TaskState]) -> dict[str, Any]:
+def inherited_answers(run: StepRun, recorded: Mapping[str, TaskState]) -> dict[str, Any]:
     """The answers that the graphs around a subgraph hold for its open questions."""
-    asked = [question.id for state in recorded.values() for question in state.interrupts]
-    return {id: answer for id in asked if (answer := parent.run.take_answer(parent, id)) is not None}
+    assert run.parent is not None
+    given = {}
+    for asked in [question.id for state in recorded.values() for question in state.interrupts]:
+        named = any(asked in answers.by_id for answers in run.answers_around())  # Then None is an answer too.
+        if (answer := run.parent.run.take_answer(run.parent, asked)) is not None or named:
+            given[asked] = answer
+    return given
 
 
 def record_answers(run: StepRun, given: Mapping[str, Any], recorded: Mapping[str, TaskState]) -> None:

@@ -11,7 +11,7 @@ from wireloop.errors import GraphBubbleUp, GraphInterrupt
 from wireloop.graph import stored
 from wireloop.graph.layout import Values
 from wireloop.graph.reducing import ANY_WRITE, Changes
-from wireloop.kernel.interrupts import Interrupt, interrupt_id, rejects_answer
+from wireloop.kernel.interrupts import Interrupt, forbid_caching, interrupt_id, rejects_answer
 from wireloop.kernel.run import NOT_RECORDED
 
 if TYPE_CHECKING:
@@ -81,6 +81,8 @@ class StepJournal:
             stored.load_result(task, state.result)
             task.recorded = True
             return task
+        if state.answers:  # A `@task` that used one may be replayed, and never ask.
+            forbid_caching(task)
         answers: list[Any] = []
         while state.answers and (asked := interrupt_id(task, len(answers))) in state.answers:
             answers.append(tuple(state.answers[asked]))

@@ -25,6 +25,7 @@ from wireloop.graph.node import in_write_order
 from wireloop.graph.results import check_command, read_result
 from wireloop.graph.run import StepRun
 from wireloop.graph.task import StepTask
+from wireloop.kernel.interrupts import forbid_caching
 from wireloop.types import Command
 
 if TYPE_CHECKING:
@@ -132,6 +133,7 @@ def go_on(run: StepRun, command: Any, start: Checkpoint, mode: Mode) -> None:
     """Continue the step that follows `start`. All that can be refused is, before anything is written."""
     journal = run.journal
     assert journal is not None
+    forbid_caching(run.parent)  # Answers and edits may have shaped what a subgraph goes on from.
     elsewhere = start.ns != run.writer.ns
     if mode == "resume" and not start.is_head:
         mode = "again"
@@ -209,7 +211,7 @@ def _apply_command(run: StepRun, command: Command[Any]) -> Values:
 
 def _match(run: StepRun, resume: Any, start: Checkpoint, recorded: Mapping[str, Any], mode: Mode) -> Values:
     if resume is None:
-        return {} if run.parent is None else inherited_answers(run.parent, recorded)
+        return {} if run.parent is None else inherited_answers(run, recorded)
     if mode == "again":
         match_old_answers(run, resume, start.tasks)
         return {}

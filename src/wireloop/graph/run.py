@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextvars import copy_context
 from itertools import chain
 from operator import attrgetter
@@ -226,10 +226,15 @@ class StepRun(Run):
 
     def use_up_answer(self, interrupt_id: str) -> None:
         """Note that a task has the answer from its own record, so that it is not handed out again."""
+        for answers in self.answers_around():
+            answers.use_up(interrupt_id)
+
+    def answers_around(self) -> Iterator[Answers]:
+        """This run's answers, and those of the runs that it is nested in."""
         run: Run | None = self
         while run is not None:
             if isinstance(run, StepRun) and run.answers is not None:
-                run.answers.use_up(interrupt_id)
+                yield run.answers
             run = None if run.parent is None else run.parent.run
 
     def release(self) -> None:

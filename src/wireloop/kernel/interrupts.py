@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import gc
 import warnings
 from _thread import get_ident
 from collections.abc import Collection
+from contextvars import Context
 from typing import Any
 
 from wireloop.errors import GraphInterrupt, UnknownInterruptError
@@ -120,17 +122,37 @@ def _position_of(task: Task, payload: Any) -> int:
     they can arrive in another order than last time and must never get each other's answers.
     """
     unused = [position for position in range(len(task.answers)) if position not in task.taken]
-    if unused and not _runs_alone(task):
-        unused = [position for position in unused if repr(task.answers[position][0]) == repr(payload)]
+    if unused and current_strand() != task.strand:
+        alike = [position for position in unused if repr(task.answers[position][0]) == repr(payload)]
+        if alike[:1] != unused[:1] and _may_race(task):
+            unused = alike
     return unused[0] if unused else len(task.answers)
 
 
-def _runs_alone(task: Task) -> bool:
-    """Whether this is the node's own strand, or an asyncio Task that it awaits with nothing beside it."""
-    here, strand = current_strand(), task.strand
-    while strand is not None and strand != here:
-        strand = getattr(strand, "_fut_waiter", None)
-    return strand is not None
+def _may_race(task: Task) -> bool:
+    """Whether the node has more at work than the one helper, an asyncio Task or a thread, that is asking."""
+    import asyncio
+    from threading import current_thread
+
+    loop = running_loop()
+    if loop is None:
+        # The node's own pool may hold any number of askers; the loop's has one for each `to_thread`.
+        shared = current_thread().name.startswith(("asyncio_", "wireloop-"))
+        if not (shared and isinstance(task.strand, asyncio.Task)):
+            return True
+        loop = task.strand.get_loop()
+    helpers = [strand for strand in asyncio.all_tasks(loop) if _task_under(strand) is task]
+    awaited = [getattr(strand, "_fut_waiter", None) for strand in (task.strand, *helpers)]
+    if any(len(getattr(gathering, "_children", ())) > 1 for gathering in awaited):
+        return True
+    at_work = [it for it in awaited[1:] if not (isinstance(it, asyncio.Task) or hasattr(it, "_children"))]
+    return len(at_work) > 1
+
+
+def _task_under(strand: object) -> Task | None:
+    """The task whose node started this asyncio Task. Before Python 3.12 a Task does not show its context."""
+    contexts = [part for part in gc.get_referents(strand) if type(part) is Context]
+    return contexts[0].copy().run(current_task) if contexts else None
 
 
 def forbid_caching(task: Task | None) -> None:

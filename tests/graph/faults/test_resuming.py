@@ -1,6 +1,7 @@
 """An answer reaches its own question, once, and finished work is neither lost nor repeated."""
 
 import asyncio
+import uuid
 
 import pytest
 
@@ -8,6 +9,7 @@ from tests.graph.faults.support import THREAD, State, build, history, in_turn, q
 from wireloop.cache.memory import InMemoryCache
 from wireloop.checkpoint.memory import InMemorySaver
 from wireloop.errors import EmptyInputError, UnknownInterruptError
+from wireloop.func import task
 from wireloop.graph import START, StateGraph
 from wireloop.types import CachePolicy, Command, Send, interrupt
 
@@ -215,3 +217,92 @@ def test_a_paused_subgraph_resumes_after_a_sibling_wrote_the_parents_own_value(i
     graph = build("S>child", child=lambda state: child.invoke({"log": []})).compile(saver)
     invoke(graph, {"value": "same"}, THREAD)
     assert invoke(graph, Command(resume="yes"), THREAD) == {"log": ["yes"], "value": "same"}
+
+
+def ask_anew():
+    return interrupt({"asked": uuid.uuid4()})
+
+
+async def ask_anew_async():
+    return ask_anew()
+
+
+async def ask_in_a_task():
+    return await asyncio.create_task(asyncio.to_thread(ask_anew))
+
+
+@pytest.mark.parametrize(
+    "ask",
+    [
+        lambda: asyncio.to_thread(ask_anew),
+        lambda: asyncio.wait_for(ask_anew_async(), 30),
+        lambda: asyncio.gather(ask_in_a_task()),
+    ],
+    ids=["thread", "wait_for", "nested"],
+)
+def test_a_lone_helper_gets_its_answer_though_its_payload_differs(ask):
+    async def node(state):
+        return {"value": await ask()}
+
+    graph = build("S>a", a=node).compile(InMemorySaver())
+    asyncio.run(graph.ainvoke({}, THREAD))
+    assert asyncio.run(graph.ainvoke(Command(resume="yes"), THREAD))["value"] in ("yes", ["yes"])
+
+
+def test_a_sync_node_that_asks_on_its_own_loop_gets_its_answer(invoke):
+    graph = build("S>a", a=lambda state: {"value": asyncio.run(ask_anew_async())}).compile(InMemorySaver())
+    invoke(graph, {}, THREAD)
+    assert invoke(graph, Command(resume="yes"), THREAD)["value"] == "yes"
+
+
+@pytest.mark.parametrize("on_thread", [False, True])
+def test_a_helper_that_overtakes_another_does_not_take_its_answer(on_thread):
+    got = {}
+
+    def ask(name):
+        got[name] = interrupt(name)
+
+    async def ask_after(name, before, done):
+        await before.wait()
+        try:
+            await asyncio.to_thread(ask, name) if on_thread else ask(name)
+        finally:
+            done.set()
+
+    async def node(state):
+        start, overtaken = asyncio.Event(), asyncio.Event()
+        start.set()
+        slow = asyncio.create_task(ask_after("x", overtaken, asyncio.Event()))
+        quick = asyncio.create_task(ask_after("y", start, overtaken))
+        try:
+            await slow
+        finally:
+            quick.exception()
+
+    graph = build("S>a", a=node).compile(InMemorySaver())
+    assert asyncio.run(graph.ainvoke({}, THREAD))["__interrupt__"][0].value == "x"
+    asyncio.run(graph.ainvoke(Command(resume="for x"), THREAD))
+    assert got == {"x": "for x"}
+
+
+def test_none_is_an_answer_when_it_is_given_by_id(invoke, place, saver):
+    graph = build("S>a", a=place(asking("?"))).compile(saver)
+    asked = invoke(graph, {}, THREAD)["__interrupt__"][0]
+    assert invoke(graph, Command(resume={asked.id: None}), THREAD) == {"log": [None]}
+
+
+@pytest.mark.parametrize("asker", ["subgraph", "task"])
+def test_a_result_is_not_cached_if_an_earlier_call_answered_for_it(invoke, asker):
+    flaky = in_turn(ValueError(), None)
+
+    def with_task(state):
+        return {"value": task(lambda: interrupt("?"))().result()} | (flaky(state) or {})
+
+    child = build("S>ask ask>flaky", ask=lambda state: {"value": interrupt("?")}, flaky=flaky).compile()
+    builder = build("").add_node("a", child if asker == "subgraph" else with_task, cache_policy=CachePolicy())
+    graph = builder.add_edge("__start__", "a").compile(InMemorySaver(), cache=InMemoryCache())
+    invoke(graph, {}, THREAD)
+    with pytest.raises(ValueError):
+        invoke(graph, Command(resume="approved"), THREAD)
+    assert invoke(graph, None, THREAD)["value"] == "approved"
+    assert "__interrupt__" in invoke(graph, {}, {"configurable": {"thread_id": "other"}})
