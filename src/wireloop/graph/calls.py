@@ -142,7 +142,6 @@ def _nest(run: StepRun, parent: Task, graph: CompiledStateGraph) -> None:
         run.recursion_limit, run.max_concurrency = outer.recursion_limit, outer.max_concurrency
         run.context, run.control, run.rewind = outer.context, outer.control, outer.rewind
         run.store = run.store if outer.store is None else outer.store
-        run.cache = outer.cache if run.cache is None else run.cache
         run.stop, run.watch = run.recursion_limit, outer.watch
     if run.saver is not None or run.control is not None or run.watch is not None:
         run.plain = False

@@ -129,10 +129,10 @@ class Chunks:
 
     def _task_end(self, event: RunEvent) -> None:
         task, modes = event.task, self.modes
-        if _is_hidden(task):
+        if _is_hidden(task) or task.for_parent:
             return
         known = task.replayed or task.cached
-        if task.finished and "updates" in modes and not task.for_parent:
+        if task.finished and "updates" in modes:
             update = {task.name: _update_of(task.writes, RETURN if task.caller else self._keys_of(event))}
             self.put(event, "updates", update | {"__metadata__": {"cached": True}} if known else update)
         if ("tasks" in modes or "debug" in modes) and not known:

@@ -286,6 +286,11 @@ def _check_parts(checkpointer: Any, cache: Any, store: Any) -> None:
     for role, part in (("The checkpointer", checkpointer), ("The cache", cache), ("The store", store)):
         if part is not None:
             refuse_foreign(part, role)
+        if isinstance(part, type):
+            raise TypeError(
+                f"Invalid {role.removeprefix('The ')} provided: {part.__name__} is a class. "
+                f"Pass an instance of it, as in {part.__name__}()."
+            )
     if checkpointer is None or isinstance(checkpointer, bool):
         return
     from wireloop.checkpoint.base import BaseCheckpointSaver
@@ -298,3 +303,10 @@ def _check_parts(checkpointer: Any, cache: Any, store: Any) -> None:
             f"Invalid checkpointer provided: {checkpointer!r:.80}. Expected one of wireloop's savers, "
             f"such as InMemorySaver(), or True, False or None.{advice}"
         )
+    for method in ("put", "aput", "put_writes", "aput_writes", "get_next_version"):
+        if getattr(type(checkpointer), method) is not BaseCheckpointSaver.put:
+            raise NotImplementedError(
+                f"wireloop does not support custom savers, and would never call the {method}() of "
+                f"{type(checkpointer).__name__}. Use the memory, SQLite or Postgres saver as it is, and "
+                "watch its checkpoints with stream_mode='checkpoints'."
+            )

@@ -186,9 +186,7 @@ class NodeExecutor:
                 return
             if node.handler is None:
                 raise
-            handler = _hand_to_handler(task, error)
-            run.emit("step_start", data=[handler])
-            return await self._finish(handler)
+            return await self._finish(_hand_to_handler(task, error))
         if "task_end" in run.wanted:
             task.emit("task_end")
 

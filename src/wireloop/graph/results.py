@@ -5,6 +5,7 @@ from __future__ import annotations
 import warnings
 from collections.abc import Iterable, Sequence
 from enum import Enum
+from types import CoroutineType
 from typing import TYPE_CHECKING, Any
 
 from wireloop.constants import END, START
@@ -99,6 +100,12 @@ def _writes_in(task: StepTask, update: Any) -> list[Write]:
             f"Expected dict, got {update!r:.200} from node '{node.name}'. A node may return a list only "
             "if it holds a Command."
         )
+    if isinstance(update, CoroutineType):
+        update.close()
+        raise InvalidUpdateError(
+            f"Expected dict, got a coroutine from node '{node.name}'. Make the node `async def`, and await "
+            f"{update.__qualname__}() in it."
+        )
     return known_writes(node, layout.writes(update))
 
 
@@ -170,7 +177,7 @@ def _add_routes(task: StepTask, labels: Iterable[Any], router: StepRouter | None
 def _mapped(task: StepTask, router: StepRouter | None, path_map: dict[Any, str], label: Any) -> str:
     try:
         return path_map[label]
-    except KeyError as error:
+    except (KeyError, TypeError) as error:
         error.add_note(
             f"The {_source(task, router)} returned {label!r}, but its path map has only "
             f"{', '.join(map(repr, path_map))}.{did_you_mean(label, map(str, path_map))}"
@@ -194,7 +201,9 @@ def _node_named(task: StepTask, name: Any, router: StepRouter | None) -> StepNod
         return nodes[name]
     shown = name.value if isinstance(name, Enum) and isinstance(name, str) else name
     advice = did_you_mean(shown, nodes)
-    if not advice and task.run.parent is not None:
+    if isinstance(name, dict | Command):
+        advice = " A router only names nodes. To write and route at once, return a Command from a node."
+    elif not advice and task.run.parent is not None:
         advice = " To go to a node of the graph around it, return a Command with graph=Command.PARENT."
     raise InvalidUpdateError(
         f"The {_source(task, router)} goes to {shown!r:.200}, which is not a node of the graph.{advice}"

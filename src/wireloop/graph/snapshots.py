@@ -153,11 +153,13 @@ def _tasks(
         else:
             asked = stored.load_questions(state.interrupts if live else state.asked) if state.asked else ()
             result = state.result and _shown_result(executor, state.result)
-            tasks.append(PregelTask(id, name, path, state.error, asked, child, result))
+            tasks.append(PregelTask(id, name, path, state.error or state.earlier_error, asked, child, result))
     return tasks
 
 
 def _shown_result(executor: NodeExecutor | None, result: TaskResult) -> Any:
+    if isinstance(result.extra, dict):  # Its commands went to the parent graph.
+        return None
     shown = result_of(result.writes)
     shown.pop(stored.SENDS, None)
     return shown.get(ROOT) if executor is not None and executor.layout.root else shown

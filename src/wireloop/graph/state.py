@@ -279,6 +279,13 @@ class StateGraph(Subscriptable, Generic[StateT, ContextT, InputT, OutputT]):
             hooks=hooks,
         )
 
+    if not TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> Any:
+            runs = name.removeprefix("a") in ("invoke", "stream", "batch", "get_graph", "get_state")
+            advice = " Call .compile() first, and use the graph that it returns." if runs else ""
+            raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}.{advice}")
+
     def _check_new_name(self, name: str) -> None:
         if name in self.nodes:
             raise ValueError(
