@@ -1,6 +1,7 @@
 import copy
 import random
 
+import numpy
 import pytest
 from hypothesis import given
 
@@ -48,6 +49,28 @@ def test_a_patch_turns_any_tree_into_any_other(old, new):
 def test_a_small_change_to_a_large_value_is_a_small_patch(old, new):
     patch = diff(freeze(old), freeze(new))
     assert len(pack(patch)) < 80
+    assert pack(patched(freeze(old), patch)) == pack(freeze(new))
+
+
+TEXT = random.Random(1).randbytes(50_000).hex()
+GRID = numpy.frombuffer(TEXT.encode(), numpy.uint8).reshape(100, -1)
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        (TEXT, f"new {TEXT}"),
+        (TEXT, TEXT[:777] + "\N{SNOWMAN}" + TEXT[790:]),
+        (TEXT.encode(), TEXT[:-5].encode()),
+        (GRID, GRID + (numpy.arange(GRID.size).reshape(GRID.shape) % 40_000 == 7)),
+        (GRID, numpy.vstack([GRID, GRID[0]])),
+        (GRID, GRID.reshape(-1).view(numpy.int8)),
+    ],
+    ids=lambda value: type(value).__name__,
+)
+def test_an_edit_to_a_long_text_or_an_array_stores_little_more_than_the_edit(old, new):
+    patch = diff(freeze(old), freeze(new))
+    assert len(pack(patch)) < 1200
     assert pack(patched(freeze(old), patch)) == pack(freeze(new))
 
 

@@ -16,7 +16,7 @@ from langchain_core.messages import AIMessage
 
 from tests.checkpoint.values import EXAMPLES, Box, anything, exactly, seeded, storable
 from wireloop.checkpoint import register_codec
-from wireloop.checkpoint.codec import dumps, freeze, loads, thaw, to_json
+from wireloop.checkpoint.codec import dumps, freeze, loads, matches, thaw, to_json
 from wireloop.checkpoint.errors import DamagedJournalError, UnreadableValueError, UnstorableValueError
 from wireloop.checkpoint.packing import seal
 from wireloop.errors import JournalError
@@ -40,6 +40,34 @@ def test_messages_commands_and_validated_fields_come_back():
     for value in (page, message, message.text, Command(update={"a": 1}, goto=[Send("b", (2,))])):
         assert exactly(loads(dumps(value))) == exactly(value)
     assert "hunter2" not in json.dumps(to_json(freeze(page)))
+
+
+@seeded
+@given(storable, storable)
+def test_a_value_matches_no_tree_but_its_own(value, other):
+    assert not matches(value, freeze(other)) or dumps(value) == dumps(other)
+
+
+def test_an_object_that_lacks_a_field_comes_back_without_it():
+    class Draft(pydantic.BaseModel):
+        title: str
+        pages: int
+
+    box = Box(1)
+    del box.content
+    for value in (Draft.model_construct(title="a"), box):
+        assert vars(loads(dumps(value))) == vars(value)
+
+
+def test_classes_of_one_name_are_told_apart_by_their_fields_in_a_new_process():
+    program = (
+        "import dataclasses, sys; from wireloop.checkpoint.codec import dumps, loads\n"
+        "a, b = (dataclasses.make_dataclass('Reply', [(name, int, 0)]) for name in 'ab')\n"
+    )
+    write = "sys.stdout.buffer.write(dumps([a(1), b(2)]))"
+    read = "dumps(b(0)); assert loads(sys.stdin.buffer.read()) == [a(1), b(2)]"
+    data = subprocess.check_output([sys.executable, "-c", program + write])
+    subprocess.run([sys.executable, "-c", program + read], input=data, check=True)
 
 
 def test_a_loaded_array_can_be_written_to():

@@ -2,11 +2,13 @@
 
 import asyncio
 import copy
+import enum
 import gc
 import json
 import random
 import threading
 import weakref
+from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
 
@@ -14,8 +16,8 @@ import pytest
 
 from tests.checkpoint.test_changes import edit
 from tests.checkpoint.threads import chat, cold, message, stored_bytes, writing
-from tests.checkpoint.values import EXAMPLES, Box, exactly
-from wireloop.checkpoint import prune, timeline, waiting_nodes
+from tests.checkpoint.values import EXAMPLES, Box, Dog, exactly
+from wireloop.checkpoint import open_saver, prune, timeline, waiting_nodes
 from wireloop.checkpoint.errors import (
     ThreadBusyError,
     ThreadTakenError,
@@ -23,9 +25,11 @@ from wireloop.checkpoint.errors import (
     UnknownThreadError,
     UnstorableValueError,
 )
+from wireloop.checkpoint.memory import InMemorySaver
 from wireloop.checkpoint.records import Question, TaskResult
 from wireloop.errors import BadInputError
 
+Text = enum.StrEnum("Text", ["A"])
 every_durability = pytest.mark.parametrize("durability", ["async", "sync", "exit"])
 
 
@@ -214,6 +218,71 @@ def test_a_change_in_place_is_found_in_a_long_list(saver):
         items[50].tags.append("seen")
         items[51] = {"content": 51, "tags": []}
     assert exactly(cold(saver).load("t").values["items"]) == exactly(items)
+
+
+@pytest.mark.parametrize(
+    ("before", "after"),
+    [(1, 1.0), (1, True), (0.0, -0.0), (0, False), (b"a", bytearray(b"a")), ("a", Text.A), ({}, Counter())],
+    ids=repr,
+)
+def test_a_change_in_place_to_an_equal_value_is_found_at_any_depth(before, after):
+    saver = InMemorySaver()
+    values = {
+        "list": [before] * 50,
+        "dicts": [{"x": before} for _ in range(50)],
+        "objects": [Box(before) for _ in range(50)],
+        "models": [Dog(name=before) for _ in range(50)],
+        "order": [{"a": 1, "b": 1} for _ in range(50)],
+        "given": [Dog.model_construct(set(), name=1) for _ in range(50)],
+    }
+    with writing(saver) as writer:
+        writer.commit(values, step=0)
+        values["list"][7] = values["dicts"][7]["x"] = values["objects"][7].content = after
+        values["models"][7].name = after
+        values["order"][7]["a"] = values["order"][7].pop("a")
+        values["given"][7].name = 1
+    assert exactly(cold(saver).load("t").values) == exactly(values)
+
+
+def test_reading_again_gives_new_values_and_sees_what_another_process_did(location):
+    with open_saver(location, create=True) as saver, open_saver(location) as other:
+
+        def read():
+            for _ in range(4):
+                head = saver.load("t")
+                seen = head and (len(head.values["messages"]), head.parent_id is not None, bool(head.stop))
+                if head:
+                    head.values["messages"].clear()
+            return seen
+
+        chat(other, 2)
+        assert read() == (2, True, False)
+        chat(other, 1)
+        assert read() == (3, True, False)
+        with writing(other) as writer:
+            writer.stop("interrupted", ["talk"])
+        assert read() == (3, True, True)
+        prune(other, keep_last=1)
+        assert read() == (3, False, True)
+        other.delete_thread("t")
+        assert read() is None
+
+
+def test_a_thread_that_crashed_just_now_is_not_old(saver, monkeypatch):
+    with monkeypatch.context() as long_ago:
+        long_ago.setattr("wireloop.checkpoint.claim._now", lambda: 1)
+        chat(saver, 1)
+    saver.claim("t").writer().commit({"n": 1}, step=1, next=["talk"])
+    gc.collect()  # The claim goes without being closed.
+    assert prune(saver, older_than=timedelta(days=1), unfinished=True) == (0, 0, [])
+
+
+def test_pruning_counts_steps_not_firings(saver):
+    with writing(saver) as writer:
+        for firing in range(12):
+            writer.commit({"n": firing}, step=firing // 3)
+    prune(saver, keep_last=2)
+    assert [found.step for found in saver.history("t")] == [3, 3, 3, 2, 2, 2]
 
 
 def test_an_amendment_changes_the_open_checkpoint(saver):

@@ -7,12 +7,14 @@
 [MERGE, {key: patch}, [key...]]  in a dict the listed keys go, then the patches apply; a fourth
                                  item, a splice of the keys, puts them in a new order
 [SPLICE, [piece...]]             a list is rebuilt from pieces: [KEEP, start, stop] of the old one,
-                                 [EXTEND, items], or [MERGE, index, patch] for an old item, patched
+                                 [EXTEND, items], or [MERGE, index, patch] for an old item, patched.
+                                 So are text and bytes, from the first two
 """
 
 from __future__ import annotations
 
 from collections.abc import Sized
+from math import isqrt
 from typing import Any
 
 from wireloop.checkpoint.packing import pack
@@ -27,6 +29,7 @@ UNCHANGED: Patch = [KEEP]
 _WORTH_A_PATCH = 48
 """In bytes. Anything smaller is stored whole."""
 _DEEPEST_PATCH = 24
+_WORTH_A_SPLICE = 1024
 
 
 def diff(old: Any, new: Any, room: int = _DEEPEST_PATCH) -> Patch:
@@ -37,12 +40,16 @@ def diff(old: Any, new: Any, room: int = _DEEPEST_PATCH) -> Patch:
     if cls is str or cls is bytes:
         if type(old) is cls and len(old) >= _WORTH_A_PATCH and new.startswith(old):
             return UNCHANGED if len(new) == len(old) else [EXTEND, new[len(old) :]]
+        if type(old) is cls and _WORTH_A_SPLICE <= len(old) <= 2 * len(new):
+            return _diff_texts(old, new)
         return UNCHANGED if type(old) is cls and old == new else [SET, new]
     if cls is not list and cls is not dict:
         return UNCHANGED if type(old) is cls and pack(old) == pack(new) else [SET, new]
     # A much shorter value is a reducer's operand, not a new version: it must cost only its own size.
     if type(old) is not cls or 2 * len(new) < len(old):
         return [SET, new]
+    if cls is dict and _is_array(new) and _is_array(old):
+        return _diff_arrays(old, new)
     before, after = pack(old), pack(new)
     if before == after:
         return UNCHANGED
@@ -57,6 +64,52 @@ def diff(old: Any, new: Any, room: int = _DEEPEST_PATCH) -> Patch:
 def _header_size(items: Sized) -> int:
     """How many bytes msgpack puts before a list's first item."""
     return 1 if len(items) < 16 else 3 if len(items) < 65536 else 5
+
+
+def _diff_texts(old: Any, new: Any) -> Patch:
+    """Keep each block that is as far from the start as it was, or as far from the end."""
+    size, shift = max(64, isqrt(len(new))), len(old) - len(new)
+
+    def origin(start: int) -> int | None:
+        block = new[start : start + size]
+        if old.startswith(block, start):
+            return start
+        return start + shift if shift and start >= -shift and old.startswith(block, start + shift) else None
+
+    starts = range(0, len(new), size)
+    samples = [*map(origin, starts[:: max(1, len(starts) // 8)])]
+    if 2 * samples.count(None) > len(samples):
+        return [SET, new]
+    pieces: list[Patch] = []
+    for start in starts:
+        block, found = new[start : start + size], origin(start)
+        if found is None:
+            pieces.append([EXTEND, block])
+        else:
+            _keep(pieces, found, found + len(block))
+    return [SPLICE, pieces]
+
+
+def _keep(pieces: list[Patch], start: int, stop: int) -> None:
+    if pieces and pieces[-1][0] == KEEP and pieces[-1][2] == start:
+        pieces[-1][2] = stop
+    else:
+        pieces.append([KEEP, start, stop])
+
+
+def _is_array(tree: Any) -> bool:
+    return bool(tree.get("$") == "ndarray" and type(tree["v"][-1]) is bytes)
+
+
+def _diff_arrays(old: Any, new: Any) -> Patch:
+    """As for any dict, but without packing a large image again at each level."""
+    *form, content = new["v"]
+    patch = diff(old["v"][-1], content)
+    if patch[0] == SET:
+        return [SET, new]
+    if patch is UNCHANGED and form == old["v"][:-1]:
+        return UNCHANGED
+    return [MERGE, {"v": [SPLICE, [[EXTEND, form], [MERGE, len(form), patch]]]}, []]
 
 
 def _diff_dicts(old: Any, new: Any, room: int) -> Patch:
@@ -82,10 +135,7 @@ def _diff_lists(old: Any, new: Any, room: int) -> Patch:
         else:
             found = positions.get(data)
         if found is not None:
-            if pieces and pieces[-1][0] == KEEP and pieces[-1][2] == found:
-                pieces[-1][2] += 1
-            else:
-                pieces.append([KEEP, found, found + 1])
+            _keep(pieces, found, found + 1)
             expected = found + 1
             continue
         patch = diff(old[expected], item, room) if expected < len(old) else [SET, item]
@@ -152,7 +202,9 @@ def _merge(holder: Any, key: Any, patch: Patch, owned: Owned) -> None:
         holder[key] = {name: mapping[name] for name in patched(list(mapping), patch[3])}
 
 
-def _spliced(old: list[Any], pieces: list[Patch]) -> list[Any]:
+def _spliced(old: Any, pieces: list[Patch]) -> Any:
+    if type(old) is not list:
+        return old[:0].join([old[piece[1] : piece[2]] if piece[0] == KEEP else piece[1] for piece in pieces])
     new = []
     for piece in pieces:
         if piece[0] == KEEP:

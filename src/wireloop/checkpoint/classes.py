@@ -13,14 +13,15 @@ import sys
 import threading
 import types
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, KeysView
 from functools import lru_cache, partial
 from typing import Any
+from zlib import crc32
 
 from wireloop.checkpoint.codec import Kind, Unfit
 
 _unreachable: dict[str, dict[int, weakref.ref[type]]] = {}
-"""Classes that no module holds, such as those made inside a function: by name, then by serial number."""
+"""Classes that no module holds, such as those made inside a function: by name and outline, then by serial."""
 _naming = threading.Lock()
 
 
@@ -65,13 +66,21 @@ def _name_for(cls: type) -> str:
     name = _plain_name(cls)
     if _held_by_module(name) is cls:
         return name
+    name += f"#{_outline(cls)}"
     with _naming:
         namesakes = _unreachable.setdefault(name, {})
         serial = next((n for n, known in namesakes.items() if known() is cls), max(namesakes, default=-1) + 1)
         for dead in [n for n, known in namesakes.items() if known() is None]:
             del namesakes[dead]
         namesakes[serial] = weakref.ref(cls)
-    return f"{name}#{serial}"
+    return f"{name}.{serial}"
+
+
+def _outline(cls: Any) -> str:
+    """Tells apart, in any process, the classes that one function makes with different fields."""
+    listings = ("__members__", "_fields", "__dataclass_fields__", "model_fields")
+    names = next((getattr(cls, listing) for listing in listings if hasattr(cls, listing)), ())
+    return f"{crc32(ascii([*names]).encode()):08x}"
 
 
 @lru_cache(maxsize=1024)
@@ -94,11 +103,12 @@ def _held_by_module(name: str) -> type | None:
 
 
 def _find_unreachable(name: str) -> type | None:
-    """The very class if this process stored it, or else the newest loaded class of that name."""
-    plain, _, serial = name.rpartition("#")
+    """The very class if this process stored it; or else the newest of that name, if possible with its fields."""
+    outlined, _, serial = name.rpartition(".")
+    plain, _, outline = outlined.rpartition("#")
     if not serial.isdecimal() or len(serial) > 9:
         return None
-    known = _unreachable.get(plain, {}).get(int(serial))
+    known = _unreachable.get(outlined, {}).get(int(serial))
     found = known() if known else None
     if found is None:
         modules, attributes = _places(plain)
@@ -106,9 +116,9 @@ def _find_unreachable(name: str) -> type | None:
         namesakes = [c for c in _loaded_classes() if c.__qualname__ == qualname and c.__module__ in modules]
         if not namesakes:
             return None
-        found = namesakes[-1]
+        found = ([c for c in namesakes if _outline(c) == outline] or namesakes)[-1]
         with _naming:
-            _unreachable.setdefault(plain, {})[int(serial)] = weakref.ref(found)
+            _unreachable.setdefault(outlined, {})[int(serial)] = weakref.ref(found)
     return found
 
 
@@ -137,10 +147,21 @@ def _recipe(cls: Any) -> Kind | None:
         return Kind("", _named_tuple_fields, partial(_build_named_tuple, cls), "fields")
     pydantic = sys.modules.get("pydantic.main")
     if pydantic and pydantic.BaseModel in cls.__mro__:
-        return Kind("", _model_fields, _model_builder(cls), "fields")
+        return Kind(
+            "",
+            partial(_model_fields, cls.model_fields.keys()),
+            _model_builder(cls),
+            "fields",
+            _model_attributes,
+        )
     if dataclasses.is_dataclass(cls) and _is_pure_python(cls):
         slots = _slots(cls)
-        return Kind("", partial(_attributes, slots), partial(_build_dataclass, cls, slots), "fields")
+        return Kind(
+            "",
+            partial(_attributes, slots, [field.name for field in dataclasses.fields(cls)]),
+            partial(_build_dataclass, cls, slots),
+            "fields",
+        )
     if cls.__module__.startswith(("pydantic.", "pydantic_core.")):
         return _pydantic_value(cls)
     if (cls.__module__, cls.__name__) == ("langchain_core.messages.base", "TextAccessor"):
@@ -214,19 +235,22 @@ def _slots(cls: Any) -> dict[str, Any]:
     }
 
 
-def _attributes(slots: dict[str, Any], value: Any) -> dict[str, Any]:
+def _attributes(slots: dict[str, Any], declared: list[str], value: Any) -> dict[str, Any]:
     attributes = dict(getattr(value, "__dict__", ()))
     attributes.pop("__orig_class__", None)  # Left by `Box[int](...)`; it is typing, not content.
     for name in slots:
         if hasattr(value, name):
             attributes[name] = getattr(value, name)
+    if absent := [name for name in declared if name not in attributes]:
+        attributes["~absent"] = absent  # Or they would pass for fields that the class has gained since.
     return attributes
 
 
 def _build_dataclass(cls: Any, slots: dict[str, Any], stored: dict[str, Any]) -> Any:
+    absent = stored.pop("~absent", ())
     if not cls.__dataclass_fields__.keys() <= stored.keys():
         for field in dataclasses.fields(cls):
-            if field.name in stored:
+            if field.name in stored or field.name in absent:
                 continue
             if field.default_factory is not dataclasses.MISSING:
                 stored[field.name] = field.default_factory()
@@ -245,15 +269,23 @@ def _build_dataclass(cls: Any, slots: dict[str, Any], stored: dict[str, Any]) ->
     return value
 
 
-def _model_fields(model: Any) -> dict[str, Any]:
+def _model_fields(declared: KeysView[str], model: Any) -> dict[str, Any]:
     fields: dict[str, Any] = model.__dict__.copy()
-    given = model.__pydantic_fields_set__
-    fields["~set"] = _one_text(frozenset(given))
+    if not declared <= fields.keys():  # `model_construct` lets fields be left out.
+        fields["~absent"] = [name for name in declared if name not in fields]
+    fields["~set"] = _one_text(frozenset(model.__pydantic_fields_set__))
     if model.__pydantic_extra__:
         fields["~extra"] = model.__pydantic_extra__
     if model.__pydantic_private__:
         fields["~private"] = model.__pydantic_private__
     return fields
+
+
+def _model_attributes(model: Any, stored: dict[str, Any]) -> dict[str, Any] | None:
+    fields: dict[str, Any] = model.__dict__
+    if len(stored) != len(fields) + 1 or model.__pydantic_extra__ or model.__pydantic_private__:
+        return None
+    return fields if model.__pydantic_fields_set__ == _names_in(stored["~set"]) else None
 
 
 @lru_cache(maxsize=1024)
@@ -282,11 +314,15 @@ def _model_builder(cls: Any) -> Callable[[dict[str, Any]], Any]:
         model = new(cls)
         given = stored.pop("~set", "")
         set_given(model, set(_names_in(given) if type(given) is str else given))
-        set_extra(model, stored.pop("~extra") if "~extra" in stored else {} if allows_extra else None)
-        is_private = has_private or "~private" in stored
-        set_private(model, _private_attributes(cls, stored.pop("~private", {})) if is_private else None)
-        if [*stored] != declared:
+        extra: Any = {} if allows_extra else None
+        private = None
+        if has_private or [*stored] != declared:
+            extra = stored.pop("~extra", extra)
+            if has_private or "~private" in stored:
+                private = _private_attributes(cls, stored.pop("~private", {}))
             _add_new_fields(cls, stored)
+        set_extra(model, extra)
+        set_private(model, private)
         set_fields(model, stored)
         return model
 
@@ -294,8 +330,9 @@ def _model_builder(cls: Any) -> Callable[[dict[str, Any]], Any]:
 
 
 def _add_new_fields(cls: Any, stored: dict[str, Any]) -> None:
+    absent = stored.pop("~absent", ())
     for name, field in cls.model_fields.items():
-        if name not in stored:
+        if name not in stored and name not in absent:
             if field.is_required():
                 raise _missing_field(cls, name)
             stored[name] = field.get_default(call_default_factory=True, validated_data=stored)

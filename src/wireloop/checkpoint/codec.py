@@ -9,6 +9,8 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import cache
+from itertools import repeat
+from operator import is_
 from types import ModuleType
 from typing import Any, NamedTuple, TypeVar
 
@@ -29,6 +31,8 @@ class Kind(NamedTuple):
     shape: str = ""
     """For naming a place inside the payload: `fields` if it is a dict of attributes, and `wrapped` if it is
     a list of settings that ends with the content."""
+    attributes: Callable[[Any, Any], dict[str, Any] | None] | None = None
+    """A short cut for `matches`: an instance's own dict, if the rest of the given payload is true of it."""
 
 
 class Unfit(Exception):
@@ -117,21 +121,21 @@ def _freeze(value: Any, room: int) -> Any:
     if not room:
         raise Unfit(f"it contains itself, or is nested more than {MAX_DEPTH} levels deep.")
     cls = type(value)
-    if cls is dict and "$" not in value:
+    if cls is dict:
+        for key in value:
+            if type(key) is not str or key == "$":
+                return _freeze_pairs(value, room)
         tree = value.copy()
         try:
             for key, item in tree.items():
-                if type(key) is not str:
-                    break
                 cls = type(item)
                 if cls not in ATOMS:
                     is_empty = (cls is dict or cls is list) and not item
                     tree[key] = item.copy() if is_empty else _freeze(item, room - 1)
-            else:
-                return tree
         except Unfit as unfit:
             raise unfit.inside(key) from unfit.__cause__
-    elif cls is list:
+        return tree
+    if cls is list:
         tree = value.copy()
         try:
             for index, item in enumerate(tree):
@@ -140,7 +144,7 @@ def _freeze(value: Any, room: int) -> Any:
         except Unfit as unfit:
             raise unfit.inside(index) from unfit.__cause__
         return tree
-    return _freeze_pairs(value, room) if type(value) is dict else _freeze_object(value, room)
+    return _freeze_object(value, room)
 
 
 def _freeze_pairs(mapping: dict[Any, Any], room: int) -> Any:
@@ -168,13 +172,14 @@ def _freeze_object(value: Any, room: int) -> Any:
 def _thaw(tree: Any, kinds: dict[str, Kind]) -> Any:
     """`kinds` has the tags met so far, so a class is looked up once for each read."""
     kind = None
-    if type(tree) is dict and "$" in tree:
+    cls = type(tree)
+    if cls is dict and "$" in tree:
         try:
             kind, tree = kinds[tree["$"]], tree["v"]
         except (KeyError, TypeError):
             kind, tree = _look_up(tree, kinds), tree["v"]
-    try:
         cls = type(tree)
+    try:
         if cls is list or (cls is dict and "$" not in tree):
             value = tree.copy()
             for place, item in tree.items() if cls is dict else enumerate(tree):
@@ -202,26 +207,41 @@ def _look_up(tree: dict[str, Any], kinds: dict[str, Kind]) -> Kind:
     return kinds[tag]
 
 
-def refreeze(items: list[Any], trees: list[Any], name: str) -> list[Any]:
-    """The tree of `items`, which had `trees`: that very list if nothing has changed since.
+def matches(value: Any, tree: Any) -> bool:
+    """True only if `freeze(value)` would give `tree`. It builds nothing, so it is several times quicker."""
+    try:
+        return _matches(value, tree, {})
+    except Exception:
+        return False  # They differ in shape, or the value can no longer be stored.
 
-    This goes by `==`, at many times the speed of `freeze`, so it overlooks a change to an equal value.
-    """
-    if len(items) != len(trees):
-        return list(freeze(items, name))
-    fresh = trees
-    kinds: dict[type, Kind | None] = dict.fromkeys((dict, list, *ATOMS))
-    for index, (item, tree) in enumerate(zip(items, trees, strict=True)):
-        try:
-            cls = type(item)
-            kind = kinds[cls] if cls in kinds else kinds.setdefault(cls, _kind_of(cls))
-            if item == tree if kind is None else kind.encode(item) == tree["v"] and kind.tag == tree["$"]:
-                continue
-        except Exception:
-            pass  # Such as an array's `==`. Freezing decides.
-        fresh = trees.copy() if fresh is trees else fresh
-        fresh[index] = freeze(item, f"{name}[{index}]")
-    return fresh
+
+def _matches(value: Any, tree: Any, kinds: dict[type, Kind]) -> bool:
+    cls = type(value)
+    if cls is list or cls is dict:
+        if type(tree) is not cls or len(value) != len(tree):
+            return False
+        if cls is list:
+            return all(map(is_, value, tree)) or all(map(_matches, value, tree, repeat(kinds)))
+        if "$" in value or not (all(map(is_, value, tree)) or _matches([*value], [*tree], kinds)):
+            return False
+    elif cls in ATOMS:
+        return type(tree) is cls and value == tree and (cls is not float or repr(value) == repr(tree))
+    else:
+        kind = kinds.get(cls) or kinds.setdefault(cls, _kind_of(cls))
+        if tree["$"] != kind.tag:
+            return False
+        tree = tree["v"]
+        attributes = kind.attributes and kind.attributes(value, tree)
+        if not attributes:
+            return _matches(kind.encode(value), tree, kinds)
+        value = attributes
+    for key, item in value.items():
+        stored = tree[key]
+        # A tree shares its atoms with the value, and most of the rest are empty containers.
+        if item is not stored and (type(item) is not type(stored) or stored or item or type(item) is float):
+            if not _matches(item, stored, kinds):
+                return False
+    return True
 
 
 def _kind_of(cls: type) -> Kind:

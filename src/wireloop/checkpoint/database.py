@@ -38,7 +38,8 @@ class Database(Presence, ABC):
     Statements take `?` for a parameter, and these words in braces: `prefix` before the name of a table;
     the types `blob`, `key` (a 64-bit primary key) and `serial` (one that numbers itself); `clustered` after
     the definition of a table with another primary key; `locked` after a SELECT whose rows must stay as they
-    are until the commit; and `commit_mode`, a true condition that a write includes so as not to wait for the
+    are until the commit; `returning_id` after an INSERT, which gives the new id where every version of the
+    database can; and `commit_mode`, a true condition that a write includes so as not to wait for the
     disk unless `sync`. A write may be repeated if its connection breaks, so it must do no harm twice.
     """
 

@@ -41,6 +41,7 @@ RECORD_COST = 200
 """What it costs to replay a record, beyond its size, counted in bytes."""
 
 
+@lru_cache(maxsize=8)  # Each is asked for again, as its child's parent.
 def checkpoint_id(time: int, number: int) -> str:
     """Shaped like a UUID. It sorts by time, and says where in its log the checkpoint is."""
     digits = time.to_bytes(8).hex()

@@ -35,7 +35,7 @@ from wireloop.checkpoint.packing import unpack
 from wireloop.checkpoint.storage import LogInfo, Storage
 from wireloop.errors import JournalError
 
-_NONSENSE = (LookupError, TypeError, ValueError, AttributeError, OverflowError, RecursionError)
+NONSENSE = (LookupError, TypeError, ValueError, AttributeError, OverflowError, RecursionError)
 _LARGEST_PAGE = 2048
 _PAGE_BYTES = 2 << 20
 _STATES_KEPT = 128
@@ -83,7 +83,7 @@ class _Checked:
         pass
 
     def __exit__(self, _: object, error: BaseException | None, traceback: object) -> None:
-        if error is not None and isinstance(error, _NONSENSE) and not isinstance(error, JournalError):
+        if error is not None and isinstance(error, NONSENSE) and not isinstance(error, JournalError):
             raise self.damaged(f"a record is malformed ({error!r})") from error
 
     def damaged(self, reason: str) -> DamagedJournalError:
@@ -109,11 +109,14 @@ class Log:
         self._page = 4
         self._enclosing: dict[str, Any] | None = None
 
-    def _fetch(self, start: int, count: int, forward: bool = False) -> list[tuple[int, bytes]]:
+    def _fetch_anew(self, start: int, count: int, forward: bool) -> list[tuple[int, bytes]]:
         try:
-            rows = self._storage.read(self.info.id, start, count, forward)
+            return self._storage.read(self.info.id, start, count, forward)
         except DamagedJournalError as error:
             raise self.checked.damaged(f"a record near number {start} cannot be read") from error
+
+    def _fetch(self, start: int, count: int, forward: bool = False) -> list[tuple[int, bytes]]:
+        rows = self._fetch_anew(start, count, forward)
         self._rows.update(rows)
         return rows
 
@@ -133,6 +136,15 @@ class Log:
         if record is None:
             raise self.checked.damaged(f"record {number} is missing (unless it was pruned during this read)")
         return record
+
+    def still_ends_with(self, number: int) -> bool:
+        """Whether storage has just these records from `number` on, as it had when they were fetched."""
+        rows = self._fetch_anew(number, self.info.last - number + 2, True)
+        return len(rows) == self.info.last - number + 1 and all(map(self._rows.items().__contains__, rows))
+
+    def size(self) -> int:
+        """Of the records that are held, in bytes."""
+        return sum(map(len, self._rows.values()))
 
     def head(self) -> int:
         """The checkpoint that the thread stands at: the newest, or an older one that a run went back to."""
@@ -205,7 +217,8 @@ class Log:
             else:
                 heirs.append(number)
                 number -= record[BACK]
-        self._metadata.update(dict.fromkeys(heirs, self._metadata[number]))
+        for heir in heirs:
+            self._metadata[heir] = self._metadata[number]
         return self._metadata[number]
 
     def find_step(self, step: int) -> int | None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import time
 from collections.abc import Iterable
 from datetime import timedelta
-from itertools import islice
+from itertools import groupby, islice
 from typing import NamedTuple
 
 from wireloop.checkpoint import layout
@@ -38,7 +38,7 @@ def prune(
     thread_ids: Iterable[object] | None = None,
     unfinished: bool = False,
 ) -> Pruned:
-    """Delete finished threads not written for `older_than`, and cut the others to `keep_last` checkpoints.
+    """Delete finished threads not written for `older_than`, and cut the others to `keep_last` steps.
 
     A thread that waits, failed or crashed is deleted only if `unfinished` is set.
     """
@@ -49,9 +49,9 @@ def prune(
     cutoff = 0 if older_than is None else (time.time() - older_than.total_seconds()) * 1e6
 
     def is_expired(row: ThreadRow | None) -> bool:
-        return (
-            row is not None and row.updated < cutoff and (unfinished or row.status in ("done", "unrecorded"))
-        )
+        if row is None or row.updated >= cutoff:
+            return False
+        return row.status in ("done", "unrecorded") or (unfinished and _last_commit(saver, row) < cutoff)
 
     threads = checkpoints = 0
     busy = []
@@ -74,6 +74,15 @@ def prune(
     saver.reader.forget()
     saver.storage.tidy()
     return Pruned(threads, checkpoints, busy)
+
+
+def _last_commit(saver: BaseCheckpointSaver, row: ThreadRow) -> int:
+    """A run that crashed has not brought the time in its thread's listing up to date."""
+    log = saver.reader.log(row.name, "")
+    if log is None or not log.info.last:
+        return 0
+    with log.checked:
+        return int(log.record(next(log.checkpoints()))[TIME])
 
 
 def _named(saver: BaseCheckpointSaver, thread_ids: Iterable[object]) -> Iterable[ThreadRow]:
@@ -103,7 +112,7 @@ def _cut_thread(saver: BaseCheckpointSaver, claim: Claim, keep_last: int) -> int
                     dropped[ns] = log
                     continue
                 anchors.setdefault(parent, set()).add(anchor)
-            cuts[ns] = 1 if _may_go_back(log) else min(log.head(), *islice(log.checkpoints(), keep_last))
+            cuts[ns] = 1 if _may_go_back(log) else min(log.head(), _oldest_kept(log, keep_last))
     removed = sum(1 for log in dropped.values() for _ in log.checkpoints())
     if dropped:
         storage.drop_logs(claim.lease, [log.info.id for log in dropped.values()])
@@ -116,6 +125,12 @@ def _cut_thread(saver: BaseCheckpointSaver, claim: Claim, keep_last: int) -> int
                 storage.prune_log(claim.lease, log.info.id, cut, _standing_alone(log, cut, spared))
                 removed += len(earlier - spared)
     return removed
+
+
+def _oldest_kept(log: Log, keep_last: int) -> int:
+    """The first checkpoint of the oldest step that is kept. In a dataflow run each firing has one."""
+    steps = groupby(log.checkpoints(), key=lambda number: log.record(number)[layout.STEP])
+    return min(min(numbers) for _, numbers in islice(steps, keep_last))
 
 
 def _may_go_back(log: Log) -> bool:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import threading
 from collections import OrderedDict
 from collections.abc import Iterator, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 from wireloop.checkpoint.errors import UnknownCheckpointError, UnknownThreadError
 from wireloop.checkpoint.layout import STEP, TIME, parse_checkpoint_id
@@ -15,28 +15,39 @@ from wireloop.checkpoint.view import Checkpoint
 
 _REMEMBERED_STATES = 256
 _REMEMBERED_BYTES = 64 << 20
+_FEW_RECORDS = 16
+
+
+class _Recent(NamedTuple):
+    version: tuple[int, int]
+    """The log's id, and how often it had been pruned."""
+    state: State
+    size: int
+    head: Checkpoint | None
 
 
 class Reader:
-    """Reads never wait for a writer. The states where recent calls ended are kept, to save a replay."""
+    """Reads never wait for a writer. The latest states of recent threads are kept, to save a replay."""
 
     def __init__(self, storage: Storage) -> None:
         self._storage = storage
-        self._recent: OrderedDict[tuple[int, int], tuple[State, int]] = OrderedDict()
+        self._recent: OrderedDict[tuple[str, str], _Recent] = OrderedDict()
         self._recent_bytes = 0
         self._lock = threading.Lock()
 
-    def remember(self, log: int, prunings: int, state: State) -> None:
+    def remember(
+        self, place: tuple[str, str], version: tuple[int, int], state: State, head: Checkpoint | None = None
+    ) -> None:
         # Without waiting: this is only a saving, and a forked child may have inherited the lock held.
         if not self._lock.acquire(blocking=False):
             return
         try:
-            _, old_size = self._recent.pop((log, prunings), (None, 0))
-            size = state.size()
-            self._recent[log, prunings] = (state, size)
-            self._recent_bytes += size - old_size
+            old = self._recent.pop(place, None)
+            size = state.size() + (head.log.size() if head else 0)
+            self._recent[place] = _Recent(version, state, size, head)
+            self._recent_bytes += size - (old.size if old else 0)
             while len(self._recent) > _REMEMBERED_STATES or self._recent_bytes > _REMEMBERED_BYTES:
-                self._recent_bytes -= self._recent.popitem(last=False)[1][1]
+                self._recent_bytes -= self._recent.popitem(last=False)[1].size
         finally:
             self._lock.release()
 
@@ -48,8 +59,9 @@ class Reader:
 
     def log(self, thread: str, ns: str, importing: bool = False) -> Log | None:
         for info in self._storage.logs(thread, ns):
-            known = self._recent.get((info.id, info.prunings))
-            return Log(self._storage, thread, info, known[0] if known else None)
+            recent = self._recent.get((thread, ns))
+            known = recent.state if recent and recent.version == (info.id, info.prunings) else None
+            return Log(self._storage, thread, info, known)
         if not ns and not importing:
             self._storage.refuse_foreign(thread)
         return None
@@ -67,6 +79,19 @@ class Reader:
             number = log.locate(checkpoint_id) if checkpoint_id else log.head()
             return log, Checkpoint(log, number, live=live and number == log.head(), plain=plain).fetch()
 
+    def latest(self, thread: str, ns: str) -> Checkpoint | None:
+        """The live head. While a thread stands still, one small read shows that the last answer holds."""
+        recent = self._recent.get((thread, ns))
+        if recent and (head := recent.head) and head.log.still_ends_with(head.number):
+            return head.copy()
+        head = self.open(thread, ns, None, live=True)[1]
+        if head:
+            info, state = head.log.info, head.stored
+            # After a replay the log holds all that it has read, which is too much to keep.
+            is_light = recent and recent.state is state and len(head.step_records) <= _FEW_RECORDS
+            self.remember((thread, ns), (info.id, info.prunings), state, head.copy() if is_light else None)
+        return head
+
     def history(
         self,
         thread: str,
@@ -83,7 +108,7 @@ class Reader:
         for number in _numbers_before(log, before):
             with log.checked:
                 checkpoint = Checkpoint(log, number, live=False, plain=plain, walking=walking)
-            if all(checkpoint.metadata.get(key) == value for key, value in filter.items()):
+            if not filter or all(checkpoint.metadata.get(key) == value for key, value in filter.items()):
                 yield checkpoint.fetch()
                 if limit is not None and (limit := limit - 1) == 0:
                     return

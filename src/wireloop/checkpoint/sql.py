@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from functools import cache
 from typing import Any
 
@@ -29,6 +30,8 @@ _SPAN = 1 << 30
 """A record's key is its log's id times this, plus its number. So an append touches no index but the key's."""
 _ROWS_IN_A_STATEMENT = 200
 _LONG_RUN = 128
+_LARGEST_RECORD = 900_000_000
+"""In bytes. Both databases refuse a gigabyte, and Postgres does so by hanging up."""
 
 _TABLES = (
     """CREATE TABLE {prefix}threads (
@@ -66,9 +69,11 @@ _LOGS = f"""
     FROM {{prefix}}logs AS log WHERE thread = ?"""
 _CREATE_LOG = f"""
     INSERT INTO {{prefix}}logs (thread, ns, prunings, anchor_ns, anchor_number)
-    SELECT ?, ?, ?, ?, CAST(? AS BIGINT) WHERE EXISTS ({_OWNED}) AND {{commit_mode}} ON CONFLICT DO NOTHING"""
+    SELECT ?, ?, ?, ?, CAST(? AS BIGINT) WHERE EXISTS ({_OWNED}) AND {{commit_mode}}
+    ON CONFLICT DO NOTHING {{returning_id}}"""
 _FIND_LOG = "SELECT id FROM {prefix}logs WHERE thread = ? AND ns = ?"
 _READ = "SELECT id, body FROM {prefix}records WHERE id BETWEEN ? AND ? ORDER BY id"
+_READ_FORWARD, _READ_BACKWARD = f"{_READ} LIMIT ?", f"{_READ} DESC LIMIT ?"
 
 
 @cache
@@ -86,6 +91,7 @@ class SqlStorage(Storage):
         self.blocking = database.blocking
         self._database = database
         self._is_set_up = False
+        self._foreign_table: str | None = None
 
     @property
     def database(self) -> Database:
@@ -146,8 +152,10 @@ class SqlStorage(Storage):
             self._refuse_if_lost(lease)
 
     def create_log(self, lease: Lease, ns: str, anchor: Anchor | None) -> int:
-        self.database.execute(_CREATE_LOG, _log_fields(lease, ns, 0, anchor))
-        for (log,) in self.database.query(_FIND_LOG, (lease.name, ns)):
+        query = self.database.query
+        for (log,) in query(_CREATE_LOG, _log_fields(lease, ns, 0, anchor)) or query(
+            _FIND_LOG, (lease.name, ns)
+        ):
             return int(log)
         raise taken(lease.name)
 
@@ -158,6 +166,11 @@ class SqlStorage(Storage):
             raise StorageError(f"Thread {lease.name!r} is full, at {_SPAN:,} records. Go on in a new thread.")
         values: list[Any] = []
         for number, row in enumerate(rows, first):
+            if len(row) > _LARGEST_RECORD:
+                raise StorageError(
+                    f"A step of thread {lease.name!r} takes {len(row):,} bytes, and the most is "
+                    f"{_LARGEST_RECORD:,}. Keep such data in a file, and its path in the state."
+                )
             values += (base + number, seal(row, number))
         fence: tuple[Any, ...] = (lease.name, lease.owner)
         if database.may_forget:
@@ -237,9 +250,9 @@ class SqlStorage(Storage):
     def read(self, log: int, start: int, count: int, forward: bool = False) -> list[tuple[int, bytes]]:
         base = log * _SPAN
         if forward:
-            rows = self._database.query(_READ + " LIMIT ?", (base + start, base + _SPAN - 1, count))
+            rows = self._database.query(_READ_FORWARD, (base + start, base + _SPAN - 1, count))
         else:
-            rows = self._database.query(_READ + " DESC LIMIT ?", (base, base + start, count))
+            rows = self._database.query(_READ_BACKWARD, (base, base + start, count))
         return [(key - base, unseal(body, key - base)) for key, body in rows]
 
     def thread(self, name: str) -> ThreadRow | None:
@@ -264,9 +277,16 @@ class SqlStorage(Storage):
         """LangGraph's table of checkpoints, if the database has one."""
         return self._database.find_table("checkpoints", "checkpoint_ns", anywhere=True)
 
+    def _is_foreign(self, name: str) -> bool:
+        lookup = "SELECT 1 FROM {} WHERE thread_id = ? LIMIT 1".format
+        if self._foreign_table:
+            with suppress(StorageError):  # The table may have been dropped since.
+                return bool(self._database.query(lookup(self._foreign_table), (name,)))
+        table = self._foreign_table = self.foreign_table()
+        return bool(table and self._database.query(lookup(table), (name,)))
+
     def refuse_foreign(self, name: str) -> None:
-        table = self.foreign_table()
-        if table and self._database.query(f"SELECT 1 FROM {table} WHERE thread_id = ? LIMIT 1", (name,)):
+        if self._is_foreign(name):
             raise ForeignThreadError(
                 f"Thread {name!r} exists only in LangGraph's tables in {self._database.name}. Copy it with "
                 "wireloop.checkpoint.import_threads(langgraph_saver, wireloop_saver), or use a new thread_id."

@@ -18,12 +18,12 @@ from wireloop.checkpoint.changes import (
     diff,
     patched,
 )
-from wireloop.checkpoint.codec import ATOMS, freeze, refreeze
+from wireloop.checkpoint.codec import ATOMS, freeze, matches
 from wireloop.checkpoint.errors import UnstorableValueError
 from wireloop.checkpoint.layout import GATHER, HOME, INHERIT, NODE, STAGED, TAKE, WRITES, Record, gathered
 from wireloop.checkpoint.log import State
 from wireloop.checkpoint.packing import pack, same
-from wireloop.checkpoint.records import INPUT, PRIVATE, TaskResult
+from wireloop.checkpoint.records import INPUT, TaskResult
 
 _ABSENT: Any = object()
 _SCALARS = frozenset({type(None), bool, int, float})
@@ -36,7 +36,6 @@ _REPLAY_TO_SNAPSHOT = 4
 """A snapshot is taken once it is this many times smaller than the replay that it saves. That bounds both the
 cost of loading, by the size of the state, and the space that snapshots take, by the size of the log."""
 _WORTH_A_POINTER = 256
-_LONG_LIST = 32
 
 StepResults = Sequence[tuple[TaskResult | None, Record]]
 """Each result's live form, if it was encoded just now, and its stored form."""
@@ -54,7 +53,8 @@ class Tracker:
         self._enclosing = enclosing
         self._stores_steps = stores_steps
         self._owned: Owned = {}
-        self._live: dict[str, Any] = {}
+        self.live: dict[str, Any] = {}
+        """The values that this run has written: its own objects, which may have changed since."""
         self._large: dict[str, tuple[int, int]] = {}
         """The home and size of each value known to be worth a pointer."""
 
@@ -212,7 +212,7 @@ class Tracker:
         state = self.state
         state.number, state.time = number, time
         trees, homes, owned = state.trees, state.homes, self._owned
-        self._live.update(values)
+        self.live.update(values)
         for key, patch in patches.items():
             if patch[0] == SET:
                 trees[key], homes[key] = patch[1], number
@@ -222,7 +222,7 @@ class Tracker:
                 apply(trees, key, patch, owned)
                 homes.pop(key, None)
                 if patch is _DELETED:
-                    self._live.pop(key, None)
+                    self.live.pop(key, None)
         if self.amended:
             self.amended = {}
 
@@ -255,11 +255,11 @@ class Tracker:
 
     def amend(self, values: Mapping[str, Any], removed: Iterable[str]) -> None:
         trees = {key: freeze(value, key) for key, value in values.items()}
-        self._live.update(values)
+        self.live.update(values)
         self.amended |= trees
         for key in removed:
             self.amended[key] = _ABSENT
-            self._live.pop(key, None)
+            self.live.pop(key, None)
 
     def load_amendments(self, patches: Mapping[str, Patch]) -> None:
         for key, patch in patches.items():
@@ -271,27 +271,25 @@ class Tracker:
     def _amendment(self, key: str, tree: Any) -> Patch:
         return _DELETED if tree is _ABSENT else diff(self.state.trees.get(key, _ABSENT), tree)
 
-    def find_changes_in_place(self) -> tuple[bool, UnstorableValueError | None]:
-        """Amend each value that this run wrote and has changed since. Say if any had, and any refusal."""
-        found, refusal = False, None
-        for key, value in self._live.items():
-            # Input and Sends are the scheduler's, and a resume must find them as they were given.
-            if type(value) in ATOMS or key.startswith(PRIVATE):
+    def changed_in_place(self, keys: Iterable[str]) -> tuple[list[str], UnstorableValueError | None]:
+        """Amend those of `keys` that this run wrote and has changed since. Return them, and any refusal."""
+        changed, refusal = [], None
+        for key in keys:
+            value = self.live.get(key)
+            if type(value) in ATOMS:
                 continue
             known = self.amended[key] if key in self.amended else self.state.trees[key]
-            is_long_list = type(value) is type(known) is list and len(value) >= _LONG_LIST
+            if matches(value, known):
+                continue
             try:
-                tree = refreeze(value, known, key) if is_long_list else freeze(value, key)
+                tree = freeze(value, key)
             except UnstorableValueError as error:
                 refusal = error
                 continue
             if not same(tree, known):
                 self.amended[key] = tree
-                found = True
-        return found, refusal
-
-    def forget_live_values(self) -> None:
-        self._live = {}
+                changed.append(key)
+        return changed, refusal
 
 
 class _StepWrites(dict[str, list[Write]]):

@@ -20,21 +20,27 @@ from wireloop.checkpoint.layout import (
     TYPE,
     Record,
 )
-from wireloop.checkpoint.log import Log, State
+from wireloop.checkpoint.log import NONSENSE, Log, State
 from wireloop.checkpoint.records import Question, Stop, TaskResult, TaskState
 
 T = TypeVar("T")
 
 
 class _Lazy(Generic[T]):
-    """`cached_property` without the lock that Python 3.11 shares among all instances."""
+    """A checked `cached_property`, without the lock that Python 3.11 shares among all instances."""
 
     def __init__(self, compute: Callable[[Any], T]) -> None:
         self._compute = compute
+        self._name = compute.__name__
         self.__doc__ = compute.__doc__
 
     def __get__(self, instance: Any, owner: type) -> T:
-        value = vars(instance)[self._compute.__name__] = self._compute(instance)
+        try:
+            value = self._compute(instance)
+        except NONSENSE:
+            with instance.log.checked:
+                raise
+        setattr(instance, self._name, value)
         return value
 
 
@@ -50,7 +56,7 @@ class Checkpoint:
     ) -> None:
         """Its tasks are those of the step that led to `child`, if given, and else of the first one tried."""
         record = log.record(number)
-        self._log = log
+        self.log = log
         self._record = record
         self._decode: Callable[[Any, str], Any] = _as_json if plain else thaw
         self._walking = walking
@@ -93,15 +99,21 @@ class Checkpoint:
 
     def _results_within(self, number: int) -> list[Record]:
         """The results that record `number` holds, if it is a child of this checkpoint."""
-        child = self._log.find(number, forward=True)
+        child = self.log.find(number, forward=True)
         if child is None or child[TYPE] != CHECKPOINT or child[BACK] != number - self.number:
             return []
         return [result for result in child[layout.RESULTS] if type(result) is not int]
 
     def fetch(self) -> Checkpoint:
         """Read the state from storage now, so that asking for `values` later does not block."""
-        self.trees()
+        _ = self.stored
         return self
+
+    def copy(self) -> Checkpoint:
+        """One that decodes values of its own, provided that this one has decoded none."""
+        twin = object.__new__(Checkpoint)
+        twin.__dict__ = self.__dict__.copy()
+        return twin
 
     def __repr__(self) -> str:
         return f"<Checkpoint {self.id} of thread {self.thread_id!r}, step {self.step}>"
@@ -109,8 +121,7 @@ class Checkpoint:
     @_Lazy
     def stored(self) -> State:
         """The state as plain trees, before any amendment."""
-        with self._log.checked:
-            return self._log.state(self.number, self._walking)
+        return self.log.state(self.number, self._walking)
 
     @property
     def changed(self) -> tuple[str, ...]:
@@ -120,13 +131,13 @@ class Checkpoint:
     @property
     def trace(self) -> tuple[str, ...]:
         """The nodes whose results were committed on the way here, in write order."""
-        with self._log.checked:
-            return tuple([result[layout.NODE] for result in self._log.results(self.number)])
+        with self.log.checked:
+            return tuple([result[layout.NODE] for result in self.log.results(self.number)])
 
     @property
     def line(self) -> int:
         """The line that a child would continue; 0 if the log has moved on since this checkpoint."""
-        is_newest = self.number + len(self.step_records) == self._log.info.last
+        is_newest = self.number + len(self.step_records) == self.log.info.last
         return self._record[layout.LINE] if is_newest else 0
 
     def trees(self) -> dict[str, Any]:
@@ -134,40 +145,33 @@ class Checkpoint:
         if not self.amended:
             return self.stored.trees
         trees = self.stored.trees.copy()
-        with self._log.checked:
+        with self.log.checked:
             for key, patch in self.amended.items():
                 apply(trees, key, patch, {})
         return trees
 
     @_Lazy
     def values(self) -> dict[str, Any]:
-        with self._log.checked:
-            return {key: self._decode(tree, key) for key, tree in self.trees().items()}
+        return {key: self._decode(tree, key) for key, tree in self.trees().items()}
 
     @_Lazy
     def metadata(self) -> dict[str, Any]:
-        with self._log.checked:
-            return {
-                **self._decode(self._log.metadata(self.number), "metadata"),
-                "source": self.source,
-                "step": self.step,
-            }
+        own = self._decode(self.log.metadata(self.number), "metadata")
+        return {**own, "source": self.source, "step": self.step}
 
     @_Lazy
     def frontier(self) -> Any:
-        with self._log.checked:
-            return self._decode(self._plan[2], "frontier")
+        return self._decode(self._plan[2], "frontier")
 
     @_Lazy
     def tasks(self) -> dict[str, TaskState]:
         """What is known of the tasks that ran from this checkpoint."""
         tasks: dict[str, TaskState] = {}
-        with self._log.checked:
-            for _, record in self.step_records:
-                if record[TYPE] not in (STOP, AMENDMENT):
-                    self._note(tasks, record[TYPE], record[2])
-            for result in self._committed:
-                self._note(tasks, RESULT, result)
+        for _, record in self.step_records:
+            if record[TYPE] not in (STOP, AMENDMENT):
+                self._note(tasks, record[TYPE], record[2])
+        for result in self._committed:
+            self._note(tasks, RESULT, result)
         return tasks
 
     def _note(self, tasks: dict[str, TaskState], record_type: int, fields: Record) -> None:
@@ -197,5 +201,5 @@ class Checkpoint:
             task.interrupts = tuple(q for q in task.interrupts if q.id not in task.answers)
 
     def _written(self, key: str, patch: Patch) -> Any:
-        patch = self._log.ordinary(patch, self.number)
+        patch = self.log.ordinary(patch, self.number)
         return patch[1] if patch[0] == SET else patched(self.stored.trees.get(key), patch)

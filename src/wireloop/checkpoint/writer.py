@@ -13,7 +13,7 @@ from wireloop.checkpoint.codec import freeze
 from wireloop.checkpoint.layout import CHECKPOINT, LINE, METADATA, RECORD_COST, RESULT, STEP, TIME, Record
 from wireloop.checkpoint.log import State
 from wireloop.checkpoint.packing import pack
-from wireloop.checkpoint.records import Question, TaskResult
+from wireloop.checkpoint.records import PRIVATE, Question, TaskResult
 from wireloop.checkpoint.storage import Anchor
 from wireloop.checkpoint.tracker import StepResults, Tracker
 
@@ -61,7 +61,7 @@ class Writer:
         self._unsaved: Record | None = None
         self._recorded: dict[str, tuple[int, Record, int]] = {}
         """The open step's results: their record numbers, stored forms and costs."""
-        self._step_has_records = False
+        self._step_has_records = self._has_unstored_changes = False
         self._origin = start.stored if start else State()
         self._parent = (0, 0)
         self._tracker = Tracker(self._origin, {} if log else self._enclosing, not self._at_exit)
@@ -80,7 +80,12 @@ class Writer:
         self._tracker.load_amendments(start.amended)
         for number, record in start.step_records if start.is_head else ():
             if record[layout.TYPE] == RESULT:
-                self._recorded[record[2][layout.TASK]] = (number, record[2], RECORD_COST)
+                result = [*record[2]]
+                # The tracker of a log that is opened again does not know the enclosing state.
+                result[layout.WRITES] = [
+                    [key, start.log.ordinary(patch, start.number)] for key, patch in result[layout.WRITES]
+                ]
+                self._recorded[result[layout.TASK]] = (number, result, RECORD_COST)
             elif record[layout.TYPE] in (layout.ERROR, layout.INTERRUPTS):
                 self._recorded.pop(record[2][layout.TASK], None)
 
@@ -176,7 +181,7 @@ class Writer:
         if checkpoint[METADATA] is not None:
             state.metadata = checkpoint[METADATA]
         self._last, self._line, self.step = number, checkpoint[LINE], checkpoint[STEP]
-        self._step_has_records = False
+        self._step_has_records = self._has_unstored_changes = False
         if self._recorded:
             self._recorded = {}
 
@@ -241,6 +246,20 @@ class Writer:
             self._tracker.amend(values, removed)
             self._add(layout.AMENDMENT, True, self._tracker.amendments(), plan)
 
+    @property
+    def written(self) -> Mapping[str, Any]:
+        """The very objects that this call has stored, by key."""
+        return self._tracker.live
+
+    def recheck(self, keys: Iterable[str]) -> list[str]:
+        """Those of `keys` whose `written` values have changed in place. The next commit or `close` stores them."""
+        with self._claim.lock:
+            changed, refusal = self._tracker.changed_in_place(keys)
+            self._has_unstored_changes |= bool(changed)
+        if refusal and not self._step_has_records:
+            warnings.warn(f"A change made in place was not stored. {refusal}", stacklevel=2)
+        return changed
+
     @contextmanager
     def batch(self) -> Iterator[None]:
         """Store all that is written inside the block in one transaction, or none of it."""
@@ -271,22 +290,23 @@ class Writer:
                     with self._guard:
                         self._finish(check)
             finally:
-                self._tracker.forget_live_values()
+                self._tracker.live = {}
 
     def _finish(self, check: bool) -> None:
         tracker = self._tracker
         if check:
-            found, refusal = tracker.find_changes_in_place()
-            if refusal and not self._step_has_records:
-                warnings.warn(f"A change made in place was not stored. {refusal}", stacklevel=2)
-            if found:
-                # If the step had begun, the change may be its own, and history must not show it.
-                self._add(layout.AMENDMENT, not self._step_has_records, tracker.amendments(), None)
+            # Input and Sends are the scheduler's, and a resume must find them as they were given.
+            self.recheck([key for key in tracker.live if not key.startswith(PRIVATE)])
+        if self._has_unstored_changes:
+            # If the step had begun, the change may be its own, and history must not show it.
+            self._add(layout.AMENDMENT, not self._step_has_records, tracker.amendments(), None)
         if self._unsaved:
             self._rows.insert(0, self._merge_unsaved(self._unsaved))
         self._flush()
         if self._log_id and not self._claim.note:
-            self._claim.reader.remember(self._log_id, self._prunings, tracker.state)
+            self._claim.reader.remember(
+                (self._claim.thread_id, self.ns), (self._log_id, self._prunings), tracker.state
+            )
 
     def _merge_unsaved(self, record: Record) -> bytes:
         """One checkpoint for all the steps of an "exit" run."""

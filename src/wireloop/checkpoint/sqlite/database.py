@@ -24,6 +24,7 @@ _WORDS = {
     "serial": "INTEGER PRIMARY KEY AUTOINCREMENT",
     "clustered": "WITHOUT ROWID",
     "locked": "",
+    "returning_id": "",
     "commit_mode": "1",
 }
 
@@ -197,6 +198,7 @@ class SqliteDatabase(Database):
             return super().writer_id()
         with self._link.lock:
             if self._beacon is None and not self.closed:
+                self._prepare_database()  # A copy made by VACUUM INTO or from a dump is not in WAL mode.
                 self._beacon = Beacon(self.path)
             return self._beacon.id if self._beacon else ""
 
