@@ -103,7 +103,7 @@ def _held_by_module(name: str) -> type | None:
 
 
 def _find_unreachable(name: str) -> type | None:
-    """The very class if this process stored it; or else the newest of that name, if possible with its fields."""
+    """The very class if this process stored it; or else the newest namesake, if possible with its fields."""
     outlined, _, serial = name.rpartition(".")
     plain, _, outline = outlined.rpartition("#")
     if not serial.isdecimal() or len(serial) > 9:

@@ -237,10 +237,12 @@ def _matches(value: Any, tree: Any, kinds: dict[type, Kind]) -> bool:
         value = attributes
     for key, item in value.items():
         stored = tree[key]
-        # A tree shares its atoms with the value, and most of the rest are empty containers.
-        if item is not stored and (type(item) is not type(stored) or stored or item or type(item) is float):
-            if not _matches(item, stored, kinds):
-                return False
+        if item is stored:  # A tree shares its atoms with the value.
+            continue
+        cls = type(item)
+        is_empty = cls is type(stored) and (cls is dict or cls is list) and not (item or stored)
+        if not (is_empty or _matches(item, stored, kinds)):
+            return False
     return True
 
 

@@ -74,6 +74,8 @@ class MemoryStorage(Storage):
             )
             if thread.owner not in (None, replacing):
                 return thread.owner
+            if thread.owner:
+                thread.ending = thread.ending._replace(status="crashed")
             thread.owner = lease.owner
             return None
 

@@ -252,7 +252,7 @@ class Writer:
         return self._tracker.live
 
     def recheck(self, keys: Iterable[str]) -> list[str]:
-        """Those of `keys` whose `written` values have changed in place. The next commit or `close` stores them."""
+        """Which of `keys` have changed in place since `written`. The next commit or `close` stores them."""
         with self._claim.lock:
             changed, refusal = self._tracker.changed_in_place(keys)
             self._has_unstored_changes |= bool(changed)
