@@ -17,7 +17,8 @@ from wireloop.checkpoint.sqlite import SqliteSaver
 LANGGRAPH = workloads.api_of("langgraph")
 EXAMPLES = Path(__file__).parents[1] / "examples"
 SMALL = "wireloop at a tenth"
-LINEAR = within(1.5, SMALL)
+LINEAR = within(2, SMALL)
+"""The larger size outgrows the processor's caches. Quadratic work would show as 10x."""
 
 
 def running(graph: Graph, **options) -> Callable:
@@ -124,7 +125,7 @@ def doorkey() -> Row:
     }
     expected = calls["plain loop"]()
     steps = sum(episode["steps"] for episode in expected)
-    figures = race(calls, expected.__eq__, per=steps, batches=30)
+    figures = race(calls, expected.__eq__, per=steps, batches=100, batch_seconds=0.01)
     name = "MiniGrid DoorKey episodes; per step"
     return Row(name, "µs", figures, within(1.3, "plain loop"), within(1.1, "plain loop"))
 

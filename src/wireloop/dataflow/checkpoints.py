@@ -36,11 +36,12 @@ class Checkpoints:
 
     def save(self, warn: Callable[[str, str], None]) -> None:
         """Add the checkpoint of the next step."""
-        changes = {}
-        for address in self._touched:
+        changes: dict[Address, Any] = {}
+        for address in tuple(self._touched):
             state, key = address
+            partition = state.partitions.get(key)
             try:
-                changes[address] = state.partitions[key].save() if key in state.partitions else _EVICTED
+                changes[address] = _EVICTED if partition is None else partition.save()
             except Exception as error:
                 changes[address] = _UNCOPYABLE
                 warn(
@@ -48,12 +49,10 @@ class Checkpoints:
                     f"State {state.name!r} of container {state.container_id!r} cannot be copied "
                     f"({type(error).__name__}: {error}), so restore_step will leave it as it is.",
                 )
+            # A keyed partition is not kept under watch, as there may be one more at every step.
+            if key is not None or partition is None or not partition.may_change_unseen():
+                self._touched.remove(address)
         self._changes.append(changes)
-        self._touched.clear()
-        for state, key in changes:
-            # Keyed partitions are left out, as there may be one more at every step.
-            if key is None and state.partitions[None].may_change_unseen():
-                state.touch(None)
         self._newest += 1
         if self._newest - self._oldest == KEPT:
             self._oldest += 1

@@ -23,15 +23,18 @@ _ATOMS = frozenset({type(None), bool, int, float, str, bytes})
 def clone(value: Any, memo: dict[int, Any] | None = None) -> Any:
     """`copy.deepcopy`, several times faster on plain data. Dict keys are shared."""
     kind = type(value)
-    if kind in _ATOMS or (kind is tuple and _ATOMS.issuperset(map(type, value))):
+    if kind in _ATOMS:
         return value
-    if memo is None:
-        memo = {}
-    if (kind is not dict and kind is not list) or id(value) in memo:
+    if (kind is not dict and kind is not list and kind is not tuple) or (memo and id(value) in memo):
         return deepcopy(value, memo)
-    copy = memo[id(value)] = value.copy()
-    if _ATOMS.issuperset(map(type, value.values() if kind is dict else value)):
+    is_flat = _ATOMS.issuperset(map(type, value.values() if kind is dict else value))
+    if kind is tuple:
+        return value if is_flat else deepcopy(value, memo)
+    copy = value.copy()
+    if memo is None and is_flat:
         return copy
+    memo = {} if memo is None else memo
+    memo[id(value)] = copy
     for key, item in value.items() if kind is dict else enumerate(value):
         if type(item) not in _ATOMS:
             copy[key] = clone(item, memo)
