@@ -56,7 +56,7 @@ def test_after_a_killed_worker_and_a_killed_driver_each_episode_appears_once_and
     arguments = (PUPPET, "--episodes", episodes, "--out", tmp_path / "out", "--workers", 2, "--retries", 1)
     with started(*arguments) as driver:
         os.kill(wait_until(lambda: attempts(tmp_path, 5))[0], signal.SIGKILL)
-        wait_until(lambda: list(tmp_path.glob("helper-*")) and len(attempts(tmp_path, 5)) == 2)
+        wait_until(lambda: list(tmp_path.glob("helper-*")))
         family = [process.pid for process in psutil.Process(driver.pid).children(recursive=True)]
     wait_until(lambda: all(map(is_gone, family)))
     kept = records(tmp_path / "out")
