@@ -36,6 +36,7 @@ _REPLAY_TO_SNAPSHOT = 4
 """A snapshot is taken once it is this many times smaller than the replay that it saves. That bounds both the
 cost of loading, by the size of the state, and the space that snapshots take, by the size of the log."""
 _WORTH_A_POINTER = 256
+_SAMPLE = 16
 
 StepResults = Sequence[tuple[TaskResult | None, Record]]
 """Each result's live form, if it was encoded just now, and its stored form."""
@@ -109,6 +110,9 @@ class Tracker:
             if type(value) in _SCALARS:
                 stored[key] = patches[key] = [SET, value]
                 continue
+            if key in appended and (tail := self._tail_as_written(key, value, results)) is not None:
+                stored[key], patches[key] = _GATHERED, [EXTEND, tail]
+                continue
             if writes is None:
                 writes = self._index(results)
             if key in self.amended:
@@ -139,6 +143,22 @@ class Tracker:
                 writes.by_identity[id(live)] = (key, write)
         return writes
 
+    def _tail_as_written(self, key: str, value: Any, results: StepResults) -> Any:
+        """The stored form of a lone task's one write to `key`, if `value` grew by those very items."""
+        old = self.state.trees.get(key)
+        if len(results) != 1 or type(old) is not list or type(value) is not list or key in self.amended:
+            return None
+        result, record = results[0]
+        tail = None
+        for index, (name, live) in enumerate(result.writes if result else ()):
+            if name == key:
+                patch = record[WRITES][index][1]
+                fits = type(live) is list and patch[0] == SET and len(old) + len(live) == len(value)
+                if tail is not None or not (fits and all(map(is_, live, value[len(old) :]))):
+                    return None
+                tail = patch[1]
+        return tail
+
     def _appended(self, key: str, value: Any, writes: _StepWrites) -> tuple[Patch, Patch] | None:
         old = self.state.trees.get(key)
         if old is None and key not in self.state.trees:
@@ -147,15 +167,6 @@ class Tracker:
             return None
         added = value[len(old) :]
         own = writes.get(key, ())
-        if len(own) == 1:
-            _, _, live, patch = own[0]
-            if (
-                type(live) is list
-                and patch[0] == SET
-                and len(live) == len(added)
-                and all(map(is_, live, added))
-            ):
-                return _GATHERED, [EXTEND, patch[1]]
         operands = [write[3][1] for write in own if write[3][0] == SET]
         if own and len(operands) == len(own) and len(gathered(old, operands)[1]) != len(added):
             return None  # The list was also changed in place, so its new items are not just those at the end.
@@ -231,6 +242,10 @@ class Tracker:
         state = self.state
         if state.cost < _CHEAP_REPLAY or state.cost < state.snapshot_due:
             return None
+        # A list that has been growing is usually too large, and packing it just to learn so is slow.
+        size = sum(_rough_size(tree) for key, tree in state.trees.items() if key not in state.homes)
+        if self._is_too_large(size):
+            return None
         snapshot: dict[str, Patch] = {}
         size = 0
         for key, tree in state.trees.items():
@@ -244,14 +259,21 @@ class Tracker:
                 self._large[key] = (home, own_size)
             snapshot[key] = [HOME, state.number - home]
             size += len(key) + 8
-        if state.cost < _REPLAY_TO_SNAPSHOT * size:
-            state.snapshot_due = max(_REPLAY_TO_SNAPSHOT * size, state.cost * 3 // 2)
+        if self._is_too_large(size):
             return None
         state.homes.update((key, state.number) for key, patch in snapshot.items() if patch[0] == SET)
         self._large = {key: self._large[key] for key, patch in snapshot.items() if patch[0] == HOME}
         state.base_size = size + sum(own_size for _, own_size in self._large.values())
         state.cost, state.snapshot_due = 0, _REPLAY_TO_SNAPSHOT * size
         return snapshot
+
+    def _is_too_large(self, size: int) -> bool:
+        """Whether a snapshot of `size` bytes would not pay yet. If so, the next look is put off."""
+        state = self.state
+        if state.cost >= _REPLAY_TO_SNAPSHOT * size:
+            return False
+        state.snapshot_due = max(_REPLAY_TO_SNAPSHOT * size, state.cost * 3 // 2)
+        return True
 
     def amend(self, values: Mapping[str, Any], removed: Iterable[str]) -> None:
         trees = {key: freeze(value, key) for key, value in values.items()}
@@ -290,6 +312,14 @@ class Tracker:
                 self.amended[key] = tree
                 changed.append(key)
         return changed, refusal
+
+
+def _rough_size(tree: Any) -> int:
+    """A long list's length times its median item, which one huge item cannot sway; 0 for anything else."""
+    if type(tree) is not list or len(tree) < 2 * _SAMPLE:
+        return 0
+    sizes = sorted(len(pack(item)) for item in tree[:: len(tree) // _SAMPLE])
+    return sizes[len(sizes) // 2] * len(tree)
 
 
 class _StepWrites(dict[str, list[Write]]):
