@@ -15,7 +15,7 @@ from importlib import import_module
 
 from langchain_core.callbacks import BaseCallbackHandler
 from langchain_core.language_models import BaseChatModel
-from langchain_core.messages import AIMessage, AIMessageChunk, HumanMessage, ToolMessage
+from langchain_core.messages import AIMessage, AIMessageChunk, HumanMessage, RemoveMessage, ToolMessage
 from langchain_core.outputs import ChatGeneration, ChatGenerationChunk, ChatResult
 from langchain_core.tools import tool
 
@@ -116,6 +116,27 @@ def growing_conversation():
     return Row(
         f"a conversation grows to {MESSAGES:,} messages; per step", "µs", figures, FIVE_TIMES, THIRTY_TIMES
     )
+
+
+def sliding_window():
+    conversation = [HumanMessage("word " * 40, id=str(n)) for n in range(MESSAGES)]
+
+    def slide(state):
+        oldest = state["messages"][0].id
+        return {"messages": [RemoveMessage(id=oldest), AIMessage("word " * 40, id=f"new {oldest}")]}
+
+    def route(state):
+        return "__end__" if state["messages"][0].id == str(TURNS) else "slide"
+
+    def make(load):
+        builder = (
+            load("graph").StateGraph(load("graph").MessagesState).add_node(slide).set_entry_point("slide")
+        )
+        graph = builder.add_conditional_edges("slide", route).compile()
+        return lambda: graph.invoke({"messages": conversation})
+
+    figures = race(each_engine(make), lambda state: len(state["messages"]) == MESSAGES, per=TURNS)
+    return Row(f"a window of {MESSAGES:,} messages slides; per step", "µs", figures, FIVE_TIMES, THIRTY_TIMES)
 
 
 def turn_of_a_saved_conversation():
@@ -224,6 +245,7 @@ def rows() -> Iterator[Row]:
     yield prebuilt_tool_loop()
     yield own_tool_loop()
     yield growing_conversation()
+    yield sliding_window()
     yield turn_of_a_saved_conversation()
     yield token_stream()
     yield from store_rows("in memory", each_engine(lambda load: load("store.memory").InMemoryStore()))

@@ -169,6 +169,13 @@ def test_the_length_limit_is_sent_under_the_name_that_the_server_knows(serve, mo
     assert {key: value for key, value in server.requests[0].items() if "tokens" in key} == {name: 9}
 
 
+def test_an_endpoint_given_as_a_setting_is_refused_and_not_sent(serve):
+    server = serve("ok")
+    with pytest.raises(ModelError, match="'api_key' is no setting"):
+        ChatModel(api_key="sk-other").complete("?")
+    assert server.requests == []
+
+
 def test_a_function_given_as_a_tool_is_refused_by_name(serve):
     serve()
     with pytest.raises(ModelError, match=r"described by a dict.*function len"):

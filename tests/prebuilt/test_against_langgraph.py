@@ -19,12 +19,11 @@ pytestmark = [
     pytest.mark.filterwarnings("ignore:Pydantic serializer warnings"),
 ]
 
-THREAD = {"configurable": {"thread_id": "t"}, "tags": ["shop"], "max_concurrency": 1}
 RANDOM_ID = re.compile(r"[0-9a-f]{8}(-?[0-9a-f]{4}){3}-?[0-9a-f]{12}")
 
 
 def engine(package):
-    modules = ("graph", "prebuilt", "types", "checkpoint.memory")
+    modules = ("graph", "func", "prebuilt", "types", "checkpoint.memory")
     return SimpleNamespace(**{name.split(".")[0]: import_module(f"{package}.{name}") for name in modules})
 
 
@@ -97,6 +96,24 @@ def supervisor_that_hands_off(lib, model):
     return builder.compile(lib.checkpoint.InMemorySaver()), [{"messages": "2+3?"}], script
 
 
+def workflow_of_tasks(lib, model):
+    helper = lib.prebuilt.create_react_agent(model, [add])
+
+    @lib.func.task
+    def draft(topic):
+        return model.invoke(topic)
+
+    @lib.func.task
+    def check(text):
+        return helper.invoke({"messages": text})["messages"][-1].content
+
+    @lib.func.entrypoint(checkpointer=lib.checkpoint.InMemorySaver())
+    def write(topic):
+        return check(draft(topic).result().content).result()
+
+    return write, ["tea"], [Say("Tea is hot."), Say("It is.")]
+
+
 def comparable(value):
     """Plain data, with the type of each object."""
     if isinstance(value, BaseModel):
@@ -132,20 +149,26 @@ def play(package, program, call):
 STREAM = {"stream_mode": ["messages", "updates", "values"], "subgraphs": True}
 
 
+def config_for(graph):
+    """One task at a time, for a fixed order; but LangGraph's entrypoint needs a worker beside its tasks'."""
+    limit = 4 if "write" in graph.nodes else 1
+    return {"configurable": {"thread_id": "t"}, "tags": ["shop"], "max_concurrency": limit}
+
+
 async def invoke(graph, given):
-    return [await asyncio.to_thread(graph.invoke, given, THREAD)]
+    return [await asyncio.to_thread(graph.invoke, given, config_for(graph))]
 
 
 async def ainvoke(graph, given):
-    return [await graph.ainvoke(given, THREAD)]
+    return [await graph.ainvoke(given, config_for(graph))]
 
 
 async def stream(graph, given):
-    return await asyncio.to_thread(list, graph.stream(given, THREAD, **STREAM))
+    return await asyncio.to_thread(list, graph.stream(given, config_for(graph), **STREAM))
 
 
 async def astream(graph, given):
-    return [chunk async for chunk in graph.astream(given, THREAD, **STREAM)]
+    return [chunk async for chunk in graph.astream(given, config_for(graph), **STREAM)]
 
 
 @pytest.mark.parametrize("call", [invoke, ainvoke, stream, astream])
@@ -157,6 +180,7 @@ async def astream(graph, given):
         agent_that_waits_for_approval,
         chat_with_a_subagent_that_forgets,
         supervisor_that_hands_off,
+        workflow_of_tasks,
     ],
 )
 def test_messages_chunks_and_requests_are_equal(program, call):

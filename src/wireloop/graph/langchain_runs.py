@@ -18,10 +18,11 @@ async def report(
     input: Any,
     work: Callable[[], Awaitable[Any]],
     step: int | None = None,
+    is_call: bool = False,
 ) -> Any:
     """Await `work()` as a chain run, which is the parent of the runs that `config` reaches meanwhile.
 
-    `step` is given for a node.
+    `step` is given for a node, and for a `@task`, which `is_call` and takes the tag of its caller's children.
     """
     inherited = config.get("callbacks")
     kind: Any = AsyncCallbackManager if run.is_async else CallbackManager
@@ -29,12 +30,12 @@ async def report(
     manager = kind.configure(
         inherited,
         inheritable_tags=config["tags"],
-        local_tags=None if step is None else [f"graph:step:{step}"],
+        local_tags=None if step is None or is_call else [f"graph:step:{step}"],
         inheritable_metadata={"ls_integration": "langgraph", **thread, **config["metadata"]},
     )
     name = config.get("run_name") or name
     chain = await _tell(run, manager.on_chain_start, None, input, name=name, run_id=config.get("run_id"))
-    config["callbacks"] = chain.get_child()
+    config["callbacks"] = chain.get_child(None if step is None else "seq:step:1")
     try:
         output = await work()
     except GeneratorExit:  # Nobody drives this coroutine any more, so it may not wait.

@@ -38,7 +38,8 @@ class ModelTap(BaseCallbackHandler):
             "temperature": metadata.get("ls_temperature"),
             "max_tokens": metadata.get("ls_max_tokens"),
         }
-        shown = None if TAG_NOSTREAM in tags else shown_metadata(metadata, tags)
+        task = self._task()
+        shown = None if task is None or TAG_NOSTREAM in tags else shown_metadata(task, metadata, tags)
         self._calls[run_id] = facts, shown
         self._write("model_start", facts)
 

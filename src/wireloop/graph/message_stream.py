@@ -38,16 +38,9 @@ class MessageStream:
         if event.kind == "token":
             if type(event.data) is RelayedToken:
                 return []
-            return [
-                (
-                    to_chunk(event.data, f"run-{task.id}-{task.attempt}"),
-                    shown_metadata(task.config["metadata"]),
-                )
-            ]
+            return [(to_chunk(event.data, f"run-{task.id}-{task.attempt}"), shown_metadata(task))]
         made = () if event.cached or task.for_parent else _messages_in(event.outputs)
-        return [
-            (message, shown_metadata(task.config["metadata"])) for message in made if self._is_new(message)
-        ]
+        return [(message, shown_metadata(task)) for message in made if self._is_new(message)]
 
     def _note_input(self, state: Any) -> None:
         for key, items in _lists_in(state):
@@ -68,12 +61,14 @@ class MessageStream:
         return True
 
 
-def shown_metadata(metadata: dict[str, Any], tags: Sequence[str] = ()) -> dict[str, Any]:
-    """What goes with a message. As in LangGraph, "checkpoint_ns" names the outermost task."""
-    shown = {"ls_integration": "langgraph", **metadata}
-    outermost, nested, _ = metadata.get("langgraph_checkpoint_ns", "").partition("|")
-    if nested:
-        shown["checkpoint_ns"] = outermost
+def shown_metadata(
+    task: Any, metadata: dict[str, Any] | None = None, tags: Sequence[str] = ()
+) -> dict[str, Any]:
+    """What goes with a message. As in LangGraph, "checkpoint_ns" names a task of the root graph."""
+    shown = {"ls_integration": "langgraph", **(metadata or task.config["metadata"])}
+    while task.run.parent is not None:
+        task = task.run.parent
+        shown["checkpoint_ns"] = "|".join(task.namespace)
     if tags:
         shown["tags"] = tags
     return shown

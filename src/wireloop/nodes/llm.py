@@ -10,7 +10,7 @@ from typing import Any
 from wireloop.dataflow.node import UNDECLARED_INPUTS, Node, Port, Ports, listed_ports, setting
 from wireloop.kernel.policies import RetryPolicy
 from wireloop.kernel.suggest import did_you_mean
-from wireloop.nodes.model import ChatModel
+from wireloop.nodes.model import ENDPOINT_KEYS, ChatModel
 from wireloop.nodes.reply import ModelError, ModelUnavailableError, Reply
 from wireloop.nodes.text import chosen
 
@@ -21,7 +21,6 @@ _SETTINGS = (
     *("response_format", "tools", "tool_choice"),
 )
 _DEFAULTS = {"n": 1, "image_detail": "low", "image_mime": "image/png"}
-_ENDPOINT_KEYS = ("base_url", "api_base", "api_key", "api_key_env")
 
 
 class LlmCall(Node):
@@ -129,7 +128,7 @@ class LlmCall(Node):
         self, llm: Any, messages: list[Any], inputs: dict[str, Any], fixed: dict[str, Any]
     ) -> Reply:
         config = self.config
-        if key := next((key for key in _ENDPOINT_KEYS if config.get(key)), None):
+        if key := next((key for key in ENDPOINT_KEYS if config.get(key)), None):
             raise ModelError(
                 f"A graph cannot set {key!r}. Put the endpoint in your profiles.toml, and set 'profile'."
             )

@@ -19,6 +19,7 @@ from wireloop.nodes.request import request_body
 __all__ = ["ChatModel", "ModelError", "ModelUnavailableError", "Reply"]
 
 OnToken = Callable[[str], object]
+ENDPOINT_KEYS = ("base_url", "api_base", "api_key", "api_key_env")
 
 
 class ChatModel:
@@ -45,6 +46,12 @@ class ChatModel:
         parameter of the chat completions API.
         """
         settings = self.settings | settings
+        # As a parameter of the request, a key would be sent to a server that it is not meant for.
+        if key := next((key for key in (*ENDPOINT_KEYS, "timeout") if key in settings), None):
+            raise ModelError(
+                f"{key!r} is no setting of a call. Put it in a profile of your profiles.toml and name that, "
+                "or set OPENAI_BASE_URL and OPENAI_API_KEY."
+            )
         endpoint = find_endpoint(settings.pop("profile"))
         if not (model := settings.pop("model", None) or endpoint.model):
             raise ModelError(

@@ -102,9 +102,18 @@ class BaseStore(ABC):
     async def adelete(self, namespace: Namespace, key: str) -> None:
         await self.abatch([PutOp(namespace, str(key), None)])
 
-    async def asearch(self, namespace_prefix: Namespace, /, **options: Any) -> list[SearchItem]:
-        """As `search`, with the same options."""
-        found: list[list[SearchItem]] = await self.abatch([SearchOp(namespace_prefix, **options)])
+    async def asearch(
+        self,
+        namespace_prefix: Namespace,
+        /,
+        *,
+        query: str | None = None,
+        filter: Filter | None = None,
+        limit: int = 10,
+        offset: int = 0,
+    ) -> list[SearchItem]:
+        op = SearchOp(namespace_prefix, filter, limit, offset, query)
+        found: list[list[SearchItem]] = await self.abatch([op])
         return found[0]
 
     async def alist_namespaces(self, **options: Any) -> list[Namespace]:

@@ -1,8 +1,8 @@
 """The behaviour of the built-in stores, written once. A back end only keeps, finds and drops entries."""
 
 from abc import abstractmethod
-from collections.abc import Iterable, Iterator, Mapping
-from itertools import islice
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import chain, islice
 from typing import Any
 
 from wireloop.checkpoint.closing import Closable
@@ -100,40 +100,39 @@ class EntryStore(Closable, BaseStore):
 
     def batch(self, ops: Iterable[Op]) -> list[Any]:
         """Its puts are checked first, embedded in one call, and on SQL committed together."""
-        ops = list(ops)
+        ops, index = list(ops), self._index
         puts, texts = self._prepare_all(ops)
-        queries = {query: self._index.embed([query], is_query=True) for query in _queries(ops) if self._index}
-        return self._apply(ops, queries, puts, self._index.embed(texts) if self._index and texts else None)
+        queries = {query: index.embed([query], is_query=True) for query in _queries(ops)} if index else {}
+        if index and any(texts):
+            puts = _with_vectors(puts, texts, index.embed([*chain(*texts)]))
+        return self._apply(ops, queries, puts)
 
     async def abatch(self, ops: Iterable[Op]) -> list[Any]:
         ops, index = list(ops), self._index
         puts, texts = self._prepare_all(ops)
-        queries = {query: await index.aembed([query], is_query=True) for query in _queries(ops) if index}
-        vectors = await index.aembed(texts) if index and texts else None
-        return await self._off_loop(self._apply, ops, queries, puts, vectors)
+        queries = (
+            {query: await index.aembed([query], is_query=True) for query in _queries(ops)} if index else {}
+        )
+        if index and any(texts):
+            puts = _with_vectors(puts, texts, await index.aembed([*chain(*texts)]))
+        return await self._off_loop(self._apply, ops, queries, puts)
 
-    def _prepare_all(self, ops: list[Op]) -> tuple[list[tuple[Namespace, str, Any, int]], list[str]]:
-        """Each put with the number of its texts, and all of those texts."""
-        puts = []
-        all_texts: list[str] = []
+    def _prepare_all(self, ops: list[Op]) -> tuple[list[Put], list[Sequence[str]]]:
+        """The puts among `ops`, and the texts of each."""
+        puts: list[Put] = []
+        texts_of_each: list[Sequence[str]] = []
         for op in ops:
             if isinstance(op, PutOp):
-                namespace, payload, texts = self._prepare(op.namespace, op.value, op.index, op.ttl)
-                puts.append((namespace, str(op.key), payload, len(texts or ())))
-                all_texts += texts or ()
-        return puts, all_texts
+                namespace, key, value, index, ttl = op
+                namespace, payload, texts = self._prepare(namespace, value, index, ttl)
+                puts.append((namespace, str(key), payload, None))
+                texts_of_each.append(texts or ())
+        return puts, texts_of_each
 
-    def _apply(
-        self,
-        ops: list[Op],
-        queries: dict[str, bytes],
-        puts: list[tuple[Namespace, str, Any, int]],
-        vectors: bytes | None,
-    ) -> list[Any]:
+    def _apply(self, ops: list[Op], queries: dict[str, bytes], puts: list[Put]) -> list[Any]:
         results = [None if isinstance(op, PutOp) else self._read(op, queries) for op in ops]
         if puts:
-            packs = split_pack(vectors, [put[3] for put in puts])
-            self._keep_all([(*put[:3], pack) for put, pack in zip(puts, packs, strict=True)])
+            self._keep_all(puts)
         return results
 
     def _read(self, op: Op, queries: dict[str, bytes]) -> Any:
@@ -165,6 +164,19 @@ class EntryStore(Closable, BaseStore):
         namespace, payload, texts = self._prepare(namespace, value, index, ttl)
         vectors = await self._index.aembed(texts) if self._index and texts else None
         await self._off_loop(self._keep, namespace, str(key), payload, vectors)
+
+    async def asearch(
+        self,
+        namespace_prefix: Namespace,
+        /,
+        *,
+        query: str | None = None,
+        filter: Filter | None = None,
+        limit: int = 10,
+        offset: int = 0,
+    ) -> list[SearchItem]:
+        vector = await self._index.aembed([query], is_query=True) if self._index and query else None
+        return await self._off_loop(self._search, namespace_prefix, vector, filter, limit, offset)
 
     def _prepare(
         self, namespace: Namespace, value: Any, fields: Fields, ttl: float | None
@@ -235,6 +247,10 @@ class EntryStore(Closable, BaseStore):
     @abstractmethod
     def _namespaces(self, prefix: Namespace) -> list[Namespace]:
         """Those under a prefix that hold items, sorted. The caller does not change the list."""
+
+
+def _with_vectors(puts: list[Put], texts: list[Sequence[str]], vectors: bytes) -> list[Put]:
+    return [(*put[:3], pack) for put, pack in zip(puts, split_pack(vectors, map(len, texts)), strict=True)]
 
 
 def _queries(ops: list[Op]) -> set[str]:

@@ -5,7 +5,7 @@ import math
 import operator
 import re
 import struct
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cache
 from importlib.util import find_spec
 from typing import Any, Literal, NotRequired, TypedDict
@@ -86,16 +86,12 @@ class Index:
         return struct.pack("<I", dims) + b"".join(struct.pack(f"<{dims}f", *vector) for vector in vectors)
 
 
-def split_pack(pack: bytes | None, counts: list[int]) -> Iterator[bytes | None]:
+def split_pack(pack: bytes, counts: Iterable[int]) -> Iterator[bytes | None]:
     """A pack for each of `counts` in turn, of that many of `pack`'s vectors."""
-    start = 4
+    header, end = pack[:4], 4
     for count in counts:
-        if pack and count:
-            end = start + count * 4 * int.from_bytes(pack[:4], "little")
-            yield pack[:4] + pack[start:end]
-            start = end
-        else:
-            yield None
+        start, end = end, end + count * 4 * int.from_bytes(header, "little")
+        yield header + pack[start:end] if count else None
 
 
 def _steps(path: str) -> list[str]:
