@@ -159,6 +159,13 @@ def test_the_journal_of_a_tool_loop_grows_in_proportion(tmp_path):
     assert size_after(200) < 5 * size_after(50)
 
 
+def test_a_key_given_in_the_config_is_not_saved():
+    agent = create_react_agent(adder(), [add], checkpointer=InMemorySaver())
+    config = {"configurable": {"thread_id": "t", "user": "ada", "OPENAI_API_KEY": "sk-secret"}}
+    agent.invoke({"messages": "2+3?"}, config)
+    assert agent.get_state(config).metadata.keys() == {"user", "source", "step", "parents"}
+
+
 def test_mistakes_in_setting_up_are_named():
     with pytest.raises(ValueError, match=r"bound to the tools \['other'\], but the agent has \['add'\]"):
         create_react_agent(adder().bind_tools([tool("other")(add)]), [add])

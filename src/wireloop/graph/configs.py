@@ -108,7 +108,7 @@ def task_config(task: StepTask) -> Config:
 
 
 def checkpoint_metadata(config: Config) -> dict[str, Any]:
-    """The caller's own scalar entries, which each checkpoint of the call keeps."""
+    """The caller's own scalar entries, which each checkpoint of the call keeps; but never a model's key."""
     return {
         key: value
         for part in (config["configurable"], config["metadata"])
@@ -116,6 +116,7 @@ def checkpoint_metadata(config: Config) -> dict[str, Any]:
         if type(value) in (str, int, float, bool)
         and not (key in _PLACE_KEYS or key in ("thread_id", "source", "step"))
         and not str(key).startswith(("__", "langgraph_"))
+        and not str(key).lower().endswith(("api_key", "apikey"))
     }
 
 

@@ -87,12 +87,8 @@ def create_react_agent(
         provider_tools = [tool for tool in given if isinstance(tool, dict)]
         tools = ToolNode([tool for tool in given if not isinstance(tool, dict)])
     choice = ModelChoice(model, list(tools.tools_by_name.values()), provider_tools)
-    loop = _Loop(
-        first="agent" if pre_model_hook is None else "pre_model_hook",
-        last=END if response_format is None else "generate_structured_response",
-        final_tools={tool.name for tool in tools.tools_by_name.values() if tool.return_direct},
-        task_per_call=version == "v2",
-    )
+    first = "agent" if pre_model_hook is None else "pre_model_hook"
+    last = END if response_format is None else "generate_structured_response"
 
     builder: StateGraph[Any, Any, Any, Any] = StateGraph(schema, context_schema)
     agent_schema = schema if pre_model_hook is None else _with_model_input(schema)
@@ -104,8 +100,9 @@ def create_react_agent(
     if post_model_hook is not None:
         builder.add_node("post_model_hook", post_model_hook).add_edge("agent", "post_model_hook")
     if response_format is not None:
-        builder.add_node(loop.last, StructureResponse(choice, response_format))
-    loop.connect(builder)
+        builder.add_node(last, StructureResponse(choice, response_format))
+    final_tools = {tool.name for tool in tools.tools_by_name.values() if tool.return_direct}
+    _connect(builder, first, last, final_tools, task_per_call=version == "v2")
     return builder.compile(
         checkpointer,
         store=store,
@@ -116,52 +113,57 @@ def create_react_agent(
     )
 
 
-class _Loop:
-    """The edges of an agent. `first` begins each turn, and `last` follows the answer."""
+def _connect(
+    builder: StateGraph[Any, Any, Any, Any],
+    first: str,
+    last: str,
+    final_tools: set[str],
+    *,
+    task_per_call: bool,
+) -> None:
+    """Add the edges of an agent. `first` begins each turn, and `last` follows the answer.
 
-    def __init__(self, *, first: str, last: str, final_tools: set[str], task_per_call: bool) -> None:
-        self.first, self.last, self.final_tools, self.task_per_call = first, last, final_tools, task_per_call
+    The routers are plain functions that only read data, which spares them a thread hop in an async run.
+    """
 
-    def connect(self, builder: StateGraph[Any, Any, Any, Any]) -> None:
-        builder.add_edge(START, self.first)
-        reviewed = "post_model_hook" in builder.nodes
-        if "tools" not in builder.nodes:
-            builder.add_edge("post_model_hook" if reviewed else "agent", self.last)
-            return
-        if reviewed:
-            targets = [self.first, "tools", self.last]
-            builder.add_conditional_edges("post_model_hook", self.post_model_hook_router, targets)
-        else:
-            builder.add_conditional_edges("agent", self.should_continue, ["tools", self.last])
-        if self.final_tools:
-            builder.add_conditional_edges("tools", self.route_tool_responses, [self.first, END])
-        else:
-            builder.add_edge("tools", self.first)
-
-    def should_continue(self, state: Any) -> str | list[Send]:
+    def should_continue(state: Any) -> str | list[Send]:
         calls = field(field(state, "messages")[-1], "tool_calls")
         if not calls:
-            return self.last
-        return _sends(calls) if self.task_per_call else "tools"
+            return last
+        return _sends(calls) if task_per_call else "tools"
 
-    def post_model_hook_router(self, state: Any) -> str | list[Send]:
+    def post_model_hook_router(state: Any) -> str | list[Send]:
         """Run the calls that the hook has not answered itself."""
         messages = field(state, "messages")
         answered = {message.tool_call_id for message in messages if message.type == "tool"}
         calls = next((message.tool_calls for message in reversed(messages) if message.type == "ai"), ())
         if pending := [call for call in calls if call["id"] not in answered]:
             return _sends(pending)
-        return self.first if messages[-1].type == "tool" else self.last
+        return first if messages[-1].type == "tool" else last
 
-    def route_tool_responses(self, state: Any) -> str:
+    def route_tool_responses(state: Any) -> str:
         """End if any call of this turn, this task's or a sibling's, is to a `return_direct` tool."""
         for message in reversed(field(state, "messages")):
             if message.type != "tool":
                 calls = field(message, "tool_calls") or ()
-                return END if any(call["name"] in self.final_tools for call in calls) else self.first
-            if message.name in self.final_tools:
+                return END if any(call["name"] in final_tools for call in calls) else first
+            if message.name in final_tools:
                 return END
-        return self.first
+        return first
+
+    builder.add_edge(START, first)
+    reviewed = "post_model_hook" in builder.nodes
+    if "tools" not in builder.nodes:
+        builder.add_edge("post_model_hook" if reviewed else "agent", last)
+        return
+    if reviewed:
+        builder.add_conditional_edges("post_model_hook", post_model_hook_router, [first, "tools", last])
+    else:
+        builder.add_conditional_edges("agent", should_continue, ["tools", last])
+    if final_tools:
+        builder.add_conditional_edges("tools", route_tool_responses, [first, END])
+    else:
+        builder.add_edge("tools", first)
 
 
 def _sends(calls: list[dict[str, Any]]) -> list[Send]:
