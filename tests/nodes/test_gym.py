@@ -6,7 +6,7 @@ from tests.nodes.support import EXAMPLES, fire
 from wireloop import Graph, RunError, load_nodes, node
 from wireloop.checkpoint.memory import InMemorySaver
 from wireloop.nodes.gym import GYM
-from wireloop.nodes.simulator import Simulator
+from wireloop.nodes.simulator import Simulator, _make
 
 
 class Counter(gymnasium.Env):
@@ -156,3 +156,7 @@ def test_the_demos_setting_changes_the_route(doorkey, turns):
     doorkey.node("plan").set(turns=turns)
     result = doorkey.run({"seed": 1})
     assert result["success"] and result["steps"] > usual
+
+
+def test_an_id_without_a_version_names_the_latest():
+    assert _make("CartPole", {}).spec.id == "CartPole-v1"

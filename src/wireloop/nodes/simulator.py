@@ -159,11 +159,14 @@ def _make(env_id: Any, arguments: Mapping[str, Any]) -> Any:
         import gymnasium
     except ModuleNotFoundError as error:
         raise MissingExtraError("The gym node set", "gym") from error
-    from gymnasium.envs.registration import load_env_creator
+    from gymnasium.envs.registration import find_highest_version, load_env_creator, parse_env_id
 
     if env_id not in gymnasium.registry and find_spec("minigrid"):
         import minigrid  # noqa: F401  Importing it registers its environments.
 
+    namespace, name, version = parse_env_id(env_id)
+    if version is None and (latest := find_highest_version(namespace, name)) is not None:
+        env_id = f"{env_id}-v{latest}"  # As `make` does, but `spec` does not.
     entry_point = gymnasium.spec(env_id).entry_point
     creator = load_env_creator(entry_point) if isinstance(entry_point, str) else entry_point
     can_draw = "rgb_array" in getattr(creator, "metadata", {}).get("render_modes", ())
