@@ -88,16 +88,35 @@ def uneven():
     return graph
 
 
-def loop(steps, node=AddOne):
-    graph = Graph(step_budget=steps)
-    body, turn = graph.add(node), graph.loop(carry=["n"])
+def _looped(graph, body):
+    turn = graph.loop(carry=["n"])
     turn.seed("n", graph.graph_in("n").out("value"))
     turn.feed("n", body.in_("n"))
     turn.carry("n", body.out("n"))
     turn.final("n") >> graph.graph_out("n").in_("value")
+    return graph
+
+
+def loop(steps, node=AddOne, **config):
+    graph = Graph(step_budget=steps)
+    body = graph.add(node, **config)
     if node is Remember:
         graph.grant(body, graph.container("graph_state", states={"log": {"type": "accumulator"}}))
-    return graph
+    return _looped(graph, body)
+
+
+def loop_of_composites(steps):
+    middle, graph = Graph(), Graph(step_budget=steps)
+    last = _link(middle.graph_in("n").out("value"), [middle.composite("inner", chain(1))])
+    last >> middle.graph_out("n").in_("value")
+    return _looped(graph, graph.composite("middle", middle))
+
+
+def nested_loops(steps):
+    """Each iteration opens and ends an inner loop of one iteration."""
+    inner, graph = loop(1), Graph(step_budget=steps)
+    inner.node("iter_in").set(step_budget=1)
+    return _looped(graph, graph.composite("inner", inner))
 
 
 def loops_in_series(count):
