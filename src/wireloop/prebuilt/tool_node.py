@@ -76,9 +76,10 @@ class ToolNode(RunnableNode):
         self._caught, self._word_error = error_policy(handle_tool_errors)
 
     async def work(self, run: Run, input: Any, config: RunnableConfig | None) -> Any:
-        config = ensure_config(config)
+        if config is None or config is not getattr(current_task(), "config", None):  # A task's is whole.
+            config = ensure_config(config)
         if self.tags:
-            config["tags"] = [*config["tags"], *self.tags]
+            config = {**config, "tags": [*config["tags"], *self.tags]}
         calls = input if _is_list_of_calls(input) else self._last_calls(input)
         key = None if isinstance(input, list) and calls is not input else self._messages_key
         if len(calls) == 1:
