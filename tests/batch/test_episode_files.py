@@ -89,7 +89,7 @@ def test_json_lines_may_have_a_mark_blank_lines_and_unusual_line_breaks_in_text(
 @pytest.mark.parametrize(
     ("content", "message"),
     [
-        ('{"a": 1}\n{"a": 2,}\n', "line 2, column 9: not valid JSON"),
+        ('{"a": 1}\n{"a": 2 3}\n', "line 2, column 9: not valid JSON"),
         ('[{"a": 1}]', "line 1 is a list"),
         ('{"a": 1, "a": 2}', "'a' appears twice"),
         ("[" * 100_000, "nests deeper"),

@@ -192,3 +192,17 @@ def test_a_topology_runs_with_the_tables_of_its_nodes_file(wireloop, write):
     assert wireloop("check", *target, "--json")["kind"] == "topology"
     assert "double" in wireloop("draw", *target).stdout
     assert "double" in wireloop("check", "topology.json", status=2).stderr
+
+
+def test_a_type_whose_ports_need_a_config_does_not_break_the_list(wireloop, write):
+    source = """
+        from wireloop import Node, Port
+
+        class Wide(Node):
+            node_type = "needy__wide"
+
+            @classmethod
+            def resolve_ports(cls, config):
+                return [Port(name) for name in config["names"]], []
+    """
+    assert "needy__wide" in wireloop("nodes", "--nodes", write("needy.py", source)).stdout

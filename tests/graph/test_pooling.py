@@ -91,6 +91,7 @@ def test_a_fan_out_inside_a_fan_out_does_not_wait_for_its_parents_place(pool):
     assert outer.invoke({"items": [[1, 2], [3]]})["results"] == [-1, -2, -3]
 
 
+@pytest.mark.filterwarnings("ignore:The subgraph")
 def test_what_cannot_cross_is_refused_by_name(processes):
     inner = mapping(lambda item: None, None)
     refusals = {

@@ -96,7 +96,7 @@ def test_a_body_that_is_too_large_too_deep_or_not_json_is_refused(serve, monkeyp
     for body, status, cause in [
         (b" " * 10_001, 413, "limit"),
         (iter([b" " * 6000] * 2), 413, "limit"),
-        (b"[" * 5000, 400, "nests deeper"),
+        (b"[" * 4000 + b"]" * 4000, 400, "nests deeper"),
         (b'{"a": ', 400, "not valid JSON"),
         (b"[]", 400, "object"),
     ]:

@@ -121,9 +121,9 @@ def _bind_type(node: FlatNode, types: Types, report: Report) -> bool:
         if advice := _REMOVED_TYPES.get(node.type):
             report.node_error("removed_type", node, f"has the type {node.type!r}, which is gone. {advice}")
         else:
-            advice = report.suggest(node.type, chain(types, registry.known_types())) or _where_to_find(
-                node.type
-            )
+            advice = report.suggest(node.type, chain(types, registry.known_types()))
+            if f"'{nodeset_name(node.type)}__" not in advice and (nodeset_name(node.type) or not advice):
+                advice += _where_to_find(node.type)  # A near name in another set may be chance.
             report.node_error("unknown_type", node, f"has the unknown type {node.type!r}.{advice}")
     ports.guess_ports(node)
     return False

@@ -154,7 +154,12 @@ def describe(node_type: Any, config: Mapping[str, Any] | None = None) -> dict[st
     cls = find_type(node_type) if isinstance(node_type, str) else node_class(node_type)
     if cls is None:
         raise KeyError(f"There is no node type {node_type!r}.{did_you_mean(str(node_type), catalog())}")
-    inputs, outputs = cls.resolve_ports(cls.default_config if config is None else config)
+    try:
+        inputs, outputs = cls.resolve_ports(cls.default_config if config is None else config)
+    except Exception:
+        if config is not None:
+            raise
+        inputs, outputs = cls.input_ports, cls.output_ports  # Its ports depend on a config that it lacks.
     schema = cls.config_schema
     return {
         "node_type": cls.node_type,
