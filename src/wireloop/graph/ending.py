@@ -46,7 +46,7 @@ def _show_pause(run: StepRun, pause: GraphInterrupt) -> None:
 async def end_run(run: StepRun, status: str, ending: BaseException | None = None) -> None:
     """Free the thread, and only then tell hooks and listeners."""
     try:
-        if run.claim is not None and not run.abandoned:
+        if run.claim is not None:
             if run.saver.blocking:
                 await run.off_loop()
             _close_thread(run, status, ending)
@@ -61,6 +61,8 @@ async def end_run(run: StepRun, status: str, ending: BaseException | None = None
 
 
 def _close_thread(run: StepRun, status: str, ending: BaseException | None) -> None:
+    if run.abandoned:
+        return run.release()
     try:
         if run.journal is not None:
             run.journal.close(run, ending)

@@ -126,6 +126,8 @@ class NodeExecutor:
         if self.needs_kernel:
             return self.run_tasks(run, tasks)
         run.tasks = tasks
+        if len(tasks) == 1:
+            return self._start(tasks[0])
         return Overlap(run, self._start, run.max_concurrency).begin_all(tasks)
 
     def _dispatch(self, run: StepRun, tasks: list[StepTask]) -> Awaitable[None]:
@@ -184,7 +186,11 @@ class NodeExecutor:
             if rejects_answer(error):  # The siblings may have good answers, and go on.
                 task.signal, run.halted = error, True
                 return
+            if task.gave_up:
+                return
             if node.handler is None:
+                run.failing = True
+                run.wake()
                 raise
             return await self._finish(_hand_to_handler(task, error))
         if "task_end" in run.wanted:

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Mapping
+from functools import partial
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+from weakref import WeakValueDictionary
 
-from wireloop.checkpoint.errors import UnknownThreadError
+from wireloop.checkpoint.errors import ThreadBusyError, UnknownThreadError
 from wireloop.checkpoint.records import PRIVATE
 from wireloop.constants import START
 from wireloop.errors import BadInputError, EmptyInputError
@@ -33,6 +35,9 @@ if TYPE_CHECKING:
     from wireloop.checkpoint.writer import Writer
 
 Mode = Literal["resume", "again", "replay"]
+
+_streams: WeakValueDictionary[tuple[int, str | None], StepRun] = WeakValueDictionary()
+"""The last stream to have claimed each thread of each saver."""
 
 
 class Reentry(NamedTuple):
@@ -61,7 +66,7 @@ async def open_thread(run: StepRun, input: Any) -> None:
         check_command(input)
     if run.saver.blocking:
         await run.off_loop()
-    run.claim = run.saver.claim(run.thread_id, run.durability, graph=run.name, kind="stategraph")
+    claim_thread(run, run.name, answering=isinstance(input, Command) and input.resume is not None)
     start = attach(run, run.claim.writer("", run.addressed.get("")), checkpoint_metadata(run.config), {})
     if start is None or not (input is None or isinstance(input, Command)):
         return begin(run, input, start)
@@ -70,6 +75,24 @@ async def open_thread(run: StepRun, input: Any) -> None:
     if mode == "replay":
         run.rewind = Rewind(_original(run, start).id, set())
     return go_on(run, input, start, mode)
+
+
+def claim_thread(run: StepRun, graph: str, *, answering: bool = False) -> None:
+    """Become the thread's writer, even in mid-step if it is held by a stream that nobody is reading."""
+    claim = partial(run.saver.claim, run.thread_id, run.durability, graph=graph, kind="stategraph")
+    place = id(run.saver), run.thread_id
+    try:
+        run.claim = claim()
+    except ThreadBusyError:
+        rival = _streams.get(place)
+        if not (rival and (held := rival.claim) and rival.stream and rival.stream.outbox.is_unread):
+            raise
+        if answering and rival.answers is not None:  # Its node has an answer already, and must run once.
+            raise
+        held.park()
+        run.claim = claim()
+    if run.stream is not None:
+        _streams[place] = run
 
 
 def attach(

@@ -47,6 +47,8 @@ class StepRun(Run):
     rejected: tuple[Exception, str, Any] | None = None
     """What a reducer or the state's model raised, and the key and the write that it refused."""
 
+    failing = False
+    """A task of the open step has failed for good."""
     begun = False
     """Listeners and hooks have heard of its start."""
     direct = False

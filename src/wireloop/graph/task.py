@@ -77,6 +77,8 @@ class StepTask(Task):
     """The interrupt, drain or refused answer that ended it, and that lets its siblings finish."""
     asked: tuple[Interrupt, ...] | None = None
     """The questions that this call has recorded as open for it."""
+    gave_up = False
+    """A sibling's failure ended its wait to retry, and is the error to raise."""
     _blamed = False
     _config: dict[str, Any] | None = None
 
@@ -279,6 +281,9 @@ class StepTask(Task):
 
     async def wait_to_retry(self, seconds: float) -> bool:
         run = self.run
+        if run.is_async and self.caller is None:
+            self.gave_up = await run.wait(lambda: run.failing, seconds)
+            return not self.gave_up
         if run.is_async or run.parent or run.stream or run.step_timeout or self.caller or len(run.tasks) > 1:
             return await super().wait_to_retry(seconds)
         # Only Ctrl-C can end this wait, so it is the plain sleep that programs' tests know how to patch.

@@ -13,7 +13,7 @@ from wireloop.errors import InvalidUpdateError, NodeError
 from wireloop.graph import stored
 from wireloop.graph.configs import Config, checkpoint_config, checkpoint_metadata, parts_of
 from wireloop.graph.node import MissingNode, StepNode
-from wireloop.graph.opening import attach, save_input, unstored
+from wireloop.graph.opening import attach, claim_thread, save_input, unstored
 from wireloop.graph.run import StepRun
 from wireloop.graph.snapshots import Place
 from wireloop.graph.task import StepTask, write_order
@@ -34,7 +34,7 @@ async def update_thread(run: StepRun, place: Place, supersteps: Sequence[Sequenc
         await run.off_loop()
     run.saver, run.thread_id = place.saver, place.thread_id
     run.namespace = parts_of(place.ns)
-    run.claim = place.saver.claim(place.thread_id, graph="" if place.ns else run.name, kind="stategraph")
+    claim_thread(run, "" if place.ns else run.name)
     checkpoint_id = run.config["configurable"].get("checkpoint_id")
     try:
         for updates in supersteps:

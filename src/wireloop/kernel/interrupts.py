@@ -151,7 +151,8 @@ def _may_race(task: Task) -> bool:
 
 def _task_under(strand: object) -> Task | None:
     """The task whose node started this asyncio Task. Before Python 3.12 a Task does not show its context."""
-    contexts = [part for part in gc.get_referents(strand) if type(part) is Context]
+    parts = [strand.get_context()] if hasattr(strand, "get_context") else gc.get_referents(strand)
+    contexts = [part for part in parts if type(part) is Context]
     return contexts[0].copy().run(current_task) if contexts else None
 
 

@@ -17,6 +17,7 @@ from typing import TYPE_CHECKING, Any, Generic, TypeVar
 from wireloop.errors import RunCancelled
 from wireloop.kernel import monitor, workers
 from wireloop.kernel.driver import drive, running_loop
+from wireloop.kernel.waiting import outlast
 
 if TYPE_CHECKING:
     import asyncio
@@ -270,7 +271,8 @@ class Overlap(Generic[Item]):
         """The caller is going: start nothing more, and wait for what runs."""
         self.run.cancel()
         self.cancel()
-        await self.run.wait(lambda: not self.lanes, cancellable=False)
+        ending = self.run.wait(lambda: not self.lanes, cancellable=False)
+        await (outlast(self.run.event_loop().create_task(ending)) if self.run.is_on_loop() else ending)
 
 
 def _is_cancellation(error: BaseException) -> bool:

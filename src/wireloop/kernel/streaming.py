@@ -18,7 +18,7 @@ from wireloop.errors import RunCancelled
 from wireloop.kernel import workers
 from wireloop.kernel.driver import drive, relay, signal
 from wireloop.kernel.run import Run
-from wireloop.kernel.waiting import LoopWaiter, ThreadWaiter, Waiter
+from wireloop.kernel.waiting import LoopWaiter, ThreadWaiter, Waiter, outlast
 from wireloop.kernel.workers import Outcome
 
 _LEG_ENDED = object()
@@ -37,6 +37,8 @@ class Outbox:
     def __init__(self) -> None:
         self._chunks: deque[Any] = deque()
         self._readers: list[Waiter] = []
+        self.is_unread = False
+        """The reader has taken a chunk and not come back, and perhaps never will."""
         self._live = False
         self._running = False
         self._end: Outcome | None = None
@@ -72,7 +74,9 @@ class Outbox:
         try:
             while self._running or chunks or self._end is None:
                 if chunks:
+                    self.is_unread = True
                     yield chunks.popleft()
+                    self.is_unread = False
                 elif self._running:
                     if self._must_wait(reader := ThreadWaiter()):
                         reader.block(self._nap)
@@ -114,7 +118,9 @@ class Outbox:
         try:
             while self._running or chunks or self._end is None:
                 if chunks:
+                    self.is_unread = True
                     yield chunks.popleft()
+                    self.is_unread = False
                 elif self._running:
                     if self._must_wait(reader := LoopWaiter(loop)):
                         await reader.wait(self._nap)
@@ -125,13 +131,16 @@ class Outbox:
                     await leg()
             self._end.unwrap()
         finally:
+            cancelled = False
             if self._running or _is_unfinished(steps):
                 run.cancel()
                 if beside is not None and beside.cancel():
-                    await asyncio.wait([beside])
+                    cancelled = await outlast(beside)
             if _is_unfinished(steps) and not run.abandoned:
-                await asyncio.wait([loop.create_task(leg())])
+                cancelled |= await outlast(loop.create_task(leg()))
             self._end = None
+            if cancelled:
+                raise asyncio.CancelledError
 
     def _wake_reader(self) -> None:
         while self._readers:

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from _thread import TIMEOUT_MAX, allocate_lock
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from asyncio import AbstractEventLoop
+    from asyncio import AbstractEventLoop, Future
 
 
 class ThreadWaiter:
@@ -46,3 +46,16 @@ class LoopWaiter:
 
 
 Waiter = ThreadWaiter | LoopWaiter
+
+
+async def outlast(future: Future[Any]) -> bool:
+    """Wait for `future`, and say if this was cancelled meanwhile. anyio cancels again at every await."""
+    import asyncio
+
+    cancelled = False
+    while not future.done():
+        try:
+            await asyncio.wait([future])
+        except asyncio.CancelledError:
+            cancelled = True
+    return cancelled

@@ -4,13 +4,14 @@ import asyncio
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
+import anyio
 import pytest
 
 from tests.graph.faults.support import THREAD, build
 from wireloop.checkpoint import open_saver
 from wireloop.checkpoint.errors import ThreadBusyError, ThreadTakenError
 from wireloop.errors import NodeCancelledError
-from wireloop.types import Command, Send, interrupt
+from wireloop.types import Command, RetryPolicy, Send, interrupt
 
 PATIENCE = 30
 
@@ -182,3 +183,98 @@ def test_a_run_outlives_a_dropped_postgres_connection(invoke, postgres_url):
         graph = build("S>a a>drop drop>b", drop=drop).compile(saver)
         assert invoke(graph, {}, THREAD) == graph.get_state(THREAD).values == {"log": ["a", True, "b"]}
         assert len(list(graph.get_state_history(THREAD))) == 5
+
+
+def first_call_holds(gate):
+    """A sync node that streams a chunk, and the first time then waits at `gate`."""
+
+    def node(state, writer):
+        writer("begun")
+        return {"log": ["again"]} if gate.passed else gate.hold("first")
+
+    return node
+
+
+def test_a_stream_that_is_left_in_mid_step_can_be_overtaken(invoke, saver):
+    gate = Gate()
+    graph = build("S>a", a=first_call_holds(gate)).compile(saver)
+    unread = graph.stream({}, THREAD, stream_mode="custom")
+    assert next(unread) == "begun" and gate.reached.wait(PATIENCE)
+    assert invoke(graph, None, THREAD)["log"] == ["again"]
+    gate.opened.set()
+    with pytest.raises(ThreadTakenError):
+        list(unread)
+    assert graph.get_state(THREAD).values["log"] == ["again"]
+
+
+def test_the_thread_is_free_right_after_breaking_out_of_an_async_stream(saver):
+    async def talk(state, writer):
+        writer("token")
+        await asyncio.sleep(PATIENCE)
+
+    async def scenario():
+        graph = build("S>a", a=talk).compile(saver)
+        async for _ in graph.astream({}, THREAD, stream_mode="custom"):
+            break
+        graph.update_state(THREAD, {"log": ["stopped"]}, as_node="a")
+        return graph.get_state(THREAD).values["log"]
+
+    assert asyncio.run(scenario()) == ["stopped"]
+
+
+def test_a_second_answer_never_overtakes_the_stream_that_brought_the_first(saver):
+    gate = Gate()
+    hold = first_call_holds(gate)
+    graph = build("S>a", a=lambda state, writer: interrupt("?") and hold(state, writer)).compile(saver)
+    graph.invoke({}, THREAD)
+    unread = graph.stream(Command(resume="yes"), THREAD, stream_mode="custom")
+    next(unread)
+    with pytest.raises(ThreadBusyError):
+        graph.invoke(Command(resume="no"), THREAD)
+    gate.opened.set()
+    assert (list(unread), gate.passed) == ([], ["first"])
+
+
+@pytest.mark.parametrize("streamed", [False, True])
+@pytest.mark.parametrize("blocks", [False, True])
+def test_a_cancel_scope_ends_the_async_nodes_and_frees_the_thread(saver, streamed, blocks):
+    gate, tidied = Gate(), []
+
+    async def scenario():
+        async def cancels(state):
+            if not tidied:
+                try:
+                    await asyncio.to_thread(gate.reached.wait, PATIENCE if blocks else 0)
+                    scope.cancel()
+                    await asyncio.sleep(PATIENCE)
+                finally:
+                    await asyncio.sleep(0)
+                    tidied.append(True)
+
+        graph = build("S>a S>b", a=cancels, b=first_call_holds(gate) if blocks else None).compile(saver)
+        with anyio.CancelScope() as scope:
+            if streamed:
+                async for _ in graph.astream({}, THREAD, stream_mode="custom"):
+                    pass
+            else:
+                await graph.ainvoke({}, THREAD)
+        assert tidied
+        return await graph.ainvoke(None, THREAD)
+
+    try:
+        assert asyncio.run(scenario())["log"] == ["again" if blocks else "b"]
+    finally:
+        gate.opened.set()
+
+
+def test_a_failure_under_ainvoke_ends_the_backoff_of_a_sync_sibling():
+    gate = Gate()
+
+    def flaky(state):
+        gate.reached.set()
+        raise ConnectionError
+
+    builder = build("S>b", b=lambda state: gate.reached.wait(PATIENCE) / 0)
+    builder.add_node("a", flaky, retry_policy=RetryPolicy(initial_interval=PATIENCE, max_attempts=2))
+    with pytest.raises(ZeroDivisionError):
+        asyncio.run(builder.add_edge("__start__", "a").compile().ainvoke({}))
