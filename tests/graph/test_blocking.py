@@ -27,6 +27,7 @@ def waits(state):
         lambda state: END if state.get("done") else state["next"].lower(),
         lambda state: "on" if is_long(state.items) else END,
         lambda state: [Send("work", item) for item in state["items"]],
+        (lambda check: lambda state: "on" if check(state["items"]) else END)(is_long),
         tools_condition,
     ],
 )
@@ -47,6 +48,8 @@ def test_a_router_that_only_looks_at_data_may_stay_on_the_loop(router):
         lambda state: max(state["items"], key=waits),
         lambda state, inbox=INBOX: inbox.get(),
         (lambda inbox: lambda state: inbox.get())(INBOX),
+        (lambda check: lambda state: check(state))(waits),
+        (lambda checks: lambda state: checks[0](state))([waits]),
         INBOX.get,
     ],
 )

@@ -10,6 +10,7 @@ import dis
 import sys
 from collections.abc import Iterator
 from enum import Enum
+from operator import attrgetter, itemgetter
 from types import CodeType, FunctionType
 from typing import Any
 
@@ -23,7 +24,8 @@ _QUICK = (
     *(bool, dict, float, int, list, set, str, tuple, type, zip, KeyError, TypeError, ValueError, Send),
 )
 # These call what the code does not name, enter a `with` block, or import.
-_OPAQUE = frozenset({"PUSH_NULL", "CALL_FUNCTION_EX", "BEFORE_WITH", "LOAD_SPECIAL", "IMPORT_NAME"})
+_OPAQUE = frozenset({"CALL_FUNCTION_EX", "BEFORE_WITH", "LOAD_SPECIAL", "IMPORT_NAME"})
+_FLAGS_CALLS = ("LOAD_GLOBAL",) if sys.version_info < (3, 12) else ("LOAD_GLOBAL", "LOAD_ATTR")
 
 
 def may_block(function: Any, depth: int = 0) -> bool:
@@ -32,30 +34,30 @@ def may_block(function: Any, depth: int = 0) -> bool:
         return True
     if not all(isinstance(default, _DATA) for default in function.__defaults__ or ()):
         return True
-    module, closure = vars(builtins) | function.__globals__, dict(closure_of(function))
-    for instruction in _instructions(function.__code__):
-        kind, name, is_called = instruction.opname, instruction.argval, (instruction.arg or 0) & 1
-        if kind in _OPAQUE:
+    scopes = {"LOAD_GLOBAL": vars(builtins) | function.__globals__, "LOAD_DEREF": dict(closure_of(function))}
+    for kind, name, is_called in _instructions(function.__code__):
+        if kind in scopes and name in scopes[kind]:
+            value = scopes[kind][name]
+            is_quick = type(value) in (attrgetter, itemgetter) or any(value is quick for quick in _QUICK)
+            is_data = isinstance(value, (*_DATA, type)) and not is_called
+            if not (is_quick or is_data) and may_block(value, depth + 1):
+                return True
+        elif kind in _OPAQUE or (
+            is_called and not (kind in ("LOAD_METHOD", "LOAD_ATTR") and name in _METHODS)
+        ):
             return True
-        if kind == "LOAD_METHOD" or (kind == "LOAD_ATTR" and is_called and sys.version_info >= (3, 12)):
-            if name not in _METHODS:
-                return True
-        elif kind == "LOAD_GLOBAL" and is_called:
-            if _calling_may_block(module.get(name), depth + 1):
-                return True
-        elif kind == "LOAD_GLOBAL" or (kind == "LOAD_DEREF" and name in closure):
-            value = (module if kind == "LOAD_GLOBAL" else closure).get(name)
-            if not isinstance(value, (*_DATA, type)) and _calling_may_block(value, depth + 1):
-                return True
     return False
 
 
-def _calling_may_block(callee: Any, depth: int) -> bool:
-    return not any(callee is quick for quick in _QUICK) and may_block(callee, depth)
-
-
-def _instructions(code: CodeType) -> Iterator[dis.Instruction]:
-    yield from dis.get_instructions(code)
+def _instructions(code: CodeType) -> Iterator[tuple[str, Any, bool]]:
+    """Each instruction's kind and name, and whether what it loads is called. Nested functions count too."""
+    listed = [*dis.get_instructions(code)]
+    # The marker of a call stands before what is called, and from Python 3.13 after it.
+    offset = 1 if sys.version_info < (3, 13) else -1
+    marked = {position + offset for position, one in enumerate(listed) if one.opname == "PUSH_NULL"}
+    for position, one in enumerate(listed):
+        flagged = one.opname in _FLAGS_CALLS and bool((one.arg or 0) & 1)
+        yield one.opname, one.argval, flagged or position in marked or one.opname == "LOAD_METHOD"
     for constant in code.co_consts:
         if isinstance(constant, CodeType):
             yield from _instructions(constant)

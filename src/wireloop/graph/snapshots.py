@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from wireloop.checkpoint.records import TaskResult, TaskState
 from wireloop.graph import stored
-from wireloop.graph.configs import Config, checkpoint_config, parts_of, thread_of, without_task_ids
+from wireloop.graph.configs import TASK_KEY, Config, checkpoint_config, parts_of, thread_of, without_task_ids
 from wireloop.graph.layout import ROOT, Values
 from wireloop.graph.outputs import picked
 from wireloop.graph.reducing import Write
@@ -36,6 +36,10 @@ class Place(NamedTuple):
     @classmethod
     def named_by(cls, config: Config, root: CompiledStateGraph) -> Place:
         if root.checkpointer is None or isinstance(root.checkpointer, bool):
+            handle = config["configurable"].get(TASK_KEY)
+            if (task := handle and handle()) and task.run.saver and root.checkpointer is not False:
+                outer = cls(task.run.saver, task.run.thread_id, "", None)  # A node asks about its subgraph.
+                return outer.within("|".join(task.namespace), root)
             raise ValueError("No checkpointer set. Compile the graph with one, such as InMemorySaver().")
         place = cls(root.checkpointer, thread_of(config), "", root, root.executor.layout.channels)
         ns = config["configurable"].get("checkpoint_ns")

@@ -19,10 +19,11 @@ from tests.graph.running.support import (
     saved,
     side_by_side,
 )
+from wireloop.cache.memory import InMemoryCache
 from wireloop.checkpoint.memory import InMemorySaver
 from wireloop.errors import GraphRecursionError, ParentCommand
 from wireloop.graph import START, StateGraph
-from wireloop.types import Command, Send, interrupt
+from wireloop.types import CachePolicy, Command, Send, interrupt
 
 NEW = {"log": []}
 
@@ -191,3 +192,29 @@ def test_a_failing_sibling_cancels_a_subgraph_of_sync_nodes_between_its_steps():
         asyncio.run(
             side_by_side(a=endless, b=fail).compile().ainvoke({"value": 0}, {"recursion_limit": 10**12})
         )
+
+
+@pytest.mark.parametrize("keeps", [None, True])
+def test_a_node_reads_its_subgraphs_state_with_its_own_config(way, keeps):
+    child = chain(Inner, step=logs("inner", "steps")).compile(keeps)
+
+    def node(state, config):
+        child.invoke({}, config)
+        return {"value": child.get_state(config).values}
+
+    assert way(saved(chain(node=node))).invoke({}, THREAD)["value"] == {"steps": ["inner"]}
+
+
+def test_a_subgraph_does_not_borrow_its_parents_cache(way):
+    runs = Runs()
+    child = StateGraph(Inner).add_node("a", runs.counting("a", logs(1, "steps")), cache_policy=CachePolicy())
+    graph = way(chain(child=child.add_edge(START, "a").compile()).compile(cache=InMemoryCache()))
+    graph.invoke({})
+    graph.invoke({})
+    assert runs["a"] == 2
+
+
+def test_a_command_for_the_parent_ends_no_task_in_the_stream(way):
+    child = chain(Inner, leave=lambda state: Command(graph=Command.PARENT, update={"value": 1})).compile()
+    chunks = way(chain(child=child).compile()).stream({}, stream_mode="tasks", subgraphs=True)
+    assert [chunk["name"] for _, chunk in chunks if "result" in chunk] == ["child"]

@@ -188,3 +188,12 @@ def test_a_missing_saver_or_thread_id_is_named(way):
         way(chain(a=logs("a")).compile()).get_state(THREAD)
     with pytest.raises(ValueError, match="thread_id"):
         way(saved(chain(a=logs("a")))).invoke(NEW)
+
+
+def test_history_keeps_the_error_of_a_task_that_later_finished(way):
+    graph = way(saved(chain(a=fails(1, logs("a")))))
+    with pytest.raises(Flaky):
+        graph.invoke({}, THREAD)
+    graph.invoke(None, THREAD)
+    [task] = list(graph.get_state_history(THREAD))[1].tasks
+    assert (task.error, task.result) == ("Flaky('not yet')", {"log": ["a"]})
