@@ -275,6 +275,10 @@ class StepJournal:
 
     def _open_questions(self, run: StepRun) -> tuple[Interrupt, ...]:
         questions: list[Interrupt] = []
+        start = self._writer.start
+        if not run.tasks and start is not None and start.id == self._writer.checkpoint_id:
+            # It was refused before its step began, so the answers that its caller holds are void.
+            return stored.load_questions(one for state in start.tasks.values() for one in state.interrupts)
         for task in run.tasks:
             if task.asked is not None:
                 questions += task.asked

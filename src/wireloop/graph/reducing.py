@@ -76,10 +76,7 @@ class Reducers:
                 elif key not in plain:
                     reduced[key] = [write]
                 elif key in changes and self.channels[key].guard:
-                    raise InvalidUpdateError(
-                        f"At key '{key}': Can receive only one value per step. To combine several, "
-                        "annotate the key with a reducer, as in Annotated[list, operator.add]."
-                    )
+                    raise _conflict(run, key)
                 else:
                     changes[key] = write.value if type(write) is Overwrite else write
         for key, group in reduced.items():
@@ -187,6 +184,15 @@ def _joined(items: Any, writes: list[Any]) -> list[Any] | None:
             return None
         added += write
     return items + added
+
+
+def _conflict(run: StepRun, key: str) -> InvalidUpdateError:
+    writers = {repr(task.name): None for task in run.tasks for written, _ in task.writes if written == key}
+    source = f" It was written by {', '.join(writers):.200}." if writers else ""
+    return InvalidUpdateError(
+        f"At key '{key}': Can receive only one value per step.{source} To combine several, annotate the key "
+        "with a reducer, as in Annotated[list, operator.add]."
+    )
 
 
 def _replacement(key: str, writes: list[Any]) -> Any:

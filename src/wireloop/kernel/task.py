@@ -185,7 +185,9 @@ class Task:
 
     def blame(self, error: BaseException) -> None:
         """Say in the traceback where `error` came from."""
-        error.add_note(f"Raised by node '{self.name}' in step {self.step}.")
+        note = f"Raised by node '{self.name}' in step {self.step}."
+        if note not in getattr(error, "__notes__", ()):  # A broken pool gives all its tasks one error.
+            error.add_note(note)
 
     # A scheduler's part
 

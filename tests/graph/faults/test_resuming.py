@@ -306,3 +306,15 @@ def test_a_result_is_not_cached_if_an_earlier_call_answered_for_it(invoke, asker
         invoke(graph, Command(resume="approved"), THREAD)
     assert invoke(graph, None, THREAD)["value"] == "approved"
     assert "__interrupt__" in invoke(graph, {}, {"configurable": {"thread_id": "other"}})
+
+
+def test_an_answer_for_a_renamed_node_of_a_subgraph_leaves_the_question_open(invoke, saver):
+    def deployed(name):
+        inner = build(f"S>{name}", **{name: asking("?")}).compile()
+        return build("S>outer", outer=build("S>middle", middle=inner).compile()).compile(saver)
+
+    asked = invoke(deployed("old"), {}, THREAD)["__interrupt__"]
+    with pytest.raises(ValueError, match="'old'"):
+        invoke(deployed("new"), Command(resume="refused"), THREAD)
+    assert list(deployed("old").get_state(THREAD).interrupts) == asked
+    assert invoke(deployed("old"), Command(resume="yes"), THREAD)["log"] == ["yes"]

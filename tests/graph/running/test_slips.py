@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.graph.running.support import chain, logs
+from tests.graph.running.support import chain, logs, side_by_side
 from wireloop.cache.memory import InMemoryCache
 from wireloop.checkpoint.memory import InMemorySaver
 from wireloop.errors import InvalidUpdateError
@@ -42,3 +42,9 @@ def test_a_router_that_tries_to_write_is_pointed_to_a_node(returned):
     graph = chain(a=logs("a")).add_conditional_edges("a", lambda state: returned).compile()
     with pytest.raises(InvalidUpdateError, match="A router only names nodes"):
         graph.invoke({})
+
+
+def test_a_conflict_names_the_nodes_that_wrote_the_key(way):
+    graph = side_by_side(a=lambda state: {"value": 1}, b=logs("b"), c=lambda state: {"value": 2}).compile()
+    with pytest.raises(InvalidUpdateError, match=r"At key 'value'.*written by 'a', 'c'\."):
+        way(graph).invoke({})
