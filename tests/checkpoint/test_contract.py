@@ -27,7 +27,7 @@ from wireloop.checkpoint.errors import (
 )
 from wireloop.checkpoint.memory import InMemorySaver
 from wireloop.checkpoint.records import Question, TaskResult
-from wireloop.errors import BadInputError
+from wireloop.errors import BadInputError, JournalError
 
 Text = enum.StrEnum("Text", ["A"])
 every_durability = pytest.mark.parametrize("durability", ["async", "sync", "exit"])
@@ -275,6 +275,33 @@ def test_a_thread_that_crashed_just_now_is_not_old(saver, monkeypatch):
     saver.claim("t").writer().commit({"n": 1}, step=1, next=["talk"])
     gc.collect()  # The claim goes without being closed.
     assert prune(saver, older_than=timedelta(days=1), unfinished=True) == (0, 0, [])
+
+
+def test_a_thread_can_be_pruned_again_when_an_old_checkpoint_was_spared_for_a_child(saver):
+    claim = saver.claim("t")
+    root = claim.writer()
+    root.commit({"n": 0}, step=0, next=["child"])
+    claim.writer("child:1", parent=root).commit({"n": 0}, step=0, next=["ask"])
+    for step in (1, 2):
+        root.commit({"n": step}, step=step, next=["child"])
+    claim.close("interrupted")
+    for keep_last in (1, 5):
+        prune(saver, keep_last=keep_last)
+        assert [found.step for found in saver.history("t")] == [2, 0]
+
+
+def test_ctrl_c_in_the_middle_of_a_commit_leaves_the_thread_at_the_one_before(saver, monkeypatch):
+    def interrupted(_):
+        raise KeyboardInterrupt
+
+    chat(saver, 1)
+    with writing(saver) as writer:
+        with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+            patch.setattr("wireloop.checkpoint.writer.pack", interrupted)
+            writer.commit({"messages": []}, step=1)
+        with pytest.raises(JournalError, match="cut short"):
+            writer.record(TaskResult("0", "talk", []))
+    assert chat(saver, 1) == [message(0), message(1)]
 
 
 def test_pruning_counts_steps_not_firings(saver):

@@ -101,6 +101,48 @@ def test_postgres_takes_a_connection_or_a_pool_sync_or_async(postgres_url):
     assert_holds(postgres_url, 6)
 
 
+def test_a_search_path_that_the_user_set_holds_for_the_savers_own_connections(postgres_url):
+    choose = "SET search_path TO tenant"
+
+    async def configure(connection):
+        await connection.execute(choose)
+
+    async def async_turns():
+        async with await psycopg.AsyncConnection.connect(postgres_url) as connection:
+            await configure(connection)
+            with AsyncPostgresSaver(connection) as saver:
+                chat(saver, 1)
+        with AsyncPostgresSaver(AsyncConnectionPool(postgres_url, configure=configure, open=False)) as saver:
+            chat(saver, 1)
+
+    with psycopg.connect(postgres_url, autocommit=True) as connection:
+        connection.execute(f"CREATE SCHEMA tenant; {choose}")
+        asyncio.run(async_turns())
+        with PostgresSaver(connection) as saver:
+            with pytest.raises(psycopg.OperationalError):
+                connection.execute("SELECT pg_terminate_backend(pg_backend_pid())")
+            assert len(chat(saver, 1)) == 3
+    with PostgresSaver(postgres_url) as elsewhere:
+        assert elsewhere.threads() == []
+
+
+def test_a_journal_that_was_copied_by_vacuum_goes_back_to_wal_mode(tmp_path):
+    with SqliteSaver(tmp_path / "a.db") as saver:
+        chat(saver, 1)
+        saver.database.execute("VACUUM INTO ?", (str(tmp_path / "b.db"),))
+    with SqliteSaver(tmp_path / "b.db") as saver:
+        chat(saver, 1)
+        assert saver.database.query("PRAGMA journal_mode") == [("wal",)]
+
+
+def test_langgraphs_tables_may_be_dropped_while_a_saver_is_open(location):
+    with open_saver(location, create=True) as saver:
+        saver.database.execute("CREATE TABLE checkpoints (thread_id TEXT, checkpoint_ns TEXT)")
+        assert saver.load("t") is None
+        saver.database.execute("DROP TABLE checkpoints")
+        assert saver.load("t") is None
+
+
 def test_postgres_schemas_keep_journals_apart(postgres_url):
     with PostgresSaver(postgres_url, schema='odd "%s? {name}') as one, PostgresSaver(postgres_url) as other:
         chat(one, 1)

@@ -27,6 +27,14 @@ PROGRAM = """
 
     graph = build().compile()
     renamed = build("approval").compile()
+
+    class Topic(TypedDict):
+        topic: str
+
+    nested, nested_renamed = (
+        StateGraph(Topic).add_node("inner", inner).add_edge(START, "inner").compile()
+        for inner in (graph, renamed)
+    )
 """
 DB = ["--db", "runs.db"]
 THREAD = [*DB, "--thread", "first"]
@@ -53,6 +61,23 @@ def test_an_interrupted_run_is_listed_shown_and_answered(wireloop, program, wait
     assert wireloop("show", "first", *DB, "--step", "0", "--json")["state"] == {"topic": "bees", "notes": []}
     done = wireloop("resume", f"{program}:build", *THREAD, "--answer", "false", "--json")
     assert (done["outputs"]["notes"], done["trace"]) == (["draft on bees", False], ["approve"])
+
+
+def test_the_timeline_keeps_errors_and_answers_and_spells_values_plainly(wireloop, program):
+    Path("broken").touch()
+    wireloop("run", f"{program}:graph", "--input", "topic=bees", *THREAD, status=1)
+    Path("broken").unlink()
+    wireloop("resume", f"{program}:graph", *THREAD, status=3)
+    wireloop("resume", f"{program}:graph", *THREAD, "--answer", "yes")
+    shown = wireloop("show", "first", *DB).stdout
+    assert """after KeyError('no approver'); asks "Publish?", told "yes"; notes=["yes"]""" in shown
+    assert "open" not in wireloop("show", "first", *DB, "--step", "1").stdout
+
+
+def test_a_thread_that_waits_on_a_renamed_node_of_a_subgraph_is_found(wireloop, program):
+    wireloop("run", f"{program}:nested", "--input", "topic=bees", *THREAD, status=3)
+    wireloop("check", f"{program}:nested", *DB)
+    assert "'inner|approve'" in wireloop("check", f"{program}:nested_renamed", *DB, status=2).stderr
 
 
 def test_going_back_asks_again(wireloop, program, waiting):

@@ -257,6 +257,33 @@ def test_a_value_that_cannot_be_stored_is_refused_before_the_next_node(thread):
     assert chain(a=add_one, b=add_one).run(**thread)["y"] == 2
 
 
+def test_what_a_finished_node_changed_in_place_outlives_a_pause_and_what_the_asker_changed_does_not(thread):
+    def note(inputs, ctx):
+        ctx.graph_state.write("log", {"seen": False})
+        return {"value": ["made"]}
+
+    def edit(inputs, ctx):
+        ctx.graph_state.read("log")[0]["seen"] = True
+        inputs["value"].append("edited")
+        return {"value": 0}
+
+    def confirm(inputs, ctx):
+        inputs["value"].append("asked")
+        return {"value": [*inputs["value"], interrupt("?")]}
+
+    graph = chain(note=note, edit=edit)
+    asker = graph.add(doing(confirm), id="confirm")
+    graph.node("note").out("value") >> asker.in_("value")
+    asker.out("value") >> graph.graph_out("z").in_("value")
+    memory = graph.container("graph_state", states={"log": {"type": "accumulator"}})
+    for node_id in ("note", "edit"):
+        graph.grant(graph.node(node_id), memory)
+    graph.run({"x": 0}, **thread)
+    result = graph.run(resume="yes", **thread)
+    assert result["z"] == ["made", "edited", "asked", "yes"]
+    assert result.containers["graph_state"]["log"] == [{"seen": True}]
+
+
 def test_a_thread_has_one_writer(thread):
     def rival(inputs, ctx):
         with pytest.raises(ThreadBusyError):

@@ -216,9 +216,8 @@ class Claim:
         try:
             log = log or self._storage.create_log(self.lease, ns, anchor)
             self._storage.append(self.lease, log, first, rows, self._sync)
-        except BaseException as error:
-            cut_short = JournalError(f"A write to thread {self.thread_id!r} was cut short by {error!r}.")
-            self.failure = error if isinstance(error, JournalError) else cut_short
+        except JournalError as error:
+            self.failure = error
             raise
         return log
 
@@ -267,10 +266,14 @@ class _Guard:
             )
 
     def __exit__(self, _: object, error: BaseException | None, traceback: object) -> bool:
+        claim = self.claim
+        if error is not None and claim and not isinstance(error, JournalError):
+            # Such as Ctrl-C. It may have come when the writer was ahead of what is stored.
+            claim.failure = JournalError(f"A write to thread {self._thread_id!r} was cut short by {error!r}.")
         self._lock.release()
-        if error is None or not (self._on_refusal and self.claim and isinstance(error, UnstorableValueError)):
+        if error is None or not (self._on_refusal and claim and isinstance(error, UnstorableValueError)):
             return False
-        if not self.claim.note:
-            self.claim.note = str(error)
+        if not claim.note:
+            claim.note = str(error)
             self._on_refusal(self._thread_id, error)
         return True

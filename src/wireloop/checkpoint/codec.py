@@ -20,6 +20,13 @@ T = TypeVar("T")
 
 MAX_DEPTH = 200
 ATOMS = frozenset({type(None), bool, int, float, str, bytes})
+_OWN_NAMES = (
+    (r"^~input:", "the input "),
+    (r"^~sends\[(\d+)\]\[1\]", r"Send \1's arg"),
+    (r"^answer\[1\]", "answer"),
+    (r'^result\["parent"\]\[\d+\]\[0\]', "Command.update"),
+)
+"""Where the schedulers keep a user's values, and what the user calls them."""
 
 
 class Kind(NamedTuple):
@@ -80,10 +87,16 @@ def freeze(value: Any, name: str = "value", node: str | None = None) -> Any:
     try:
         return _freeze(value, MAX_DEPTH)
     except Unfit as unfit:
-        origin = f" from node {node!r}" if node else ""
-        raise UnstorableValueError(f"Cannot store {unfit.path(name)}{origin}: {unfit.reason}") from (
-            unfit.__cause__
-        )
+        place = _in_users_words(unfit.path(name)) + (f" from node {node!r}" if node else "")
+        raise UnstorableValueError(f"Cannot store {place}: {unfit.reason}") from unfit.__cause__
+
+
+def _in_users_words(path: str) -> str:
+    import re
+
+    for ours, theirs in _OWN_NAMES:
+        path = re.sub(ours, theirs, path)
+    return path
 
 
 def thaw(tree: Any, name: str = "value") -> Any:

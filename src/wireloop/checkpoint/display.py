@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import math
 from typing import Any
 
@@ -26,6 +27,25 @@ def view(tree: Any) -> Any:
     if cls is float and not math.isfinite(tree):
         return str(tree)
     return tree
+
+
+def spelled(shown: Any) -> str:
+    """A `view` as one line of text, in which an object reads like the call that would make it."""
+    if type(shown) is list:
+        return f"[{', '.join(map(spelled, shown))}]"
+    if type(shown) is not dict:
+        return json.dumps(shown, ensure_ascii=False)
+    if type(shown.get("$type")) is not str:
+        return "{" + ", ".join(f"{spelled(key)}: {spelled(item)}" for key, item in shown.items()) + "}"
+    name = shown["$type"].rpartition(".")[2]
+    fields = {key: item for key, item in shown.items() if key != "$type"}
+    if "content" in fields and "message" in shown["$type"].lower():
+        said = {key: fields[key] for key in ("role", "name", "tool_calls") if fields.get(key)}
+        fields = {"value": fields["content"], **said}
+    arguments = [
+        spelled(item) if key == "value" else f"{key}={spelled(item)}" for key, item in fields.items()
+    ]
+    return f"{name}({', '.join(arguments)})"
 
 
 def _view_tagged(tree: dict[str, Any]) -> Any:

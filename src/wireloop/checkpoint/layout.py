@@ -69,7 +69,7 @@ def _iso_second(second: int) -> str:
 
 def outline(result: Record) -> Record:
     """A result without its values: what the trace and the timings need."""
-    return [result[TASK], result[NODE], [], None, result[DURATION], result[ATTEMPTS]]
+    return [result[TASK], result[NODE], None, None, result[DURATION], result[ATTEMPTS]]
 
 
 def gathered(old: Any, operands: Sequence[Any]) -> Patch:

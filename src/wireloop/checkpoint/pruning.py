@@ -5,7 +5,7 @@ from __future__ import annotations
 import time
 from collections.abc import Iterable
 from datetime import timedelta
-from itertools import groupby, islice
+from itertools import groupby, islice, takewhile
 from typing import NamedTuple
 
 from wireloop.checkpoint import layout
@@ -157,10 +157,8 @@ def _standing_alone(log: Log, cut: int, spared: set[int]) -> dict[int, bytes]:
     """The checkpoints that lean on records below `cut`, each rewritten as a snapshot that does not."""
     rows = {}
     new_homes: dict[tuple[str, int | None], int] = {}
-    for number in [*sorted(spared), *range(cut, log.info.last + 1)]:
+    for number in sorted([*spared, *takewhile(cut.__le__, log.checkpoints())]):
         record = list(log.record(number))
-        if record[layout.TYPE] != layout.CHECKPOINT:
-            continue
         homes = [number - patch[1] for patch in (record[SNAPSHOT] or {}).values() if patch[0] == HOME]
         if number in spared or (record[BACK] and number - record[BACK] < cut):
             record[BACK] = 0

@@ -8,6 +8,7 @@ from typing import Any
 
 from wireloop.checkpoint.base import BaseCheckpointSaver
 from wireloop.checkpoint.records import PRIVATE, TaskState
+from wireloop.checkpoint.storage import LogInfo
 from wireloop.checkpoint.view import Checkpoint
 
 _FINISHED = "done"
@@ -101,13 +102,27 @@ def _waiting(checkpoint: Checkpoint) -> list[str]:
 
 
 def waiting_nodes(saver: BaseCheckpointSaver, graph: str | None = None) -> Iterator[tuple[str, list[str]]]:
-    """Each thread that has work left, with the nodes that it needs; only those of `graph`, if named."""
+    """Each thread that has work left, with the nodes that it needs; only those of `graph`, if named.
+
+    A node of a nested graph is named `outer|inner`.
+    """
     for row in saver.storage.threads():
         if (row.status == _FINISHED and not row.owner) or (graph and row.graph not in (graph, "")):
             continue
-        head = saver.load(row.name, plain=True)
-        if head:
-            nodes = dict.fromkeys([*_waiting(head), *head.next])
-            nodes.pop("__start__", None)
-            if nodes:
-                yield row.name, list(nodes)
+        if nodes := list(dict.fromkeys(_needed(saver, row.name, saver.storage.logs(row.name), "", ""))):
+            yield row.name, nodes
+
+
+def _needed(
+    saver: BaseCheckpointSaver, thread: str, logs: list[LogInfo], ns: str, path: str
+) -> Iterator[str]:
+    head = saver.load(thread, ns, plain=True)
+    if head is None:
+        return
+    nodes = [node for node in (*_waiting(head), *head.next) if node != "__start__"]
+    yield from (path + node for node in nodes)
+    for log in logs:
+        node = log.ns.removeprefix(ns).lstrip("|").partition(":")[0]
+        is_stateful = log.anchor is None and log.ns == path + node
+        if node in nodes and (is_stateful or log.anchor == (ns, head.number)):
+            yield from _needed(saver, thread, logs, log.ns, f"{path}{node}|")

@@ -102,7 +102,11 @@ class Checkpoint:
         child = self.log.find(number, forward=True)
         if child is None or child[TYPE] != CHECKPOINT or child[BACK] != number - self.number:
             return []
-        return [result for result in child[layout.RESULTS] if type(result) is not int]
+        return [
+            result
+            for result in child[layout.RESULTS]
+            if type(result) is not int and result[layout.WRITES] is not None
+        ]
 
     def fetch(self) -> Checkpoint:
         """Read the state from storage now, so that asking for `values` later does not block."""

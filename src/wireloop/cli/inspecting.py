@@ -46,9 +46,13 @@ def _stranded_threads(target: Target, db: str) -> list[Issue]:
     from wireloop.checkpoint import waiting_nodes
 
     known, issues = {*target.node_names, "__start__"}, []
+    nested = dict(target.graph.get_subgraphs(recurse=True)) if hasattr(target.graph, "get_subgraphs") else {}
+    known.update(f"{path}|{name}" for path, graph in nested.items() for name in graph.nodes)
     with options.open_journal(db) as saver:
         for thread, waiting in waiting_nodes(saver):
-            for name in dict.fromkeys(name for name in waiting if name not in known):
+            for name in waiting:
+                if name in known or name.rpartition("|")[0] not in ("", *nested):
+                    continue
                 info = saver.thread(thread)
                 message = (
                     f"Thread {thread!r} of {info and info.graph!r} waits on {name!r}, which this graph lacks."

@@ -10,9 +10,11 @@ from typing import Any
 import click
 
 from wireloop.cli import options
-from wireloop.cli.output import brief, print_json, print_table, say
+from wireloop.cli.output import print_json, print_table, say
 from wireloop.errors import BadInputError
 
+_ITEMS_SHOWN = 10
+_SHOWN_BY_THEIR_TASKS = ("failed", "interrupted", "node_interrupt")
 _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
 
 
@@ -28,6 +30,8 @@ def threads(db: str, status: str | None, limit: int | None, as_json: bool) -> No
     if as_json:
         print_json([info._asdict() for info in found])
         return
+    if not found:
+        say(f"No thread has the status {status!r}." if status else "The journal has no threads.", err=True)
     rows = [
         (i.thread_id, i.status, "" if i.step is None else i.step, _time(i.updated_at), i.graph) for i in found
     ]
@@ -52,43 +56,80 @@ def show(thread: str, db: str, step: int | None, ns: str, last: int | None, as_j
         print_json(story)
         return
     say(f"Thread {story['thread_id']}: {story['status']}, updated {_time(story['updated_at'])} UTC\n")
-    print_table(("STEP", "NODE", "STATUS", "TIME", "DETAIL"), _timeline_rows(story["steps"]))
+    rows = _timeline_rows(story["steps"], is_head=step is None, is_dataflow=story["kind"] == "dataflow")
+    print_table(("STEP", "NODE", "STATUS", "TIME", "DETAIL"), rows)
     say()
     if story["next"]:
         say(f"Next: {', '.join(story['next'])}")
     for barrier, arrived in (story["barriers"] or {}).items():
         say(f"Barrier {barrier} has heard from: {', '.join(arrived)}")
     for question in story["interrupts"]:
-        say(f"Interrupt {question['id']} re-enters {question['node']} and asks {brief(question['value'])}")
-    for other in story["namespaces"]:
-        if other not in ("", ns):
-            say(f"Nested graph: --ns {other}")
+        say(f"Interrupt {question['id']} re-enters {question['node']} and asks {_brief(question['value'])}")
+    for other in _last_few(
+        [other for other in story["namespaces"] if other not in ("", ns)], "nested graphs"
+    ):
+        say(f"Nested graph: --ns {other}")
     say(f"State after step {story['step']}:")
-    for key, value in story["state"].items():
-        say(f"  {key}: {brief(value)}")
+    for key, value in (
+        sorted(story["state"].items()) if story["kind"] == "dataflow" else story["state"].items()
+    ):
+        if type(value) is list and any(type(item) is dict for item in value[-_ITEMS_SHOWN:]):
+            say(f"  {key}:")
+            for item in _last_few(value, "items", indent="    "):
+                say(f"    {_brief(item)}")
+        else:
+            say(f"  {key}: {_brief(value)}")
 
 
-def _timeline_rows(checkpoints: Sequence[dict[str, Any]]) -> Iterator[tuple[object, ...]]:
+def _last_few(items: list[Any], noun: str, indent: str = "") -> list[Any]:
+    if len(items) > _ITEMS_SHOWN:
+        say(f"{indent}({len(items) - _ITEMS_SHOWN:,} earlier {noun}; --json has them all)")
+    return items[-_ITEMS_SHOWN:]
+
+
+def _brief(shown: Any, width: int = 200) -> str:
+    from wireloop.checkpoint.display import spelled
+
+    return _cut(spelled(shown), width)
+
+
+def _cut(text: str, width: int) -> str:
+    return text if len(text) <= width else f"{text[: width - 1]}…"
+
+
+def _timeline_rows(
+    checkpoints: Sequence[dict[str, Any]], is_head: bool, is_dataflow: bool
+) -> Iterator[tuple[object, ...]]:
     """A row for each task, under the number of the checkpoint that it led to."""
     for checkpoint, following in zip(checkpoints, [*checkpoints[1:], None], strict=True):
         if checkpoint["source"] in ("update", "fork"):
             yield checkpoint["step"], "", checkpoint["source"], "", ", ".join(checkpoint["changed"])
+        if following is None and not is_head:
+            return
+        number = following["step"] if following else "open"
+        if (stop := checkpoint["stop"]) and stop["phase"] not in _SHOWN_BY_THEIR_TASKS:
+            yield number, ", ".join(stop["nodes"]), f"stopped: {stop['phase']}", "", ""
         for task in checkpoint["tasks"]:
-            details = [f"{task['attempts']} attempts"] if task["attempts"] > 1 else []
-            if task["status"] == "done" or not (task["error"] or task["interrupts"]):
-                details.append(brief(task["writes"], 80) if task["writes"] else "")
-            else:
-                details.append(task["error"] or f"asks {brief(task['interrupts'][0]['value'], 80)}")
             duration = f"{task['duration'] * 1000:.1f} ms" if task["duration"] else ""
-            yield (
-                following["step"] if following else "open",
-                task["node"],
-                task["status"],
-                duration,
-                "; ".join(details),
-            )
-        if stop := checkpoint["stop"]:
-            yield "", ", ".join(stop["nodes"]), f"stopped: {stop['phase']}", "", ""
+            yield number, task["node"], task["status"], duration, "; ".join(_details(task, is_dataflow))
+        if following and not checkpoint["tasks"]:  # As with durability="exit", which keeps no results.
+            yield from ((number, node, "done", "", "") for node in following["trace"])
+
+
+def _details(task: dict[str, Any], is_dataflow: bool) -> Iterator[str]:
+    if task["attempts"] > 1:
+        yield f"{task['attempts']} attempts"
+    if task["error"]:
+        yield task["error"] if task["status"] == "failed" else f"after {_cut(task['error'], 80)}"
+    for question in task["interrupts"]:
+        answered = task["answers"].get(question["id"])
+        yield f"asks {_brief(question['value'], 80)}" + (
+            f", told {_brief(answered[-1], 40)}" if answered else ""
+        )
+    if task["writes"]:
+        # A dataflow node's writes are stored as out/NODE/PORT.
+        writes = [(key.rpartition("/")[2] if is_dataflow else key, value) for key, value in task["writes"]]
+        yield _cut(", ".join(f"{key}={_brief(value, 60)}" for key, value in writes), 100)
 
 
 def _time(iso: str) -> str:

@@ -32,6 +32,7 @@ if TYPE_CHECKING:
     from wireloop.dataflow.run import FlowRun
 
 _NEXT_SHOWN = 8
+_STILL_IN_USE = ("~in/", "~last/", "~latched/", "ctx/", "containers/", "outputs/")
 _THREAD_STATUS = {"error": "failed"}
 
 
@@ -52,6 +53,7 @@ class Journal:
         """One for whichever question comes first."""
         self._early: dict[tuple[str, int], Values] = {}
         self._results: list[TaskResult] = []
+        self._used_ports: list[str] = []
         self._has_news = False
         """Something is uncommitted that a resume could not simply do again."""
         self._position: dict[str, Any] = {}
@@ -182,10 +184,28 @@ class Journal:
         stored = ledger.storable(node, result)
         recorded.writes = [(key("out", node.id, str(port)), value) for port, value in stored.items()]
         changes.values.update(recorded.writes)
+        self._used_ports += [
+            key("~in", node.id, port) for port in node.flat.inputs if port not in node.gathers
+        ]
         if self._early.pop((node.id, number), None) is None:
             ledger.save_state(changes, node)
         else:
             changes.removed.append(key("~early", node.id, str(number)))
+
+    def _recheck_inputs(self) -> None:
+        """If a node changed an input in place, so has everything else that holds that object."""
+        writer, ports, self._used_ports = self._run.writer, self._used_ports, []
+        if changed := {id(writer.written[port]) for port in writer.recheck(ports)}:
+            holders = [name for name, value in writer.written.items() if id(value) in changed]
+            writer.recheck(name for name in holders if name.startswith(_STILL_IN_USE))
+
+    def _recheck_results(self) -> None:
+        """Find what finished nodes changed in place. A node that is halting must leave no trace."""
+        ledger, writer = self._ledger, self._run.writer
+        in_doubt = {f"containers/{ledger.partition_keys.get(address)}" for address in ledger.partitions}
+        with self._lock:
+            names = [name for name in writer.written if name.startswith(("containers/", "outputs/"))]
+            writer.recheck(name for name in names if self._halt is None or name not in in_doubt)
 
     def sent_to_back(self, pivot: PlannedNode) -> None:
         if not self._is_frozen:
@@ -242,6 +262,7 @@ class Journal:
             self._refuse_lost(value for node, value in run.flow.taken.items() if node.output_name)
         if not self._is_frozen:
             await self._leave_loop()
+            self._recheck_results()
             self._commit(None, step=run.step + 1, is_done=True)
 
     def _commit(
@@ -259,6 +280,7 @@ class Journal:
         position = {"step": step, "next": [node.id for node in coming], "frontier": frontier}
         results, self._results, self._has_news = self._results, [], False
         with self._lock:
+            self._recheck_inputs()
             self._write(self._ledger.collect(head), results=results, source=source, **position)
             self._position = position
 
@@ -291,6 +313,7 @@ class Journal:
         if not self._is_frozen:
             task = self._task
             self._is_frozen, self._halt = True, (task.node if task else node, task, error)
+            self._recheck_results()
 
     async def close(self, status: str, error: BaseException | None) -> None:
         """Store why the run stops short, if it does, and free the thread."""

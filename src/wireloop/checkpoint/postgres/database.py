@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import asyncio
 import os
 import threading
 import weakref
 from collections.abc import Callable, Sequence
-from contextlib import suppress
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext, suppress
 from functools import lru_cache
 from typing import Any, TypeVar
 
@@ -45,6 +47,8 @@ _LIGHT_BEACON = """
     FROM (VALUES ('tcp_keepalives_idle', '10'), ('tcp_keepalives_interval', '5'),
         ('tcp_keepalives_count', '3'), ('idle_session_timeout', '0')) AS wanted (name, value)
     JOIN pg_settings USING (name)"""
+_READ_SESSION = b"SELECT current_setting('search_path'), current_setting('role')"
+_COPY_SESSION = "SELECT set_config('search_path', %s, false), set_config('role', %s, false)"
 
 _databases: weakref.WeakSet[PostgresDatabase] = weakref.WeakSet()
 
@@ -84,6 +88,7 @@ class PostgresDatabase(Database):
     def __init__(self, source: Any, schema: str | None = None) -> None:
         self._settings = _settings_of(source)
         self._schema = schema
+        self._session = _session_of(source)
         is_async = hasattr(source, "__aenter__")
         self._pool = source if hasattr(source, "getconn") and not is_async else None
         self._given = source if isinstance(source, psycopg.Connection) else None
@@ -104,9 +109,10 @@ class PostgresDatabase(Database):
         self._close_all = weakref.finalize(self, _close_all, self._idle, self._beacon)
 
     def _connect(self) -> Cursor:
-        return psycopg.connect(
-            make_conninfo("", **_BOUNDED_WAITS | self._settings()), autocommit=True
-        ).cursor()
+        conninfo = make_conninfo("", **_BOUNDED_WAITS | self._settings())
+        session = self._session(conninfo)
+        cursor = psycopg.connect(conninfo, autocommit=True).cursor()
+        return cursor.execute(_COPY_SESSION, session) if session else cursor
 
     def _using_connection(self, work: Callable[[Cursor], T]) -> T:
         try:
@@ -293,6 +299,45 @@ def _settings_of(source: Any) -> Callable[[], dict[str, Any]]:
             "came from from_conn_string, use it in a `with` statement."
         )
     return lambda: settings
+
+
+def _session_of(source: Any) -> Callable[[str], list[str]]:
+    """The search path and role that the user has SET. Without them our own connections find other tables."""
+    if isinstance(source, psycopg.BaseConnection):
+        with source.lock if isinstance(source, psycopg.Connection) else nullcontext():
+            session = _read_session(source)
+        return lambda _: session
+    configure = getattr(source, "_configure", None)  # A pool has no public name for it.
+    if configure is None:
+        return lambda _: []
+
+    async def configured(conninfo: str) -> list[str]:
+        if not hasattr(source, "__aenter__"):
+            with psycopg.connect(conninfo, autocommit=True) as connection:
+                configure(connection)
+                return _read_session(connection)
+        async with await psycopg.AsyncConnection.connect(conninfo, autocommit=True) as awaited:
+            await configure(awaited)
+            return _read_session(awaited)
+
+    @lru_cache(maxsize=1)
+    def try_out(conninfo: str) -> list[str]:
+        with ThreadPoolExecutor(1) as aside:  # This thread may have a running loop.
+            return aside.submit(asyncio.run, configured(conninfo)).result()
+
+    return try_out
+
+
+def _read_session(connection: psycopg.BaseConnection[Any]) -> list[str]:
+    """Straight through libpq, which needs no event loop and opens no transaction."""
+    link = connection.pgconn
+    if (
+        link.transaction_status not in (TransactionStatus.IDLE, TransactionStatus.INTRANS)
+        or link.pipeline_status
+    ):
+        return []
+    result = link.exec_(_READ_SESSION)
+    return [(result.get_value(0, at) or b"").decode(connection.info.encoding) for at in range(result.nfields)]
 
 
 def _pool_settings(pool: Any) -> dict[str, Any]:
