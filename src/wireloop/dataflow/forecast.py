@@ -68,11 +68,12 @@ class Forecast:
         self._unknown_sources = Counter(node for nodes in self._followers.values() for node in nodes)
         if plan.primary is not None and not flow.has_ended(plan.primary):
             open_loops = open_loops | {plan.primary}
-        unsure = [plan.outlasting(loop) for loop in open_loops]
+        ahead = set(self._followers)
+        unsure = {node for loop in open_loops for node in ahead & plan.outlasting(loop)}
         self._buffers = {
             node: _copy_buffer(node, flow.pending.get(node, {}))
             for node in self._followers
-            if not node.is_control and not any(node in nodes for nodes in unsure)
+            if not node.is_control and node not in unsure
         }
         """Of the nodes that can be foreseen."""
         self._arrivals: dict[PlannedNode, dict[Turn, list[Wire]]] = {}

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 from wireloop.dataflow.containers import LIFETIMES
 from wireloop.dataflow.firing import invoker_for
@@ -21,10 +22,18 @@ from wireloop.dataflow.flat import (
 )
 from wireloop.dataflow.node import Node
 from wireloop.dataflow.transient import Place, transient_places
-from wireloop.dataflow.walk import reach
+from wireloop.dataflow.walk import components, reach
 
 CARRY = "iterout_"
 FIRINGS_PER_NODE_AND_STEP = 3
+
+
+class Feeders(NamedTuple):
+    """What a pivot waits for."""
+
+    nodes: frozenset[PlannedNode]
+    left_out: tuple[PlannedLoop, ...]
+    """These loops had ended, so that neither they nor anything before them could be queued again."""
 
 
 class PlannedNode:
@@ -78,7 +87,7 @@ class PlannedNode:
         self.wires: tuple[Wire, ...] = ()
         self.loop: PlannedLoop | None = None
         """Of a pivot."""
-        self.feeders: frozenset[PlannedNode] | None = None
+        self.feeders: Feeders | None = None
         """Of a pivot, once `Plan.feeders_of` has been asked."""
         self.output_name: str | None = None
 
@@ -211,11 +220,29 @@ class Plan:
     @cached_property
     def before_independents(self) -> set[PlannedNode]:
         """The independent nodes, and all whose firing can have an effect on one."""
-        leaders: dict[PlannedNode, list[PlannedNode]] = {}
+        return reach([node for node in self.nodes if node.independent], self._leaders.__getitem__)
+
+    @cached_property
+    def _leaders(self) -> dict[PlannedNode, list[PlannedNode]]:
+        """The reverse of `PlannedNode.followers`."""
+        leaders: dict[PlannedNode, list[PlannedNode]] = {node: [] for node in self.nodes}
         for node in self.nodes:
             for follower in node.followers():
-                leaders.setdefault(follower, []).append(node)
-        return reach([node for node in self.nodes if node.independent], lambda node: leaders.get(node, ()))
+                leaders[follower].append(node)
+        return leaders
+
+    @cached_property
+    def _one_way_loops(self) -> dict[PlannedNode, PlannedLoop]:
+        """By their iterOuts, the root loops that share a cycle with no other root, nor with their own end."""
+        cycle_of = components(self.nodes, PlannedNode.followers, self._leaders.__getitem__)
+        roots = [loop for loop in self.loops if loop.is_root]
+        roots_in = Counter(cycle_of[loop.iter_out] for loop in roots)
+        return {
+            loop.iter_out: loop
+            for loop in roots
+            if roots_in[cycle := cycle_of[loop.iter_out]] == 1
+            and all(cycle_of[node] is not cycle for node in (*loop.iter_out.targets(), *loop.latches))
+        }
 
     @cached_property
     def transient_places(self) -> dict[Place, set[PlannedNode]]:
@@ -236,22 +263,32 @@ class Plan:
                 affected = set(self.nodes) - loop.settled
             else:
                 affected = reach([loop.iter_in, loop.iter_out, *loop.settled], PlannedNode.followers)
-            loop.outlasting = affected - self.feeders_of(loop.iter_out)
+            loop.outlasting = affected - self.feeders_of(loop.iter_out, lambda _: False)
         return loop.outlasting
 
     def sources_of(self, node: PlannedNode) -> list[PlannedNode]:
         return [self.nodes[edge.source.index] for edge in node.flat.incoming]
 
-    def feeders_of(self, pivot: PlannedNode) -> frozenset[PlannedNode]:
-        """The nodes that reach `pivot` within one iteration of its loop, and that it does not reach."""
-        if pivot.feeders is not None:
-            return pivot.feeders
+    def feeders_of(
+        self, pivot: PlannedNode, has_ended: Callable[[PlannedLoop], bool]
+    ) -> frozenset[PlannedNode]:
+        """The nodes that reach `pivot` within one iteration of its loop, and that it does not reach.
+
+        The search stops at loops that are over for good, so that a series of loops takes linear time.
+        """
+        known = pivot.feeders
+        if known is not None and (not known.left_out or all(map(has_ended, known.left_out))):
+            return known.nodes
+        left_out = []
         enclosing, scope = set(), pivot.flat.owner
         while scope is not None:
             enclosing.add(scope)
             scope = scope.parent
 
         def before(node: PlannedNode) -> Iterator[PlannedNode]:
+            if (loop := self._one_way_loops.get(node)) and has_ended(loop):
+                left_out.append(loop)
+                return
             yield from self.sources_of(node)
             if node.loop and node.is_iter_in and node.loop.scope not in enclosing:
                 yield node.loop.iter_out
@@ -263,5 +300,5 @@ class Plan:
                     yield node.loop.iter_in
 
         upstream = reach([pivot], before)
-        pivot.feeders = frozenset(upstream - reach([pivot], after))
-        return pivot.feeders
+        pivot.feeders = known = Feeders(frozenset(upstream - reach([pivot], after)), tuple(left_out))
+        return known.nodes

@@ -125,7 +125,7 @@ def _is_sent_back(run: FlowRun, pivot: PlannedNode) -> bool:
     flow, plan = run.flow, run.plan
     if pivot.feeders is None and plan.before_pivots.isdisjoint(flow.queue):
         return False  # Spares a long series of loops from working out every pivot's feeders.
-    if flow.queued.isdisjoint(plan.feeders_of(pivot)):
+    if flow.queued.isdisjoint(plan.feeders_of(pivot, flow.has_ended)):
         return False
     flow.queue.append(pivot)
     if run.journal is not None:
