@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 from wireloop.dataflow.firing import Firing
 from wireloop.dataflow.forecast import Forecast, final_at_the_front
+from wireloop.kernel.ctrl_c import ctrl_c_deferred
 from wireloop.kernel.driver import relay, signal
 from wireloop.kernel.hooks import hooks_for_node
 from wireloop.kernel.overlap import Overlap
@@ -133,8 +134,9 @@ class Lookahead:
             self._overlap.cancel()
         await self._run.wait(lambda: not self._overlap.lanes, cancellable=not cancel)
         for tasks in self._early.values():
-            if tasks[-1].rest is not None:
-                tasks[-1].rest.close()
+            for task in tasks:
+                if task.rest is not None:
+                    task.rest.close()
         self._early.clear()
         fatal, self._fatal = self._fatal, None
         if fatal is not None:
@@ -204,11 +206,12 @@ class Lookahead:
             self._is_stale = True
             return
         task = EarlyFiring(run, node, inputs)
-        tasks = self._early.setdefault(node, deque())
-        if run.journal is not None:
-            run.journal.name(task, after=tasks[-1] if tasks else None)
-        tasks.append(task)
-        self._overlap.start(task, on_loop=node.invoker.wants_loop(run.is_async))
+        with ctrl_c_deferred():
+            tasks = self._early.setdefault(node, deque())
+            if run.journal is not None:
+                run.journal.name(task, after=tasks[-1] if tasks else None)
+            tasks.append(task)
+            self._overlap.start(task, on_loop=node.invoker.wants_loop(run.is_async))
 
     def _may_start(self) -> bool:
         controls = self._run.controls

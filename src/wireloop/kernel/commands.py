@@ -7,11 +7,13 @@ import signal
 import subprocess
 import tempfile
 from contextlib import suppress
+from functools import partial
 from queue import Empty, SimpleQueue
 from typing import Any
 
 from wireloop.errors import BadInputError
 from wireloop.kernel import workers
+from wireloop.kernel.ctrl_c import ctrl_c_deferred
 from wireloop.kernel.files import parse_json
 from wireloop.kernel.keys import environment_without_keys
 
@@ -49,6 +51,23 @@ def read_reply(output: bytes) -> dict[str, Any] | None:
 
 
 def _output_of(command: str, payload: dict[str, Any], seconds: float) -> bytes:
+    done: SimpleQueue[workers.Outcome] = SimpleQueue()
+    process = None
+    try:
+        with ctrl_c_deferred():
+            process = _start(command, payload)
+            workers.borrow().submit(partial(_read_and_reap, process), done.put)
+        output: bytes = done.get(timeout=seconds).unwrap()
+    except BaseException as error:
+        if process is not None:
+            _kill_with_children(process)
+        if isinstance(error, Empty):
+            raise HookFailure(f"was killed after its timeout of {seconds * 1000:g} ms.") from None
+        raise
+    return output
+
+
+def _start(command: str, payload: dict[str, Any]) -> subprocess.Popen[bytes]:
     try:
         if not (words := shlex.split(command)):
             raise ValueError("it is empty")
@@ -56,7 +75,7 @@ def _output_of(command: str, payload: dict[str, Any], seconds: float) -> bytes:
         with tempfile.TemporaryFile() as stdin:
             stdin.write(json.dumps(payload).encode() + b"\n")
             stdin.seek(0)
-            process = subprocess.Popen(
+            return subprocess.Popen(
                 words,
                 stdin=stdin,
                 stdout=subprocess.PIPE,
@@ -65,16 +84,6 @@ def _output_of(command: str, payload: dict[str, Any], seconds: float) -> bytes:
             )
     except (OSError, ValueError, BadInputError) as error:
         raise HookFailure(f"could not start: {str(error).rstrip('.')}.") from None
-    done: SimpleQueue[workers.Outcome] = SimpleQueue()
-    try:
-        workers.borrow().submit(lambda: _read_and_reap(process), done.put)
-        output: bytes = done.get(timeout=seconds).unwrap()
-    except BaseException as error:
-        _kill_with_children(process)
-        if isinstance(error, Empty):
-            raise HookFailure(f"was killed after its timeout of {seconds * 1000:g} ms.") from None
-        raise
-    return output
 
 
 def _read_and_reap(process: subprocess.Popen[bytes]) -> bytes:

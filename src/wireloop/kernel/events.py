@@ -81,9 +81,15 @@ class RunEvent:
 OnEvent = Callable[[RunEvent], object]
 
 
+def kinds_of(callback: OnEvent) -> Collection[str]:
+    """The kinds that a callback names, as a set or a tuple. A mock's or a recorder's `kinds` is neither."""
+    kinds = getattr(callback, "kinds", None)
+    return kinds if isinstance(kinds, set | frozenset | tuple) and kinds else KINDS
+
+
 def combine(*callbacks: OnEvent) -> OnEvent:
     """One `on_event` that serves several plain ones, each with the kinds that it asks for."""
-    wishes = [(callback, getattr(callback, "kinds", KINDS)) for callback in callbacks]
+    wishes = [(callback, kinds_of(callback)) for callback in callbacks]
 
     def on_event(event: RunEvent) -> None:
         for callback, kinds in wishes:
@@ -117,19 +123,27 @@ class Listener:
                 self._report(event)
                 return
             if reply is not None and isinstance(reply, Awaitable) and (run := self._owner()):
-                self.unawaited.append((event, reply))
-                if len(self.unawaited) == 1:
-                    import asyncio
+                self._await_later(event, reply, run)
 
-                    asyncio.run_coroutine_threadsafe(self._await_replies(), run.event_loop())
+    def _await_later(self, event: RunEvent, reply: Awaitable[object], run: Run) -> None:
+        import asyncio
+
+        from wireloop.kernel.ctrl_c import ctrl_c_deferred
+
+        with ctrl_c_deferred():
+            self.unawaited.append((event, reply))
+            if len(self.unawaited) == 1:
+                asyncio.run_coroutine_threadsafe(self._await_replies(), run.event_loop())
 
     async def _await_replies(self) -> None:
+        import asyncio
+
         more = True
         while more:
             event, reply = self.unawaited[0]
             try:
                 await reply
-            except Exception:
+            except (Exception, asyncio.CancelledError):  # The run waits for the later replies in any case.
                 self._report(event)
             finally:
                 with self._lock:

@@ -12,7 +12,9 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from wireloop.errors import RunCancelled
 from wireloop.kernel import workers
+from wireloop.kernel.ctrl_c import ctrl_c_deferred
 from wireloop.kernel.driver import SWITCH, Steps, advance, relay
+from wireloop.kernel.waiting import ThreadWaiter
 from wireloop.kernel.workers import Outcome
 
 if TYPE_CHECKING:
@@ -144,7 +146,7 @@ workers.after_fork(lambda: vars(_of_this_thread).clear())
 
 
 def lend_loop(run: Run) -> asyncio.AbstractEventLoop:
-    with _lending:
+    with ctrl_c_deferred(), _lending:
         if run.loop is None:
             idle = vars(_of_this_thread).setdefault("idle", _IdleLoops())
             run.lent_loop = idle.pop() if idle else LentLoop(idle)
@@ -152,27 +154,49 @@ def lend_loop(run: Run) -> asyncio.AbstractEventLoop:
         return run.loop
 
 
+class _Visit:
+    """A coroutine's stay on the loop. Ctrl-C may strike `outcome` at any line, and calling it again is safe."""
+
+    def __init__(self, steps: Steps[Any], run: Run) -> None:
+        self._steps, self._run = steps, run
+        self._has_begun = False
+        self._outcome: Outcome | None = None
+        self._waiter = ThreadWaiter()
+
+    def outcome(self) -> Outcome:
+        self._run.event_loop().call_soon_threadsafe(self._begin)
+        while self._outcome is None:
+            # A signal that lands just before a wait does not end it, so no wait is long.
+            self._waiter.block(GRACE_SECONDS)
+        return self._outcome
+
+    def _begin(self) -> None:
+        if not self._has_begun:
+            self._has_begun = True
+            self._task = asyncio.create_task(self._stay())  # The loop itself holds a task only weakly.
+
+    async def _stay(self) -> None:
+        try:
+            with self._run.cancelling(asyncio.current_task()):
+                self._outcome = Outcome(await relay(self._steps, SWITCH))
+        except BaseException as error:
+            self._outcome = Outcome(error=error)
+        del self._task
+        self._waiter.wake()
+
+
 def visit_loop(steps: Steps[Any], run: Run) -> Any:
     """Finish `steps`, which wants the loop, for a sync caller: this thread waits while it is away."""
-    back: SimpleQueue[Outcome] = SimpleQueue()
     pressed: KeyboardInterrupt | None = None
-
-    async def visit() -> None:
-        try:
-            with run.cancelling(asyncio.current_task()):
-                back.put(Outcome(await relay(steps, SWITCH)))
-        except BaseException as error:
-            back.put(Outcome(error=error))
-
     try:
         while True:
-            asyncio.run_coroutine_threadsafe(visit(), run.event_loop())
+            visit = _Visit(steps, run)
             try:
-                outcome = back.get()
+                outcome = visit.outcome()
             except KeyboardInterrupt as error:
                 pressed = error
                 run.cancel()
-                outcome = back.get()
+                outcome = visit.outcome()
             if (result := outcome.unwrap()) is not SWITCH or (result := advance(steps)) is not SWITCH:
                 return result
     finally:

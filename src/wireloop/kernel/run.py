@@ -11,7 +11,7 @@ from weakref import ref
 
 from wireloop.errors import Issue, RunCancelled
 from wireloop.kernel.driver import SWITCH, running_loop, signal
-from wireloop.kernel.events import KINDS, Listener, OnEvent, RunEvent, logger
+from wireloop.kernel.events import Listener, OnEvent, RunEvent, kinds_of, logger
 from wireloop.kernel.waiting import LoopWaiter, ThreadWaiter, Waiter
 
 if TYPE_CHECKING:
@@ -113,7 +113,7 @@ class Run:
 
     def listen(self, callback: OnEvent, kinds: Collection[str] | None = None) -> None:
         """Send `callback` this run's events and its nested runs': of `kinds`, or of `callback.kinds`."""
-        kinds = getattr(callback, "kinds", KINDS) if kinds is None else kinds
+        kinds = kinds_of(callback) if kinds is None else kinds
         self.listeners = (*self.listeners, Listener(callback, kinds, self))
         self.wanted = {*self.wanted, *kinds}
         self.plain = False

@@ -9,7 +9,7 @@ from typing import Any
 from wireloop.constants import START
 from wireloop.errors import BadInputError, Issue, RunCancelled
 from wireloop.kernel.driver import run_sync
-from wireloop.kernel.events import KINDS, RunEvent
+from wireloop.kernel.events import RunEvent, kinds_of
 from wireloop.targets.base import RunReport, RunRequest, Target
 from wireloop.types import Command
 
@@ -23,7 +23,7 @@ class _Follower:
         self.request, self.trace = request, list[str]()
         self.report = RunReport("done", trace=self.trace)
         self.began = False
-        self.passed_on = getattr(request.on_event, "kinds", KINDS) if request.on_event else ()
+        self.passed_on = kinds_of(request.on_event) if request.on_event else ()
         self.kinds = {"graph_start", "step_end", "graph_complete", "graph_error", *self.passed_on}
 
     def __call__(self, event: RunEvent) -> object:

@@ -1,0 +1,23 @@
+"""Python raises KeyboardInterrupt at any line. Work that is handed to another thread cannot be left half done."""
+
+import signal
+from collections.abc import Iterator
+from contextlib import contextmanager
+from threading import current_thread, main_thread
+from typing import Any
+
+
+@contextmanager
+def ctrl_c_deferred() -> Iterator[None]:
+    """Hold Ctrl-C back until the block ends. Keep it short: it must wait for none of the user's code."""
+    if current_thread() is not main_thread() or not callable(handler := signal.getsignal(signal.SIGINT)):
+        yield
+        return
+    pressed: list[tuple[Any, ...]] = []
+    signal.signal(signal.SIGINT, lambda *arguments: pressed.append(arguments))
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, handler)
+        if pressed:
+            handler(*pressed.pop())
