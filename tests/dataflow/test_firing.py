@@ -5,6 +5,7 @@ import contextvars
 import gc
 import threading
 import weakref
+from unittest.mock import Mock
 
 import numpy
 import pytest
@@ -25,6 +26,7 @@ from wireloop import (
     register_node,
 )
 from wireloop.cache.memory import InMemoryCache
+from wireloop.config import get_stream_writer
 from wireloop.dataflow.registry import register_nodeset
 
 
@@ -487,3 +489,46 @@ def test_a_child_can_end_the_run():
     node = spawning(FireSpec("test__child", config={"raises": StopExecution()}))
     result = looping(5, LOG, a=log_and_add, b=node).run({"x": 0})
     assert (result.status, result.terminated, result.steps) == ("done", True, 0)
+
+
+@both_ways
+def test_a_callback_with_a_kinds_attribute_of_its_own_hears_everything(mode):
+    class Recorder:
+        def __init__(self):
+            self.kinds = []
+
+        def __call__(self, event):
+            self.kinds.append(event.kind)
+
+    recorder, mock = Recorder(), Mock()
+    for callback in (recorder, mock):
+        finish(chain(a=add_one), mode, {"x": 0}, on_event=callback)
+    assert len(recorder.kinds) == mock.call_count == 8
+
+
+@both_ways
+def test_an_async_callback_that_is_cancelled_changes_nothing(mode):
+    async def cancelled(event):
+        raise asyncio.CancelledError
+
+    def twice(inputs, ctx):
+        for _ in range(2):
+            get_stream_writer()("chunk")
+        return inputs
+
+    assert finish(chain(a=twice), mode, {"x": 1}, on_event=cancelled)["y"] == 1
+
+
+def test_a_loop_waits_for_a_seed_from_a_series_of_loops_that_had_ended_in_an_earlier_run():
+    graph = Graph(step_budget=2)
+    source = start = graph.graph_in("x").out("value")
+    for name in "abc":
+        loop = graph.loop(carry=["x"], init=["y"], id=name, out_id=f"{name}_out")
+        body = graph.add(doing(add_one))
+        loop.seed("x", source)
+        loop.seed("y", start)
+        loop.feed("x", body.in_("value"))
+        loop.carry("x", body.out("value"))
+        source = loop.final("x")
+    source >> graph.graph_out("y").in_("value")
+    assert [graph.run({"x": 0})["y"] for _ in range(2)] == [6, 6]

@@ -1,6 +1,8 @@
 """Pausing, stepping, stopping and cancelling a live run."""
 
 import asyncio
+import gc
+import itertools
 import json
 import signal
 import subprocess
@@ -9,6 +11,7 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
+import anyio
 import pytest
 
 from tests.dataflow.running import (
@@ -16,9 +19,11 @@ from tests.dataflow.running import (
     PATIENCE,
     add_one,
     both_ways,
+    branches,
     chain,
     doing,
     finish,
+    independent,
     log_and_add,
     looping,
 )
@@ -191,6 +196,75 @@ def test_a_cancelled_run_still_shuts_down_signals_and_runs_its_hooks(is_async, t
         None,
     )
     assert json.loads((tmp_path / "heard").read_text())["event"] == "GraphComplete"
+
+
+@pytest.mark.parametrize("is_async", [False, True])
+def test_a_run_in_a_cancelled_anyio_scope_lets_its_caller_go_and_still_shuts_down(is_async):
+    caller_left, ended, threads = threading.Event(), threading.Event(), []
+
+    def block(inputs, ctx):
+        threads.append(threading.get_ident())
+        loop.call_soon_threadsafe(scope.cancel)
+        assert caller_left.wait(PATIENCE)
+        return inputs
+
+    async def hang(inputs, ctx):
+        scope.cancel()
+        await asyncio.Event().wait()
+
+    async def close_slowly(self):
+        await asyncio.sleep(0)
+
+    first = doing(add_one, shutdown=lambda self: threads.append(threading.get_ident()))
+    graph = chain(a=first, b=doing(hang if is_async else block, shutdown=close_slowly))
+    executor = graph.executor({"x": 0}, on_event=lambda event: event.kind == "graph_complete" and ended.set())
+
+    async def main():
+        nonlocal loop, scope
+        loop = asyncio.get_running_loop()
+        with anyio.CancelScope() as scope:
+            await executor.arun()
+        caller_left.set()
+        assert scope.cancelled_caught
+        assert await asyncio.to_thread(ended.wait, PATIENCE)
+
+    loop = scope = None
+    asyncio.run(main())
+    assert (executor.status, len(threads), len(set(threads))) == ("cancelled", 1 if is_async else 2, 1)
+
+
+async def _add_one_later(inputs, ctx):
+    await asyncio.sleep(0)
+    return add_one(inputs, ctx)
+
+
+async def _listen_later(event):
+    await asyncio.sleep(0)
+
+
+@pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning", "ignore::RuntimeWarning")
+def test_ctrl_c_at_any_call_of_a_run_that_uses_threads_and_a_loop_ends_it():
+    graph = branches([independent(add_one)], [independent(_add_one_later)], [doing(_add_one_later)])
+    graph.run({"x": 0}, on_event=_listen_later)
+
+    def press_at_call(frame, event, _):
+        if event == "c_return" and "wireloop" in frame.f_globals["__name__"] and next(calls) == position:
+            pressed.append(position)
+            signal.raise_signal(signal.SIGINT)
+
+    pressed, heard = [], []
+    for position in range(150):
+        calls = itertools.count()
+        try:
+            sys.setprofile(press_at_call)
+            graph.run({"x": 0}, on_event=_listen_later)
+        except KeyboardInterrupt:
+            heard.append(position)
+        finally:
+            sys.setprofile(None)
+    gc.collect()
+    assert heard == pressed
+    assert len(heard) > 100
 
 
 INTERRUPTED = """

@@ -102,13 +102,14 @@ async def _break_off(run: FlowRun, error: BaseException) -> None:
     if not run.is_async:
         await run.off_loop()  # On a lent loop, `cancel` would cancel this very coroutine.
     run.cancel()
+    await run.off_loop()  # Here a repeated cancellation cannot cut the ending short.
     try:
         if run.lookahead is not None:
             await run.lookahead.close(cancel=True)
     finally:
         if isinstance(error, Exception):
             await _finish(run, "error", describe(error), error)
-        elif not run.abandoned:
+        else:
             await _finish(run, "cancelled", None)
 
 

@@ -140,10 +140,6 @@ class FlowRun(Run):
     def take_answer(self, task: Any, interrupt_id: str) -> Any:
         return None if self.journal is None else self.journal.answer_to(task, interrupt_id)
 
-    def release(self) -> None:
-        if self.journal is not None:
-            self.journal.release("cancelled")
-
     # Nodes
 
     def instantiate(self, node: PlannedNode) -> Node:
@@ -215,7 +211,10 @@ class FlowRun(Run):
     async def _close(self, close: Callable[[], Any], subject: str, node_id: str | None) -> None:
         try:
             await self.call_plain_or_async(close)
-        except Exception as error:
+        except BaseException as error:
+            # A repeated cancellation ends this one, and the others still get their turn.
+            if not (isinstance(error, Exception) or (self.cancelled and self.is_on_loop())):
+                raise
             self.warn("shutdown_failed", f"{subject} failed to shut down: {error!r}", node_id)
 
     def warn_of_unconsumed(self, buffers: Mapping[PlannedNode, Values], fate: str) -> None:

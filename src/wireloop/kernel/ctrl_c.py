@@ -1,4 +1,4 @@
-"""Python raises KeyboardInterrupt at any line. Work that is handed to another thread cannot be left half done."""
+"""Python may raise KeyboardInterrupt at any line, yet handing work to a thread cannot be left half done."""
 
 import signal
 from collections.abc import Iterator

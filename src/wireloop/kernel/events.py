@@ -132,7 +132,7 @@ class Listener:
 
         with ctrl_c_deferred():
             self.unawaited.append((event, reply))
-            if len(self.unawaited) == 1:
+            if len(self.unawaited) == 1 and not run.event_loop().is_closed():
                 asyncio.run_coroutine_threadsafe(self._await_replies(), run.event_loop())
 
     async def _await_replies(self) -> None:

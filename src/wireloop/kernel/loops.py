@@ -57,51 +57,78 @@ class _Trip:
         return self.outcome is not None
 
 
-async def drive_async(steps: Steps[T], run: Run, *, pinned: bool = False, lane: bool = False) -> T:
+async def drive_async(
+    steps: Steps[T],
+    run: Run,
+    *,
+    pinned: bool = False,
+    lane: bool = False,
+    worker: workers.Worker | None = None,
+) -> T:
     """Run `steps` to its end for an async caller.
 
-    With `pinned`, every stay off the loop is on the same thread, and a cancelled call waits for it.
+    With `pinned`, every stay off the loop is on one `worker`, and a cancelled call waits for it.
     A `lane` is one strand of a run: cancelling it leaves the run going.
     """
     loop = run.loop = asyncio.get_running_loop()
-    worker = None
-    cancelled: asyncio.CancelledError | None = None
+    cancelled = untold = None
     try:
-        while (result := await relay(steps, SWITCH, cancelled)) is SWITCH:
-            trip, cancelled = _Trip(loop), None
+        while (result := await relay(steps, SWITCH, untold)) is SWITCH:
+            trip, untold = _Trip(loop), None
             borrowed, worker = worker or workers.borrow(), None
             borrowed.submit(partial(copy_context().run, advance, steps), trip.end, keep=pinned)
             try:
                 await trip.back
             except asyncio.CancelledError as error:
-                cancelled = error
-                await _wind_down(trip, run, borrowed if pinned else None, lane)
+                # A pinned run that knows already is shutting its nodes down, and is left to finish.
+                cancelled, untold = error, None if pinned and run.cancelled else error
+                await (
+                    _wait_for_pinned(trip, steps, run, borrowed) if pinned else _wind_down(trip, run, lane)
+                )
             worker = borrowed if pinned else None
             assert trip.outcome is not None
-            if cancelled is not None and trip.outcome.value is not SWITCH:
-                raise cancelled
+            if untold is not None and trip.outcome.value is not SWITCH:
+                raise untold
             if (result := trip.outcome.unwrap()) is not SWITCH:
                 break
+        if pinned and cancelled is not None:
+            raise cancelled
         return result  # type: ignore[no-any-return]
     except RunCancelled:
-        raise asyncio.CancelledError from None
+        raise cancelled or asyncio.CancelledError from None
     finally:
         if worker is not None:
             worker.release()
 
 
-async def _wind_down(trip: _Trip, run: Run, kept: workers.Worker | None, lane: bool) -> None:
+async def _wait_for_pinned(trip: _Trip, steps: Steps[Any], run: Run, worker: workers.Worker) -> None:
+    """A caller that is cancelled again, as in an anyio scope, may go: the run then winds down alone."""
+
+    def carry_on(_: Outcome) -> None:
+        loop = run.event_loop()
+        if trip.outcome and trip.outcome.value is SWITCH and not loop.is_closed():
+            asyncio.run_coroutine_threadsafe(drive_async(steps, run, pinned=True, worker=worker), loop)
+        else:
+            worker.release()
+
+    run.cancel()
+    try:
+        await trip.ends_within(None)
+    except asyncio.CancelledError:
+        worker.submit(bool, carry_on, keep=True)  # An empty job, which the worker gets to after the trip.
+        raise
+
+
+async def _wind_down(trip: _Trip, run: Run, lane: bool) -> None:
     """After a cancellation, wait for the thread, or leave a blocking node behind and raise."""
     if not lane:
         run.cancel()
     try:
         while not await trip.ends_within(GRACE_SECONDS):
-            if run.cancelled and kept is None:
+            if run.cancelled:
                 raise asyncio.CancelledError
     except asyncio.CancelledError:
         run.abandoned = True
-        if kept is not None:
-            kept.submit(bool, bool)  # An empty job, after which the worker frees itself.
         if not lane:
             await asyncio.to_thread(run.release)
         raise
@@ -155,7 +182,7 @@ def lend_loop(run: Run) -> asyncio.AbstractEventLoop:
 
 
 class _Visit:
-    """A coroutine's stay on the loop. Ctrl-C may strike `outcome` at any line, and calling it again is safe."""
+    """A coroutine's stay on the loop. Wherever Ctrl-C strikes `outcome`, calling it again is safe."""
 
     def __init__(self, steps: Steps[Any], run: Run) -> None:
         self._steps, self._run = steps, run

@@ -134,7 +134,10 @@ class Run:
     async def deliver_events(self) -> None:
         """Wait until async callbacks have dealt with the events so far."""
         if self.loop is not None and not self.events_delivered():
-            await self.wait(self.events_delivered, cancellable=False)
+            await self.wait(lambda: self.events_delivered() or self.cancelled)
+            # A caller that has gone may close its loop, and nothing tells of that.
+            while not (self.events_delivered() or self.loop.is_closed()):
+                await self.wait(self.events_delivered, 0.05, cancellable=False)
 
     @property
     def warnings(self) -> list[Issue]:
