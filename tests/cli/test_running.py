@@ -144,6 +144,7 @@ def test_a_files_hooks_need_leave_and_a_later_hook_file_replaces_an_earlier(wire
     write("graph.json", {**GRAPH, "hooks": hooks("own")})
     files = ["--hooks", write("a.json", hooks("first")), "--hooks", write("b.json", hooks("second"))]
     assert "--allow-hooks" in wireloop("run", *shouting, *files, status=2).stderr
+    assert "--allow-hooks" in wireloop("check", *shouting).stderr
     assert not Path("own").exists()
     wireloop("run", *shouting, *files, "--allow-hooks")
     assert [Path(name).exists() for name in ("own", "first", "second")] == [True, False, True]

@@ -6,8 +6,18 @@ import time
 
 import pytest
 
-from tests.dataflow.running import PATIENCE, add_one, both_ways, branches, doing, finish, independent, looping
-from wireloop import FireList, FireSpec, Node, Port, RunError, StopExecution, register_node
+from tests.dataflow.running import (
+    PATIENCE,
+    add_one,
+    both_ways,
+    branches,
+    doing,
+    finish,
+    in_a_row,
+    independent,
+    looping,
+)
+from wireloop import FireList, FireSpec, Graph, Node, Port, RunError, StopExecution, register_node
 
 
 def waiting_for(event, **more):
@@ -38,6 +48,16 @@ def test_a_chain_runs_on_while_an_earlier_node_is_still_going(mode, slow_is_inde
     reached = threading.Event()
     slow = waiting_for(reached, independent=slow_is_independent)
     finish(branches([slow], [independent(add_one), independent(add_one), setting(reached)]), mode, {"x": 0})
+
+
+@both_ways
+def test_a_slow_first_node_does_not_hold_up_those_behind_an_input_or_a_null_source(mode):
+    barrier, graph = threading.Barrier(3, timeout=PATIENCE), Graph()
+    meet = independent(lambda inputs, ctx: {"value": inputs, "place": barrier.wait()})
+    graph.add(doing(lambda inputs, ctx: {"value": barrier.wait()}, inputs=(), independent=True))
+    for name, source in (("given", graph.graph_in("x")), ("none", graph.add("nullSource"))):
+        in_a_row(graph, source.out("value"), {name: meet}) >> graph.graph_out(name).in_("value")
+    assert finish(graph, mode, {"x": 3}).outputs == {"given": {"value": 3}, "none": {"value": None}}
 
 
 @both_ways

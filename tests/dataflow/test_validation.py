@@ -46,6 +46,7 @@ FAULTS = [
     ("unknown_type", graph([n("a", "textparse")]), "Did you mean 'textParse'?"),
     ("unknown_type", graph([n("a", "gym__stepp")]), "Did you mean 'gym__step'?"),
     ("unknown_type", graph([n("a", "habitat__observe")]), "the node set 'habitat'"),
+    ("unknown_type", graph([n("a", "sim__render")]), "the node set 'sim'"),
     ("unknown_type", graph([composite("c", [])]), "at least one node"),
     ("removed_type", graph([n("a", "initialize")]), "initPorts"),
     ("removed_type", graph([n("a", "termination")]), "stop"),

@@ -121,19 +121,21 @@ def _bind_type(node: FlatNode, types: Types, report: Report) -> bool:
         if advice := _REMOVED_TYPES.get(node.type):
             report.node_error("removed_type", node, f"has the type {node.type!r}, which is gone. {advice}")
         else:
-            advice = report.suggest(node.type, chain(types, registry.known_types()))
-            if f"'{nodeset_name(node.type)}__" not in advice and (nodeset_name(node.type) or not advice):
-                advice += _where_to_find(node.type)  # A near name in another set may be chance.
+            advice = _where_to_find(node.type, types, report)
             report.node_error("unknown_type", node, f"has the unknown type {node.type!r}.{advice}")
     ports.guess_ports(node)
     return False
 
 
-def _where_to_find(node_type: str) -> str:
+def _where_to_find(node_type: str, types: Types, report: Report) -> str:
     if node_type == "compositeNode":
         return " A composite needs a 'subgraph' with at least one node."
-    what = f"the node set {name!r}" if (name := nodeset_name(node_type)) else "its module"
-    return f" Load {what} with --nodes or load_nodes()."
+    near = report.suggest(node_type, chain(types, registry.known_types()))
+    name = nodeset_name(node_type)
+    if near and (not name or f"'{name}__" in near):
+        return near
+    # A near name from another set may be chance, as many sets have a `step`.
+    return f"{near} Load {f'the node set {name!r}' if name else 'its module'} with --nodes or load_nodes()."
 
 
 def _require_type(types: Types, name: str) -> type[Node]:

@@ -3,7 +3,7 @@
 The serial order is breadth first: a firing comes after all of lesser depth, and among its equals in the
 order of the firings that queued them. A node's firings thus follow from its ancestors' alone, and can be
 known while an unrelated, earlier node is still running. A forecast covers one pass: it sees no further
-than a pivot, a graph boundary or a cycle, and leaves out whatever a loop's next turn could change.
+than a pivot, a graphOut or a cycle, and leaves out whatever a loop's next turn could change.
 """
 
 from __future__ import annotations
@@ -73,7 +73,7 @@ class Forecast:
         self._buffers = {
             node: _copy_buffer(node, flow.pending.get(node, {}))
             for node in self._followers
-            if not node.is_control and node not in unsure
+            if node.loop is None and not node.is_graph_out and node not in unsure
         }
         """Of the nodes that can be foreseen."""
         self._arrivals: dict[PlannedNode, dict[Turn, list[Wire]]] = {}

@@ -130,6 +130,11 @@ class Graph(GraphBuilder):
         self._compiled()
         return self._flat
 
+    @property
+    def has_hooks(self) -> bool:
+        """Whether it would run shell commands of its own."""
+        return bool(self.definition.hook_commands)
+
     def node_sets(self) -> dict[str, NodeSet]:
         """The node sets that its nodes belong to."""
         names = dict.fromkeys(nodeset_name(node["type"]) for node in nodes_in(self._data))

@@ -10,6 +10,7 @@ from collections.abc import Coroutine
 from threading import RLock
 from typing import TYPE_CHECKING, Any
 
+from wireloop.dataflow.control import GraphIn, NullSource
 from wireloop.dataflow.firing import Firing
 from wireloop.dataflow.forecast import Forecast, final_at_the_front
 from wireloop.kernel.ctrl_c import ctrl_c_deferred
@@ -184,6 +185,8 @@ class Lookahead:
                     result = routed[turn.number]
                 elif place < len(early) and early[place].is_usable:
                     result = early[place].result or {}
+                elif node.cls in (GraphIn, NullSource) and not self._is_hooked(node):
+                    result = turn.inputs if node.cls is GraphIn else {"value": None}
                 else:
                     if place == len(early) and self._is_free(node):
                         self._start(node, turn.inputs)
@@ -196,11 +199,14 @@ class Lookahead:
             return node.independent and node is not self._current
         return self._run.journal is None or self._early[node][-1].is_durable
 
+    def _is_hooked(self, node: PlannedNode) -> bool:
+        return bool(node.invoker.hooks or hooks_for_node(self._run.hooks, node.flat.type, node.id))
+
     # The early firings
 
     def _start(self, node: PlannedNode, inputs: Values) -> None:
         run = self._run
-        if run.hooks and hooks_for_node(run.hooks, node.flat.type, node.id):
+        if self._is_hooked(node):
             return
         if not self._may_start():
             self._is_stale = True
