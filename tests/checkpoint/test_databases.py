@@ -126,6 +126,31 @@ def test_a_search_path_that_the_user_set_holds_for_the_savers_own_connections(po
         assert elsewhere.threads() == []
 
 
+@pytest.mark.parametrize("autocommit", [False, True])
+def test_a_write_neither_joins_nor_ends_the_users_transaction(postgres_url, autocommit):
+    with (
+        psycopg.connect(postgres_url, autocommit=autocommit) as connection,
+        PostgresSaver(connection) as saver,
+    ):
+        with connection.transaction(force_rollback=True):
+            connection.execute("CREATE TABLE draft ()")
+            chat(saver, 1)
+        with connection.pipeline():
+            chat(saver, 1)
+        assert connection.execute("SELECT to_regclass('draft')").fetchone() == (None,)
+    assert_holds(postgres_url, 2)
+
+
+@pytest.mark.parametrize(
+    "typed", ["postgresql:/me:hunter2@db", "me:hunter2@db", "sslmode=allow password=hunter2"]
+)
+def test_a_mistyped_url_is_not_taken_for_a_file_and_its_password_is_not_shown(typed, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(BadInputError, match="neither") as refusal:
+        open_saver(typed, create=True)
+    assert "hunter2" not in str(refusal.value)
+
+
 def test_a_journal_that_was_copied_by_vacuum_goes_back_to_wal_mode(tmp_path):
     with SqliteSaver(tmp_path / "a.db") as saver:
         chat(saver, 1)

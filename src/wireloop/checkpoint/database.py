@@ -26,6 +26,8 @@ class PassingFault(Exception):
 
 def redact(location: str) -> str:
     """A database's path, URL or connection string, without any password."""
+    # The scheme may be missing or mistyped.
+    location = re.sub(r"^(\s*(?:[\w+:]+:/+)?[^:/@]*:)(?![/\\]).*@", r"\1***@", location, flags=re.DOTALL)
     location = re.sub(r"(://[^:/@]*:).*@", r"\1***@", location, flags=re.DOTALL)
     if "://" in location:
         return re.sub(r"(?i)(password=)[^&]*", r"\1***", location)

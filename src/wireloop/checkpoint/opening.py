@@ -11,6 +11,8 @@ from wireloop.errors import BadInputError
 if TYPE_CHECKING:
     from wireloop.checkpoint.sql import SqlSaver
 
+_KEYWORDS = ("host=", "port=", "dbname=", "user=")
+
 
 def open_saver(location: str | os.PathLike[str], create: bool = False, schema: str | None = None) -> SqlSaver:
     """The saver for a SQLite path or a `postgresql://` URL, to use in a `with` statement.
@@ -41,7 +43,7 @@ def _saver_for(location: str, create: bool, schema: str | None) -> SqlSaver:
         return PostgresSaver(f"postgresql://{rest}", schema=schema)
     if is_url and scheme.lower() == "sqlite":
         location = rest.removeprefix("/")
-    elif is_url or not location or location.startswith(("host=", "dbname=", "user=", "password=")):
+    elif is_url or not location or redact(location) != location or location.startswith(_KEYWORDS):
         raise BadInputError(f"{redact(location)!r} is neither a SQLite file nor a postgresql:// URL.")
     if not create and not os.path.isfile(os.path.expanduser(location)):
         raise BadInputError(f"There is no file {location!r}. Check the path.")

@@ -116,11 +116,8 @@ class PostgresDatabase(Database):
 
     def _using_connection(self, work: Callable[[Cursor], T]) -> T:
         try:
-            if self._given is not None and self._given.broken:
-                self._given = None
             if self._given is not None:
-                with _lock_of(self._given):
-                    result = _committing(self._given, work)
+                result = self._using_given_connection(self._given, work)
             elif self._pool is not None:
                 with self._pool.connection(timeout=self.patience) as connection:
                     result = _committing(connection, work)
@@ -130,6 +127,13 @@ class PostgresDatabase(Database):
             raise self._explained(error) from error
         self._has_connected = True
         return result
+
+    def _using_given_connection(self, connection: Connection, work: Callable[[Cursor], T]) -> T:
+        with _lock_of(connection):
+            # The user's open transaction must neither hold our writes back nor end with them.
+            if not (connection.broken or _is_in_use(connection)):
+                return _committing(connection, work)
+        return self._using_own_connection(work)
 
     def _using_own_connection(self, work: Callable[[Cursor], T]) -> T:
         with self._slots:
@@ -258,6 +262,13 @@ _given_locks: weakref.WeakKeyDictionary[Connection, threading.RLock] = weakref.W
 def _lock_of(connection: Connection) -> threading.RLock:
     """A saver and a store that share a connection must not mix their transactions."""
     return _given_locks.setdefault(connection, threading.RLock())
+
+
+def _is_in_use(connection: Connection) -> bool:
+    link = connection.pgconn
+    return not connection.closed and bool(
+        link.pipeline_status or link.transaction_status != TransactionStatus.IDLE
+    )
 
 
 def _committing(connection: Connection, work: Callable[[Cursor], T]) -> T:

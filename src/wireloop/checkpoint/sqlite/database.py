@@ -249,13 +249,13 @@ def _commit(cursor: sqlite3.Cursor) -> None:
 
 def _file_of(connection: sqlite3.Connection) -> str:
     try:
-        return str(_plain_cursor(connection).execute("PRAGMA database_list").fetchone()[2])
+        return os.fsdecode(_plain_cursor(connection).execute("PRAGMA database_list").fetchone()[2])
     except sqlite3.Error as error:
         raise StorageError(f"Cannot use this SQLite connection: {error}") from error
 
 
 def _is_shareable(connection: sqlite3.Connection) -> bool:
-    """Whether any thread may use `connection`, and commit on it. Only trying tells the first."""
+    """Whether any thread may use `connection`, commit on it, and read text. Only trying tells the first."""
     usable = []
 
     def try_it() -> None:
@@ -265,7 +265,11 @@ def _is_shareable(connection: sqlite3.Connection) -> bool:
     thread = threading.Thread(target=try_it)
     thread.start()
     thread.join()
-    return bool(usable) and getattr(connection, "autocommit", None) is not False
+    return (
+        bool(usable)
+        and connection.text_factory is str
+        and getattr(connection, "autocommit", None) is not False
+    )
 
 
 _locked_for_fork: list[_Link] = []
