@@ -19,7 +19,7 @@ from tests.graph.running.support import (
     side_by_side,
 )
 from wireloop.config import get_stream_writer
-from wireloop.graph import StateGraph
+from wireloop.graph import START, StateGraph
 from wireloop.types import Command, GraphOutput
 
 NEW = {"log": []}
@@ -172,3 +172,13 @@ def test_a_state_that_cannot_become_its_class_fails_a_v2_stream(way):
     builder = StateGraph(Needs).add_node("a", logs("a"), input_schema=State).set_entry_point("a")
     with pytest.raises(TypeError, match="other"):
         [*way(builder.compile()).stream({"value": 1}, stream_mode="values", version="v2")]
+
+
+def test_an_error_handler_ends_a_task_but_starts_none(way):
+    builder = StateGraph(State).add_node("a", fails(1), error_handler=logs("handled")).add_edge(START, "a")
+    chunks = way(builder.compile()).stream({}, stream_mode="tasks")
+    assert [(chunk["name"], "result" in chunk) for chunk in chunks] == [
+        ("a", False),
+        ("a", True),
+        ("__error_handler__a", True),
+    ]
