@@ -71,6 +71,12 @@ class Outbox:
         def leg() -> Any:
             return drive(relay(steps, _LEG_ENDED), run)
 
+        # Ctrl-C may come before a worker has been given the leg. Whoever takes this ticket decides.
+        ticket: dict[None, bool] = {}
+
+        def leg_beside() -> Any:
+            return leg() if ticket.pop(None, False) else _LEG_ENDED
+
         try:
             while self._running or chunks or self._end is None:
                 if chunks:
@@ -82,12 +88,14 @@ class Outbox:
                         reader.block(self._nap)
                 elif self._end is None and not chunks:
                     if self._live:
-                        self._running = True
-                        workers.borrow().submit(partial(copy_context().run, leg), self._leg_ended)
+                        ticket[None] = self._running = True
+                        workers.borrow().submit(partial(copy_context().run, leg_beside), self._leg_ended)
                     else:
                         self._leg_ended(Outcome.of(leg))
             self._end.unwrap()
         finally:
+            if ticket.pop(None, False):
+                self._running = False
             if self._running or _is_unfinished(steps):
                 run.cancel()
                 while self._running:
