@@ -9,7 +9,7 @@ from tests.conformance.test_topology import call_async
 from tests.conformance.topology_script import Script
 from tests.graph.topology import random_topologies
 from tests.graph.topology.neograph_script import NeoGraphScript
-from wireloop.errors import GraphRecursionError, GraphValidationError
+from wireloop.errors import GraphRecursionError, GraphValidationError, InvalidUpdateError
 
 SEEDS = range(int(os.environ.get("WIRELOOP_SEEDS", 150)))
 
@@ -34,6 +34,8 @@ def first_difference(ours, theirs, calls):
             )  # It leaves out ephemeral channels here.
         if found != expected:
             return f"call {number}: {found} ({ours.error!r}), not {expected}"
+        if isinstance(ours.error, InvalidUpdateError):
+            break  # NeoGraph replays a rejected result for ever, while wireloop runs its node again.
         if "error" in found and failed_in_a_first_step(ours.graph.checkpointer):
             break  # NeoGraph has saved nothing by then, while wireloop can resume.
     return None

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.graph.topology.support import document, load
 from wireloop.cache.memory import InMemoryCache
 from wireloop.checkpoint import timeline
 from wireloop.checkpoint.errors import UnknownThreadError, UnstorableValueError
@@ -18,27 +19,6 @@ from wireloop.graph.topology.document import parse
 from wireloop.types import Command, RetryPolicy, Send, interrupt
 
 EXAMPLE = Path(__file__).parents[3] / "examples" / "topology"
-
-
-@pytest.fixture(params=["sync", "async"])
-def call(request):
-    if request.param == "sync":
-        return lambda graph, method, *args, **options: getattr(graph, method)(*args, **options)
-    return lambda graph, method, *args, **options: asyncio.run(getattr(graph, f"a{method}")(*args, **options))
-
-
-def document(edges, channels=None, **more):
-    pairs = [edge.replace("S", "__start__").split(">") for edge in edges.split()]
-    return {
-        "channels": {"log": {"reducer": "append"}, **(channels or {})},
-        "nodes": {target: {"type": "function"} for _, target in pairs},
-        "edges": [{"from": source, "to": target} for source, target in pairs],
-        **more,
-    }
-
-
-def load(described, functions, **options):
-    return load_topology(described, node_types={"function": lambda name, config: functions[name]}, **options)
 
 
 def test_the_example_reviews_a_text():

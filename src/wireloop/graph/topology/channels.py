@@ -56,7 +56,11 @@ class Channels:
                 values[name] += value if isinstance(value, list) else (value,)
                 continue
             elif reducer is not overwrite:
-                value = reducer(copy(values[name]), value)
+                try:
+                    value = reducer(copy(values[name]), value)
+                except Exception as error:
+                    error.add_note(f"Raised by the reducer of {name!r}, on a write from {writer!r}.")
+                    raise
             values[name] = value if keep_last is None else _retained(value, keep_last)
             grew[name] = False
 

@@ -27,6 +27,7 @@ if TYPE_CHECKING:
 class CallOptions(TypedDict, total=False):
     max_steps: int
     """After this many steps, 50 by default, the call ends as `step_limit` and can be resumed."""
+    max_concurrency: int | None
     on_event: OnEvent | None
     global_hooks: Sequence[Any]
 
@@ -113,7 +114,10 @@ class Topology:
         return await call_async(run.call(lambda: run.start(input or {}, resume_if_exists)), run)
 
     def resume(self, thread_id: object, value: Any = None, **options: Unpack[CallOptions]) -> TopologyResult:
-        """Go on after an interrupt, a failure or the step limit. The paused node gets `value`."""
+        """Go on after an interrupt, a failure or the step limit.
+
+        The first paused node gets `value`; `{interrupt.id: answer}` answers any of them.
+        """
         run = self._new_run(thread_id, **options)
         return drive(run.call(lambda: run.resume(value)), run)
 
@@ -152,11 +156,16 @@ class Topology:
         thread_id: object,
         *,
         max_steps: int = MAX_STEPS,
+        max_concurrency: int | None = None,
         on_event: OnEvent | None = None,
         global_hooks: Sequence[Any] = (),
     ) -> TopologyRun:
         run = TopologyRun(self._plan, max_steps)
         vars(run).update(self._settings)
+        if max_concurrency is not None:
+            if type(max_concurrency) is not int or max_concurrency < 1:
+                raise BadInputError(f"max_concurrency must be 1 or more, not {max_concurrency!r}.")
+            run.max_concurrency = max_concurrency
         if self.checkpointer is not None:
             if thread_id is None:
                 raise BadInputError("A topology with a checkpointer needs a thread_id to save the run under.")

@@ -57,6 +57,10 @@ class Routes:
         self.barriers = {name: node.barrier for name, node in document.nodes.items() if node.barrier}
         self._successors = {name: sorted({*self.plain.get(name, ())} - {END}) for name in self.nodes}
 
+    def leads_to(self, name: str) -> bool:
+        routes = [branch.edge.routes.values() for branch in self.branches.values()]
+        return any(name in targets for targets in (self.first, *self.plain.values(), *routes))
+
     def after(
         self, tasks: Sequence[TopologyTask], values: State, signals: Signals
     ) -> tuple[list[str], Signals]:
@@ -70,7 +74,8 @@ class Routes:
         for task in reversed(tasks):
             if goto := task.goto:
                 if goto != END and goto not in self.nodes:
-                    raise no_such_node(f"Node {task.name!r} returned a goto to", goto, self.nodes)
+                    task.rejection = no_such_node(f"Node {task.name!r} returned a goto to", goto, self.nodes)
+                    raise task.rejection
                 return ([], {}) if goto == END else ([goto], signals)
         signalled: dict[str, list[str]] = {}
         for task in tasks:

@@ -3,31 +3,36 @@
 from __future__ import annotations
 
 import json
+import warnings
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextvars import copy_context
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from wireloop.checkpoint.errors import UnknownThreadError
-from wireloop.errors import GraphInterrupt, InvalidUpdateError, JournalError
+from wireloop.constants import START
+from wireloop.errors import BadInputError, GraphInterrupt, InvalidUpdateError, JournalError
 from wireloop.graph.topology.channels import Write
 from wireloop.graph.topology.registry import State
 from wireloop.graph.topology.routing import Signals, no_such_node
 from wireloop.graph.topology.saving import OpenStep, Saving
 from wireloop.graph.topology.task import TopologyNode, TopologyTask
-from wireloop.kernel.interrupts import Interrupt
+from wireloop.kernel.interrupts import Interrupt, answers_by_id, is_answer_map
 from wireloop.kernel.invoker import describe
 from wireloop.kernel.overlap import Overlap
 from wireloop.kernel.policies import RetryPolicy, retry_policies
 from wireloop.kernel.run import Run
+from wireloop.kernel.suggest import did_you_mean
 from wireloop.kernel.task import Task
 
 if TYPE_CHECKING:
     from concurrent.futures import Executor
 
+    from wireloop.checkpoint.view import Checkpoint
     from wireloop.graph.topology.plan import Plan
 
 Status = Literal["completed", "interrupted", "step_limit", "barrier_stalled"]
 MAX_STEPS = 50
+_SENT = "[send]"
 _THREAD_STATUS = {
     "completed": "done",
     "interrupted": "interrupted",
@@ -45,16 +50,20 @@ class TopologyResult(NamedTuple):
     status: Status
     interrupt_node: str | None = None
     interrupts: tuple[Interrupt, ...] = ()
-    """What the paused nodes asked. The next resume answers the first."""
+    """What the paused nodes asked. A resume answers the first, or those whose ids it names."""
 
 
 class TopologyRun(Run):
     saving: Saving | None = None
     executor: Executor | None = None
+    max_concurrency: int | None = None
     retry_policy_for: Callable[[str], RetryPolicy | Sequence[RetryPolicy] | None] | None = None
     writes: list[Write] | None = None
     """For a subgraph, all that its nodes have written."""
     open: OpenStep | None = None
+    given: Mapping[int, dict[str, tuple[Any, Any]]] = {}
+    """By task and id, each question that this call answers, and its answer."""
+    by_id = False
 
     def __init__(self, plan: Plan, max_steps: int) -> None:
         self.plan, self.max_steps = plan, max_steps
@@ -74,8 +83,7 @@ class TopologyRun(Run):
         while task.run is not self and task.run.parent is not None:  # Asked inside a graph that a node calls.
             task = task.run.parent
         assert isinstance(task, TopologyTask)
-        answer, task.resume_value = task.resume_value, None
-        return answer
+        return task.take_answer(interrupt_id)
 
     async def call(self, begin: Callable[[], Awaitable[TopologyResult]]) -> TopologyResult:
         """Hold the thread while `begin`, which is `start` or `resume`, runs."""
@@ -128,12 +136,17 @@ class TopologyRun(Run):
     async def start(self, given: Mapping[str, Any], keep_values: bool = False) -> TopologyResult:
         channels, saving = self.plan.channels, self.saving
         if saving and saving.head:
+            saving.check_kind()
             self.step += 1
             if keep_values:
                 saving.restore_values(self.values)
                 channels.apply(self.values, saving.restore_open_step().turns, "", {})
         writes = channels.declared(given)
-        channels.apply(self.values, writes, "", {})
+        if len(writes) < len(given) and self.parent is None:
+            for name in sorted(given.keys() - channels.rules.keys(), key=str):
+                advice = did_you_mean(name, channels.rules)
+                warnings.warn(f"The input {name!r} is no channel, and is ignored.{advice}", stacklevel=1)
+        channels.apply(self.values, writes, START, {})
         if saving:
             saving.begin(self, writes)
         return await self._steps()
@@ -142,18 +155,58 @@ class TopologyRun(Run):
         saving = self.saving
         if saving is None or saving.head is None:
             raise UnknownThreadError(f"There is no thread {self.thread_id!r} to resume. Start it with run().")
+        saving.check_kind()
         saving.restore_values(self.values)
         self.ready, self.signals = saving.head.next, dict(saving.head.barriers or {})
+        self._check_waiting_nodes(saving.head)
         if self.writes is not None:
             self.writes = saving.restore_writes()
-        if self.ready:
-            self.open = step = saving.restore_open_step()
-            if value is not None and "messages" in self.values:
-                step.turns.append(("messages", [{"role": "user", "content": _as_text(value)}]))
-            self.plan.channels.apply(self.values, step.turns, "", {})
-            if step.waiting:
-                step.resume_values[step.waiting.pop(0)] = value
+        self.open = step = saving.restore_open_step()
+        answers = self._serve(step, saving, value)
+        if self.ready and "messages" in self.values:
+            turns = [_as_text(answer) for answer in answers if answer is not None]
+            step.turns += [("messages", [{"role": "user", "content": turn}]) for turn in turns]
+        elif value is not None and self.parent is None and not self._has_use_for_answer(step, saving.head):
+            unused = f"Thread {self.thread_id!r} has no open question, so the answer went unused."
+            warnings.warn(unused, stacklevel=1)
+        self.plan.channels.apply(self.values, step.turns, START, {})
         return await self._steps()
+
+    def _check_waiting_nodes(self, head: Checkpoint) -> None:
+        asking = [task.node.removesuffix(_SENT) for task in head.tasks.values() if task.interrupts]
+        for name in (*self.ready, *self.signals, *asking):
+            if name not in self.plan.invokers and not self.plan.routes.leads_to(name):
+                raise BadInputError(
+                    f"Thread {self.thread_id!r} waits on the node {name!r}, which the topology no longer "
+                    "has. Finish it with the topology that it began on."
+                )
+
+    def _serve(self, step: OpenStep, saving: Saving, value: Any) -> list[Any]:
+        """Give `value` to the first task in line, or its answers by id to theirs. Returns the answers."""
+        asked = {one.id: (int(key), one.value) for key, of_task in saving.asked.items() for one in of_task}
+        self.by_id = is_answer_map(value)
+        if self.by_id:
+            answers = answers_by_id(value, asked)
+        elif step.waiting:
+            step.resume_values[place := step.waiting.pop(0)] = value
+            first = [id for id, (position, _) in asked.items() if position == place][:1]
+            answers = {} if value is None else dict.fromkeys(first, value)
+        else:
+            answers = {}
+        from wireloop.checkpoint.codec import freeze
+
+        given: dict[int, dict[str, tuple[Any, Any]]] = {}
+        for id, answer in answers.items():
+            freeze(answer, "answer")  # Refused now, the question stays as it is.
+            position, question = asked[id]
+            given.setdefault(position, {})[id] = (question, answer)
+            step.resume_values[position] = answer
+        self.given = given
+        return list(answers.values()) if self.by_id else [value]
+
+    def _has_use_for_answer(self, step: OpenStep, head: Checkpoint) -> bool:
+        """A value also serves to continue from a static stop."""
+        return bool(self.ready and (step.resume_values or (head.stop and head.stop.phase == "after")))
 
     async def _steps(self) -> TopologyResult:
         before, after = self.plan.interrupt_before, self.plan.interrupt_after
@@ -201,7 +254,11 @@ class TopologyRun(Run):
         grew: dict[str, bool] = {}
         sends = False
         for task in tasks:
-            plan.channels.apply(values, task.writes, task.label, grew)
+            try:
+                plan.channels.apply(values, task.writes, task.label, grew)
+            except Exception as error:
+                task.rejection = error
+                raise
             if task.sends:
                 sends = True
         if sends:
@@ -217,28 +274,37 @@ class TopologyRun(Run):
             if self.saving.blocking:
                 await self.off_loop()
             self.saving.commit(self, tasks, grew)
-        self.open = None
+        if self.open is not None:
+            self.open, self.given = None, {}
 
     async def _run_sends(self, tasks: list[TopologyTask], values: State, grew: dict[str, bool]) -> None:
-        channels = self.plan.channels
+        channels, invokers = self.plan.channels, self.plan.invokers
         sent: list[TopologyTask] = []
         for sender in tasks:
-            for name, given in sender.sends:
-                if name not in self.plan.invokers:
-                    raise no_such_node(f"Node {sender.name!r} returned a Send to", name, self.plan.invokers)
-                private = values.copy()
-                channels.apply(private, channels.declared(given), sender.name, {})
-                sent.append(self._task(name, private, len(tasks) + len(sent), f"{name}[send]"))
+            try:
+                for name, given in sender.sends:
+                    if name not in invokers:
+                        raise no_such_node(f"Node {sender.name!r} returned a Send to", name, invokers)
+                    private = values.copy()
+                    channels.apply(private, channels.declared(given), sender.name, {})
+                    sent.append(self._task(name, private, len(tasks) + len(sent), name + _SENT))
+            except Exception as error:
+                sender.rejection = error
+                raise
         tasks += sent
         await self._dispatch(sent)
         grew_later: dict[str, bool] = {}
         for task in sent:
-            if task.sends:
-                raise InvalidUpdateError(
-                    f"Node {task.name!r} was started by a Send and returned Sends, which a topology does not "
-                    "allow. Write the items to a channel, and send them from the next node."
-                )
-            channels.apply(values, task.writes, task.name, grew_later)
+            try:
+                if task.sends:
+                    raise InvalidUpdateError(
+                        f"Node {task.name!r} was started by a Send and returned Sends, which a topology does "
+                        "not allow. Write the items to a channel, and send them from the next node."
+                    )
+                channels.apply(values, task.writes, task.name, grew_later)
+            except Exception as error:
+                task.rejection = error
+                raise
         grew.update({name: only and grew.get(name, True) for name, only in grew_later.items()})
 
     def _task(self, name: str, state: State, position: int, label: str) -> TopologyTask:
@@ -250,6 +316,8 @@ class TopologyRun(Run):
             task.resume_value = step.resume_values.get(self._place_in_line(task))
             task.answers = step.answers.get(position, ())
             task.attempt = task.first_attempt = step.failures.get(position, 0) + 1
+            if position in self.given:
+                task.give(self.given[position])
             if task.resume_value is not None:
                 task.cache_key = ""  # What depends on an answer is neither looked up nor stored.
         return task
@@ -284,7 +352,8 @@ class TopologyRun(Run):
             if self.cache is not None:
                 task.invoker.look_up(task)
         on_loop = any(task.invoker.wants_loop(self.is_async) for task in tasks)
-        await Overlap(self, self._perform).run_all(tasks, on_loop=on_loop, inline=self.executor is None)
+        overlap = Overlap(self, self._perform, self.max_concurrency)
+        await overlap.run_all(tasks, on_loop=on_loop, inline=self.executor is None)
 
     async def _perform(self, task: TopologyTask) -> None:
         if task.error is None and not self._call_directly(task):

@@ -48,15 +48,20 @@ class Saving:
         self.head = writer.start
         self.lone = False
         self._results: dict[str, TaskResult] = {}
+        self.asked: dict[str, Sequence[Question]] = {}
+        """By task, the questions that were open in this step when the call began."""
         self._lost: list[str] = []
         """The ephemeral channels that have been written."""
         self._saved_open_step = OpenStep()
         self._saved_writes = 0
 
-    def restore_values(self, values: State) -> None:
+    def check_kind(self) -> None:
         assert self.head is not None
         if not isinstance(self.head.frontier, dict) or "topology" not in self.head.frontier:
-            raise BadInputError(f"Thread {self.head.thread_id!r} was not written by a topology.")
+            raise BadInputError(f"Thread {self.head.thread_id!r} is not a topology's. Use another thread_id.")
+
+    def restore_values(self, values: State) -> None:
+        assert self.head is not None
         if lost := self.head.frontier["lost"]:
             raise BadInputError(
                 f"Thread {self.head.thread_id!r} cannot be continued: it wrote to the ephemeral channel "
@@ -70,6 +75,7 @@ class Saving:
     def restore_open_step(self) -> OpenStep:
         assert self.head is not None
         self._results = {key: task.result for key, task in self.head.tasks.items() if task.result}
+        self.asked = {key: task.interrupts for key, task in self.head.tasks.items() if task.interrupts}
         if (saved := self._results.get(_OPEN_STEP)) is not None:
             self._saved_open_step = OpenStep(
                 **saved.extra, turns=[(name, value) for name, value in saved.writes]
@@ -102,7 +108,7 @@ class Saving:
     def begin(self, run: TopologyRun, given: Sequence[Write]) -> None:
         """Save the state that a new run starts from."""
         self._lost = sorted(self.channels.ephemeral.intersection(dict(given)))
-        self._results, self._saved_open_step = {}, OpenStep()
+        self._results, self.asked, self._saved_open_step = {}, {}, OpenStep()
         values = {name: value for name, value in run.values.items() if name not in self.channels.ephemeral}
         if run.writes is not None:
             values[_WRITES] = []
@@ -121,7 +127,7 @@ class Saving:
             self._results[task.key] if task.recorded else self._result_of(task, True) for task in tasks
         ]
         self._commit(run, written, results=results, appended=appended)
-        self._results, self._saved_open_step = {}, OpenStep()
+        self._results, self.asked, self._saved_open_step = {}, {}, OpenStep()
 
     def stop(self, run: TopologyRun, phase: str, tasks: Sequence[TopologyTask] = ()) -> None:
         """Leave the step open. A failure keeps its earlier pause, so that the answer can be sent again."""
@@ -130,7 +136,11 @@ class Saving:
             step = replace(self._saved_open_step, failures=step.failures)
         with self.writer.batch():
             for task in tasks:
-                if task.finished and not task.recorded:
+                if task.rejection is not None:
+                    self.record(task, None, task.rejection)
+                elif phase == "failed" and isinstance(task.error, GraphInterrupt) and task.key in self.asked:
+                    self.writer.record_interrupts(task.key, task.label, self.asked[task.key])
+                elif task.finished and not task.recorded:
                     self._record_result(task)
             if step != self._saved_open_step:
                 facts = {name: value for name, value in vars(step).items() if name != "turns"}

@@ -33,14 +33,14 @@ class Subgraph:
         run.nest_in(task)
         # Attempts share a namespace, so that a later call continues the last of them.
         run.namespace, run.writes, run.executor = task.namespace, [], task.run.executor
-        given = task.input
+        run.max_concurrency, given = task.run.max_concurrency, task.input
         if self.input_map:
             given = {inner: given.get(outer) for outer, inner in self.input_map.items()}
         retrying = task.attempt > task.first_attempt
 
         def begin() -> Coroutine[Any, Any, TopologyResult]:
             if run.saving and run.saving.head and not retrying:
-                return run.resume(task.resume_value)
+                return run.resume(task.given if task.run.by_id and task.given else task.resume_value)
             return run.start(given)
 
         result = await run.call(begin)

@@ -6,9 +6,10 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from wireloop.errors import InvalidUpdateError
+from wireloop.errors import InvalidUpdateError, NodeCancelledError
 from wireloop.graph.topology.channels import Write
-from wireloop.kernel.invoker import Invoker
+from wireloop.kernel.interrupts import interrupt_id
+from wireloop.kernel.invoker import Invoker, cancelled_itself
 from wireloop.kernel.task import Task, set_current, task_id
 from wireloop.types import Command, Send
 
@@ -52,12 +53,16 @@ class TopologyTask(Task):
     invoker: TopologyNode
     fans_out = False
     resume_value: Any = None
+    given: dict[str, Any] | None = None
+    """This call's answers by id, for the graphs that the node runs. None if no question of its is known."""
     first_attempt = 1
     """Above 1 when attempts were used up in an earlier call."""
     writes: Collection[Write] = ()
     goto = ""
     sends: Sequence[tuple[str, Mapping[str, Any]]] = ()
     error: Exception | None = None
+    rejection: Exception | None = None
+    """Why its result could not be applied. It then runs again on resuming, so that it can be mended."""
     finished = False
     recorded = False
 
@@ -77,7 +82,25 @@ class TopologyTask(Task):
     def call(self) -> None:
         """Do a plain node's whole task. Run this in a copy of the caller's context variables."""
         set_current(self)
-        self.accept(self.invoker.function(self))  # type: ignore[misc]
+        try:
+            self.accept(self.invoker.function(self))  # type: ignore[misc]
+        except BaseException as error:
+            if cancelled_itself(self, error):
+                raise NodeCancelledError(self.name) from error
+            raise
+
+    def give(self, answered: Mapping[str, tuple[Any, Any]]) -> None:
+        """Take questions with their answers, by id. The node's own stay tied to what it asked."""
+        own = interrupt_id(self, len(self.answers))
+        if own in answered:
+            self.answers = [*self.answers, answered[own]]
+        self.given = {id: answer for id, (_, answer) in answered.items() if id != own}
+
+    def take_answer(self, id: str) -> Any:
+        if self.given is not None:
+            return self.given.pop(id, None)
+        answer, self.resume_value = self.resume_value, None
+        return answer
 
     def make_id(self) -> str:
         return task_id(self.run.checkpoint_id(), self.run.namespace, (self.step, self.position))
@@ -104,8 +127,8 @@ class TopologyTask(Task):
         for part in value if isinstance(value, list | tuple) else (value,):
             if isinstance(part, dict):
                 writes += part.items()
-            elif isinstance(part, Send) and isinstance(part.arg, dict):
-                sends.append((part.node, part.arg))
+            elif isinstance(part, Send) and isinstance(part.arg, dict | None):
+                sends.append((part.node, part.arg or {}))
             elif isinstance(part, Command) and isinstance(part.goto or "", str) and part.graph is None:
                 updates += part.update.items() if isinstance(part.update, dict) else part.update or ()
                 goto = str(part.goto or goto)
