@@ -119,7 +119,7 @@ def test_matching(fields, matched):
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 def test_a_hook_file_reads_the_same_as_windows_saves_it(tmp_path, encoding):
     (path := tmp_path / "hooks.json").write_text(
-        '[\r\n{"event": "GraphStart", "command": "echo é"}]', encoding
+        '[\r\n{"event": "GraphStart", "command": "echo é", "timeout_ms": null}]', encoding
     )
     assert load_hooks(path) == (Hook("GraphStart", "echo é"),)
 
@@ -128,6 +128,10 @@ def test_a_hook_file_reads_the_same_as_windows_saves_it(tmp_path, encoding):
     ("text", "message"),
     [
         ("[{", "line 1, column 3"),
+        ("\n", "it is empty"),
+        ("// mine\n[]", "line 1, column 1: .*no comments"),
+        ("[{},\n]", "comma"),
+        ("```json\n[]", "found '```json'"),
         ("{}", "expected a list"),
         ('[{"event": "PreNode", "command": "x"}]', "entry 1: .*Did you mean 'PreNodeExecute'"),
         ('[{"event": "GraphStart"}]', "no 'command'"),

@@ -30,7 +30,7 @@ def parse_json(data: str | bytes, source: str) -> Any:
         value = json.loads(data, object_pairs_hook=_without_repeats)
     except json.JSONDecodeError as error:
         place = f"line {error.lineno}, column {error.colno}"
-        raise BadInputError(f"{source}: {place}: not valid JSON: {error.msg}.") from None
+        raise BadInputError(f"{source}: {place}: not valid JSON: {_cause(error)}.") from None
     except UnicodeDecodeError as error:
         raise BadInputError(f"{source}: byte {error.start} is not UTF-8; save the file as UTF-8.") from None
     except ValueError as error:
@@ -52,6 +52,17 @@ def json_or_text(text: str) -> Any:
         return json.loads(text, parse_constant=not_json)
     except (ValueError, RecursionError):
         return text
+
+
+def _cause(error: json.JSONDecodeError) -> str:
+    found = error.doc[error.pos : error.pos + 30].partition("\n")[0].rstrip()
+    if not error.doc.strip():
+        return "it is empty"
+    if found.startswith(("//", "/*", "#")):
+        return "JSON has no comments"
+    if found.startswith(("}", "]")) and error.doc[: error.pos].rstrip().endswith(","):
+        return f"remove the comma before the {found[0]!r}"
+    return f"{error.msg}; found {found!r}" if found else f"{error.msg}; found the end of the line"
 
 
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:

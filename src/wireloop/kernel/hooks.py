@@ -75,7 +75,11 @@ class Hook(Value):
         for needed in ("event", "command"):
             if needed in absent:
                 raise BadInputError(f"a hook has no '{needed}'.")
-        return cls(**{name: given[name] for name in _FIELD_TYPES if name in given})
+        fields = {name: given[name] for name in _FIELD_TYPES if name in given}
+        for name in ("match_node_type", "timeout_ms"):  # A null `enabled` could mean either.
+            if fields.get(name) is None:
+                fields.pop(name, None)
+        return cls(**fields)
 
     def matches(self, node_type: str | None, node_id: str | None) -> bool:
         """Whether this hook applies to that node, or, given None, to an event of the whole graph."""

@@ -22,9 +22,11 @@ def read_profiles() -> dict[str, Any]:
     """The tables of the profile file, unchecked; none if there is no such file."""
     path = profiles_path()
     try:
-        if path.stat().st_size > MAX_FILE_BYTES:
+        with path.open("rb") as file:
+            data = file.read(MAX_FILE_BYTES + 1)
+        if len(data) > MAX_FILE_BYTES:
             raise BadInputError(f"{path}: the file is over the limit of 1 MiB.")
-        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
+        return tomllib.loads(data.decode("utf-8-sig"))
     except FileNotFoundError:
         return {}
     except UnicodeDecodeError:
