@@ -2,6 +2,7 @@
 
 import threading
 
+import numpy
 import pytest
 
 from tests.dataflow.running import LOG, chain, log_and_add, looping
@@ -84,6 +85,40 @@ def test_a_change_through_a_kept_reference_reaches_later_checkpoints():
     executor, box = after(4, {"v": {}}, grow)
     executor.restore_step(3)
     assert box.read("v") == [0, 1, 2]
+
+
+@pytest.mark.parametrize("is_kept", [False, True])
+def test_an_idle_value_is_copied_once_however_many_steps_pass(is_kept):
+    copies = []
+
+    class Item(int):
+        def __deepcopy__(self, memo):
+            copies.append(self)
+            return Item(self)
+
+    def write_once(inputs, ctx):
+        if ctx.step == 0:
+            ctx.graph_state.write("v", value := [Item(7)])
+            ctx.kept = is_kept and value
+        return inputs
+
+    executor, box = after(20, {"v": {}}, write_once)
+    assert len(copies) == 1
+    executor.restore_step(15)
+    assert box.read("v") == [7]
+
+
+def test_an_array_changed_now_and_then_through_a_kept_reference_is_right_in_each_checkpoint():
+    grid = numpy.zeros(2)
+
+    def mark(inputs, ctx):
+        if ctx.step == 0:
+            ctx.graph_state.write("v", grid)
+        grid[0] = ctx.step // 2
+        return inputs
+
+    executor, box = after(6, {"v": {}}, mark)
+    assert [executor.restore_step(step) and box.read("v")[0] for step in (5, 4, 3, 2)] == [2, 1, 1, 0]
 
 
 def test_a_refused_write_leaves_no_partition():

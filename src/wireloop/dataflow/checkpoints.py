@@ -6,7 +6,7 @@ from collections import deque
 from collections.abc import Callable
 from typing import Any
 
-from wireloop.dataflow.containers import Address, Containers
+from wireloop.dataflow.containers import Address, Containers, Partition
 
 KEPT = 100
 
@@ -20,6 +20,8 @@ class Checkpoints:
     def __init__(self, containers: Containers) -> None:
         self._containers = containers
         self._touched = containers.watch()
+        self._exposed: dict[Partition, Any] = {}
+        """Those whose value somebody else holds too, each with its latest saved form."""
         self._before_oldest: dict[Address, Any] = {}
         self._changes: deque[dict[Address, Any]] = deque()
         self._newest = 0
@@ -37,7 +39,9 @@ class Checkpoints:
     def save(self, warn: Callable[[str, str], None]) -> None:
         """Add the checkpoint of the next step."""
         changes: dict[Address, Any] = {}
-        for address in tuple(self._touched):
+        if self._exposed:
+            self._notice_changes()
+        for address in self._touched:
             state, key = address
             partition = state.partitions.get(key)
             try:
@@ -49,9 +53,11 @@ class Checkpoints:
                     f"State {state.name!r} of container {state.container_id!r} cannot be copied "
                     f"({type(error).__name__}: {error}), so restore_step will leave it as it is.",
                 )
-            # A keyed partition is not kept under watch, as there may be one more at every step.
-            if key is not None or partition is None or not partition.may_change_unseen():
-                self._touched.remove(address)
+            else:
+                # A keyed partition is not kept under watch, as there may be one more at every step.
+                if key is None and partition is not None and partition.may_change_unseen():
+                    self._exposed[partition] = changes[address]
+        self._touched.clear()
         self._changes.append(changes)
         self._newest += 1
         if self._newest - self._oldest == KEPT:
@@ -61,6 +67,15 @@ class Checkpoints:
                 self._before_oldest[address] = saved
                 if saved is _EVICTED:
                     del self._before_oldest[address]
+
+    def _notice_changes(self) -> None:
+        """Count as touched what has changed through a kept reference. An idle value is not copied again."""
+        exposed, self._exposed = self._exposed, {}
+        for partition, saved in exposed.items():
+            if (address := (partition.state, None)) in self._touched or not partition.is_as(saved):
+                self._touched.add(address)
+            elif partition.may_change_unseen():
+                self._exposed[partition] = saved
 
     def restore(self, step: int) -> bool:
         """Make the containers a copy of that checkpoint, and drop the later ones."""

@@ -9,7 +9,10 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Iterable, Iterator, Mapping
 from copy import deepcopy
+from sys import getrefcount
 from typing import TYPE_CHECKING, Any, NoReturn
+
+from wireloop.kernel.jsonable import is_a
 
 if TYPE_CHECKING:
     from wireloop.dataflow.flat import ContainerSpec, StateSpec
@@ -66,8 +69,18 @@ class Partition:
         self.value = data
 
     def may_change_unseen(self) -> bool:
-        """Whether a node that has kept a reference to the value could change it."""
-        return type(self.value) not in _ATOMS
+        """Whether somebody has kept a reference to the value, and could change it through that."""
+        return type(self.value) not in _ATOMS and getrefcount(self.value) > 2  # Ours, and the argument.
+
+    def is_as(self, saved: Any) -> bool:
+        """Whether the value is sure to be what `save` gave."""
+        value = self.value
+        try:
+            if is_a(value, "numpy", "ndarray"):
+                return value.shape == saved.shape and bool((value == saved).all())
+            return type(value) in (dict, list, set, tuple) and value == saved
+        except Exception:  # It holds something that has no one answer, such as an array.
+            return False
 
     def save(self) -> Any:
         """What `load` needs to bring back the present value, whatever happens to it from now on."""
