@@ -14,7 +14,7 @@ from wireloop.errors import RunCancelled
 from wireloop.kernel import workers
 from wireloop.kernel.ctrl_c import ctrl_c_deferred
 from wireloop.kernel.driver import SWITCH, Steps, advance, relay
-from wireloop.kernel.waiting import ThreadWaiter
+from wireloop.kernel.waiting import ThreadWaiter, outlast
 from wireloop.kernel.workers import Outcome
 
 if TYPE_CHECKING:
@@ -123,15 +123,14 @@ async def _wind_down(trip: _Trip, run: Run, lane: bool) -> None:
     """After a cancellation, wait for the thread, or leave a blocking node behind and raise."""
     if not lane:
         run.cancel()
-    try:
-        while not await trip.ends_within(GRACE_SECONDS):
-            if run.cancelled:
-                raise asyncio.CancelledError
-    except asyncio.CancelledError:
-        run.abandoned = True
-        if not lane:
-            await asyncio.to_thread(run.release)
-        raise
+    loop = run.event_loop()
+    while trip.outcome is None:
+        await outlast(loop.create_task(trip.ends_within(GRACE_SECONDS)))
+        if run.cancelled and trip.outcome is None:
+            run.abandoned = True
+            if not lane:
+                await outlast(loop.run_in_executor(None, run.release))
+            raise asyncio.CancelledError
 
 
 class LentLoop:

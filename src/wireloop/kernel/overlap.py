@@ -16,6 +16,7 @@ from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 from wireloop.errors import RunCancelled
 from wireloop.kernel import monitor, workers
+from wireloop.kernel.ctrl_c import ctrl_c_deferred
 from wireloop.kernel.driver import drive, running_loop
 from wireloop.kernel.waiting import outlast
 
@@ -117,7 +118,8 @@ class Overlap(Generic[Item]):
             if self._caller_works:
                 await self._drain(begun)
             else:
-                self._add_lanes(1)
+                with ctrl_c_deferred():
+                    self._add_lanes(1)
                 await self.run.wait(lambda: not self.waiting)
         except BaseException:
             await self._abort()
