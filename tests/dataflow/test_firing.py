@@ -2,6 +2,7 @@
 
 import asyncio
 import contextvars
+import functools
 import gc
 import threading
 import weakref
@@ -23,6 +24,7 @@ from wireloop import (
     RetryPolicy,
     RunError,
     StopExecution,
+    node,
     register_node,
 )
 from wireloop.cache.memory import InMemoryCache
@@ -532,3 +534,22 @@ def test_a_loop_waits_for_a_seed_from_a_series_of_loops_that_had_ended_in_an_ear
         source = loop.final("x")
     source >> graph.graph_out("y").in_("value")
     assert [graph.run({"x": 0})["y"] for _ in range(2)] == [6, 6]
+
+
+@both_ways
+@pytest.mark.parametrize("config", [{}, {"by": 1}])
+def test_an_async_function_node_behind_a_sync_decorator_is_awaited(mode, config):
+    async def add(value, by=1):
+        await asyncio.sleep(0)
+        return value + by
+
+    @node
+    @functools.wraps(add)
+    def wrapper(**inputs):
+        return add(**inputs)
+
+    graph = Graph()
+    added = graph.add(wrapper, **config)
+    graph.graph_in("x").out("value") >> added.in_("value")
+    added.out("value") >> graph.graph_out("y").in_("value")
+    assert finish(graph, mode, {"x": 1})["y"] == 2

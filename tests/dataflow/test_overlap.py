@@ -17,7 +17,17 @@ from tests.dataflow.running import (
     independent,
     looping,
 )
-from wireloop import FireList, FireSpec, Graph, Node, Port, RunError, StopExecution, register_node
+from wireloop import (
+    FireList,
+    FireSpec,
+    Graph,
+    Node,
+    Port,
+    RetryPolicy,
+    RunError,
+    StopExecution,
+    register_node,
+)
 
 
 def waiting_for(event, **more):
@@ -173,3 +183,20 @@ def test_the_children_of_an_early_node_wait_for_its_turn_and_the_runs_thread(mod
 
     first, second = finish(branches([doing(ordinary)], [independent(spawn)]), mode, {"x": 0})["y"]
     assert first == second
+
+
+@both_ways
+def test_an_aborted_run_does_not_retry_a_node_that_ran_ahead(mode):
+    failed, attempts = threading.Event(), []
+
+    def stop(inputs, ctx):
+        assert failed.wait(PATIENCE)
+        raise StopExecution
+
+    def flaky(inputs, ctx):
+        attempts.append(failed.set())
+        raise ConnectionError
+
+    retried = independent(flaky, retry_policy=RetryPolicy(initial_interval=PATIENCE, max_attempts=2))
+    assert finish(branches([doing(stop)], [retried]), mode, {"x": 0}).terminated
+    assert len(attempts) == 1

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from functools import partial, update_wrapper
-from types import NoneType, UnionType
+from types import CoroutineType, NoneType, UnionType
 from typing import (
     TYPE_CHECKING,
     Annotated,
@@ -95,8 +95,16 @@ class FunctionNode(Node):
 
     def forward(self, inputs: dict[str, Any], ctx: Any) -> Any:
         if len(ports := self.output_ports) == 1 and not (self.config or self.takes_ctx):
-            return {ports[0].name: type(self).function(**inputs)}  # The usual case, with two calls fewer.
-        return self._outputs(self._call(inputs, ctx))
+            result = type(self).function(**inputs)  # The usual case, with two calls fewer.
+            if type(result) is not CoroutineType:
+                return {ports[0].name: result}
+        else:
+            result = self._call(inputs, ctx)
+        # An async function behind a sync decorator shows itself only now.
+        return self._awaited(result) if type(result) is CoroutineType else self._outputs(result)
+
+    async def _awaited(self, result: Awaitable[Any]) -> Any:
+        return self._outputs(await result)
 
     def _call(self, inputs: dict[str, Any], ctx: Any) -> Any:
         if config := self.config:

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from collections import deque
 from collections.abc import Coroutine
+from itertools import chain
 from threading import RLock
 from typing import TYPE_CHECKING, Any
 
@@ -35,6 +36,8 @@ class EarlyFiring(Firing):
     """A firing that another thread or task begins. Its events are held back until its turn."""
 
     is_early = True
+    is_dropped = False
+    """The run has been aborted, so its turn will never come."""
     done = False
     result: Values | None = None
     error: BaseException | None = None
@@ -60,6 +63,9 @@ class EarlyFiring(Firing):
             held, self._held = self._held or [], None
             for event in held:
                 self.run.publish(event)
+
+    async def wait_to_retry(self, seconds: float) -> bool:
+        return not await self.run.wait(lambda: self.is_dropped, seconds)
 
     async def wait_for_turn(self) -> None:
         if self.rest is None:
@@ -131,13 +137,15 @@ class Lookahead:
         """Start nothing more, and wait for what runs; with `cancel`, async nodes are cancelled first."""
         with self._lock:
             self._is_closed, self._is_cancelled = True, cancel
+            for task in chain.from_iterable(self._early.values()):
+                task.is_dropped = cancel
         if cancel:
+            self._run.wake()
             self._overlap.cancel()
         await self._run.wait(lambda: not self._overlap.lanes, cancellable=not cancel)
-        for tasks in self._early.values():
-            for task in tasks:
-                if task.rest is not None:
-                    task.rest.close()
+        for task in chain.from_iterable(self._early.values()):
+            if task.rest is not None:
+                task.rest.close()
         self._early.clear()
         fatal, self._fatal = self._fatal, None
         if fatal is not None:

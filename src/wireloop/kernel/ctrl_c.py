@@ -6,11 +6,15 @@ from contextlib import contextmanager
 from threading import current_thread, main_thread
 from typing import Any
 
+from wireloop.kernel.driver import running_loop
+
 
 @contextmanager
 def ctrl_c_deferred() -> Iterator[None]:
     """Hold Ctrl-C back until the block ends. Keep it short: it must wait for none of the user's code."""
-    if current_thread() is not main_thread() or not callable(handler := signal.getsignal(signal.SIGINT)):
+    # Under an event loop, Ctrl-C comes as a cancellation.
+    can_strike = current_thread() is main_thread() and running_loop() is None
+    if not (can_strike and callable(handler := signal.getsignal(signal.SIGINT))):
         yield
         return
     pressed: list[tuple[Any, ...]] = []
