@@ -98,7 +98,7 @@ class UnknownInterruptError(WireloopError, ValueError):
 
 
 class GraphRecursionError(WireloopError, RecursionError):
-    """A call used up its `recursion_limit`. The thread can be continued."""
+    """A call used up its `recursion_limit`, or subgraphs nest too deep. The thread can be continued."""
 
 
 class NodeTimeoutError(WireloopError):

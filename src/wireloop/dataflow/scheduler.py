@@ -12,10 +12,10 @@ from typing import TYPE_CHECKING, Any
 from wireloop.dataflow.firing import CONTROL_FLOW, Abort, DirectFirings, Firing, complete
 from wireloop.dataflow.flow import order_lists
 from wireloop.dataflow.result import NodeFailure
-from wireloop.errors import GraphInterrupt, JournalError, RunCancelled, StopExecution
+from wireloop.errors import GraphInterrupt, JournalError, NodeCancelledError, RunCancelled, StopExecution
 from wireloop.kernel.driver import signal
 from wireloop.kernel.interrupts import rejects_answer
-from wireloop.kernel.invoker import describe
+from wireloop.kernel.invoker import cancelled_itself, describe
 
 if TYPE_CHECKING:
     from wireloop.dataflow.flow import LoopState, Values
@@ -177,7 +177,12 @@ def _call(run: FlowRun, node: PlannedNode, inputs: Values) -> Any:
     if run.direct_context is None:
         run.direct_context = DirectFirings(run).enter()
     run.current_node = node
-    return run.direct_context.copy().run(instance.forward, inputs, run.contexts[node])
+    try:
+        return run.direct_context.copy().run(instance.forward, inputs, run.contexts[node])
+    except BaseException as error:
+        if cancelled_itself(Firing(run, node, inputs), error):
+            raise NodeCancelledError(node.id) from error
+        raise
 
 
 async def _invoke(run: FlowRun, node: PlannedNode, inputs: Values) -> Values:

@@ -6,7 +6,6 @@ from collections.abc import Collection, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal, TypedDict
 
 from wireloop.constants import START
-from wireloop.errors import GraphRecursionError
 from wireloop.graph import interop
 from wireloop.graph.configs import (
     TASK_KEY,
@@ -27,9 +26,6 @@ if TYPE_CHECKING:
     from wireloop.kernel.events import OnEvent
     from wireloop.runtime import RunControl
     from wireloop.types import All, Durability, StreamMode
-
-MAX_DEPTH = 50
-"""Each level takes a dozen of the 1,000 frames that Python allows."""
 
 _DURABILITIES = ("sync", "async", "exit")
 
@@ -133,12 +129,6 @@ def _nest(run: StepRun, parent: Task, graph: CompiledStateGraph) -> None:
         run.stateful = True
         run.namespace = without_task_ids(run.namespace)
     if (outer := _state_run_around(run)) is not None:
-        run.depth = outer.depth + 1
-        if run.depth > MAX_DEPTH:
-            raise GraphRecursionError(
-                f"Subgraphs are nested more than {MAX_DEPTH} deep, at node '{parent.name}'. "
-                "A graph that calls itself needs a condition that stops it."
-            )
         run.recursion_limit, run.max_concurrency = outer.recursion_limit, outer.max_concurrency
         run.context, run.control, run.rewind = outer.context, outer.control, outer.rewind
         run.store = run.store if outer.store is None else outer.store

@@ -67,8 +67,6 @@ class StepRun(Run):
     context: Any = None
     control: RunControl | None = None
     stream: StreamView | None = None
-    depth = 0
-    """How many `StateGraph` runs are around it."""
     has_config = False
     """The call, the graph or LangChain gave it a config of its own."""
     _config: Config | None = None

@@ -9,7 +9,7 @@ from time import monotonic
 from typing import TYPE_CHECKING, Any, Protocol
 from weakref import ref
 
-from wireloop.errors import Issue, RunCancelled
+from wireloop.errors import GraphRecursionError, Issue, RunCancelled
 from wireloop.kernel.driver import SWITCH, running_loop, signal
 from wireloop.kernel.events import Listener, OnEvent, RunEvent, kinds_of, logger
 from wireloop.kernel.waiting import LoopWaiter, ThreadWaiter, Waiter
@@ -23,6 +23,10 @@ if TYPE_CHECKING:
     from wireloop.kernel.task import Task
 
 NOT_RECORDED: Any = object()
+MAX_DEPTH = 50
+"""Of graphs that run inside each other. Each level takes over a dozen of Python's 1,000 frames."""
+MAX_DEEP_RUNS, SHALLOW_DEPTH = 10_000, 4
+"""A graph that calls itself from a fan-out fills memory long before it is `MAX_DEPTH` deep."""
 _tallying = allocate_lock()
 
 
@@ -51,6 +55,10 @@ class Run:
     is_async = False
     step = 0
     parent: Task | None = None
+    depth = 0
+    outermost: Run | None = None
+    runaway = ""
+    """On the outermost run: the limit on nesting that has been passed."""
     namespace: tuple[str, ...] = ()
     thread_id: str | None = None
     saver: Any = None
@@ -75,6 +83,7 @@ class Run:
     def nest_in(self, parent: Task) -> None:
         """Make this run a part of `parent`: same thread, journal, hooks, listeners and cancellation."""
         outer = parent.run
+        self.go_below(parent)
         self.parent, self.namespace = parent, parent.child_namespace()
         self.thread_id, self.saver, self.durability = outer.thread_id, outer.saver, outer.durability
         self.claim = outer.claim
@@ -83,6 +92,24 @@ class Run:
         children.add(ref(self, children.discard))
         self.cancelled = outer.cancelled
         self.plain = self.plain and not (self.hooks or self.listeners or self.cancelled)
+
+    def go_below(self, parent: Task) -> None:
+        """Count this run as one level deeper than `parent`'s, or refuse it."""
+        top = self.outermost = parent.run.outermost or parent.run
+        self.depth = parent.run.depth + 1
+        if self.depth <= SHALLOW_DEPTH:
+            return
+        deep = top._shared("_deep_runs", set)
+        deep.add(ref(self, deep.discard))
+        if self.depth > MAX_DEPTH:
+            top.runaway = f"Subgraphs are nested more than {MAX_DEPTH} deep"
+        elif len(deep) > MAX_DEEP_RUNS:
+            top.runaway = f"Over {MAX_DEEP_RUNS:,} subgraphs run at once, more than {SHALLOW_DEPTH} deep"
+        if top.runaway:  # The other branches end too, rather than each going to the limit in turn.
+            raise GraphRecursionError(
+                f"{top.runaway}, at node '{parent.name}'. "
+                "A graph that calls itself needs a condition that stops it."
+            )
 
     def use_async(self) -> None:
         self.is_async, self.plain = True, False

@@ -14,6 +14,7 @@ from wireloop.graph.topology.run import MAX_STEPS, TopologyResult, TopologyRun
 from wireloop.kernel.driver import call_async, drive
 from wireloop.kernel.policies import CachePolicy, RetryPolicy
 from wireloop.kernel.suggest import did_you_mean
+from wireloop.kernel.task import current_task
 
 if TYPE_CHECKING:
     from concurrent.futures import Executor
@@ -175,6 +176,8 @@ class Topology:
                 f"The topology {self.name!r} has interrupt_before or interrupt_after, so it needs a "
                 "checkpointer to keep its place while it waits."
             )
+        if self.checkpointer is None and (caller := current_task()) is not None:
+            run.go_below(caller)
         if global_hooks:
             from wireloop.kernel.hooks import parse_hooks
 
