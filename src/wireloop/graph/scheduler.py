@@ -166,7 +166,7 @@ async def _report_step(run: StepRun, tasks: Sequence[StepTask], changes: Values)
 
 
 def _any_of(tasks: Sequence[StepTask], names: Collection[str]) -> bool:
-    return any(task.name in names for task in tasks)
+    return any(task.name in names or (task.handles and task.handles.node in names) for task in tasks)
 
 
 async def _let_others_run(run: StepRun) -> None:

@@ -197,3 +197,11 @@ def test_history_keeps_the_error_of_a_task_that_later_finished(way):
     graph.invoke(None, THREAD)
     [task] = list(graph.get_state_history(THREAD))[1].tasks
     assert (task.error, task.result) == ("Flaky('not yet')", {"log": ["a"]})
+
+
+@pytest.mark.parametrize("after", [["a"], "*"])
+def test_a_breakpoint_after_a_node_holds_when_its_handler_stood_in(way, after):
+    builder = chain().add_node("a", fails(1), error_handler=lambda state: Command(goto="c"))
+    graph = way(saved(builder.add_node("c", logs("c")).set_entry_point("a"), interrupt_after=after))
+    graph.invoke({}, THREAD)
+    assert graph.get_state(THREAD).next == ("c",)
