@@ -4,6 +4,7 @@ import sqlite3
 import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack, closing
+from functools import partial
 from itertools import count
 from pathlib import Path
 from typing import Annotated, TypedDict
@@ -63,7 +64,7 @@ def talk_whole(state):
 def rows() -> Iterator[Row]:
     with tempfile.TemporaryDirectory() as folder, ExitStack() as open_savers:
         files = Files(Path(folder), open_savers)
-        for section in (chat, growth, turns, reading, listing):
+        for section in (chat, growth, arrays, turns, reading, listing):
             yield from section(files)
     yield from postgres()
 
@@ -80,40 +81,56 @@ class Files:
         return self._open_savers.enter_context(SQLITE[engine].from_conn_string(self.path()))
 
     def run(self, engine: str, steps: int, schema=Gathering, node=talk, **options) -> tuple[int, int]:
-        """A whole chat in a new file, opened and closed. Returns how many messages it made, and its size."""
+        """A whole chat in a new file, opened and closed. Returns how many items it made, and its size."""
         path = Path(self.path())
         with SQLITE[engine].from_conn_string(str(path)) as saver:
             graph = loop_of(APIS[engine], node, steps, schema, checkpointer=saver)
-            made = len(graph.invoke({"n": 0}, THREAD, **options)["items"])
+            state = graph.invoke({"n": 0}, THREAD, **options)
+        made = len(state["items"]) if "items" in state else int(state["frame"].max()) + 1
         size = path.stat().st_size
         path.unlink()
         return made, size
 
 
+def inserting(files: Files, count: int, size: int, synchronous: str = "NORMAL"):
+    """The least that commits `count` records one by one to a new file, and leaves them on the disk."""
+
+    def call():
+        path = files.path()
+        with closing(sqlite3.connect(path, isolation_level=None)) as connection:
+            connection.executescript(
+                f"PRAGMA journal_mode = WAL; PRAGMA synchronous = {synchronous}; CREATE TABLE log (body BLOB)"
+            )
+            made = sum(
+                connection.execute("INSERT INTO log VALUES (?)", (bytes(size),)).rowcount
+                for _ in range(count)
+            )
+        Path(path).unlink()
+        return made
+
+    return call
+
+
 def chat(files: Files) -> Iterator[Row]:
     calls = {OURS: lambda: files.run(OURS, STEPS), DELTA: lambda: files.run(DELTA, STEPS, DeltaGathering)}
-    figures = race(calls, lambda outcome: outcome[0] == STEPS, per=STEPS)
+    floor = inserting(files, STEPS, MESSAGE_SIZE)
+    figures = race(calls | {"floor": lambda: [floor()]}, lambda outcome: outcome[0] == STEPS, per=STEPS)
     yield Row(
         "chat on SQLite: 1,000 steps each add 1 KB; per step",
         "µs",
         figures,
         faster(10, DELTA),
         faster(30, DELTA),
+        note="The floor is an unsynced INSERT, which is itself slower than the goal.",
     )
 
     calls[THEIRS] = lambda: files.run(THEIRS, STEPS)
     sizes = {name: call()[1] / 1e6 for name, call in calls.items()} | {"messages": STEPS * MESSAGE_SIZE / 1e6}
     yield Row("the same; file size", "MB", sizes, within(2, "messages"), within(1.3, "messages"))
 
-    def synced_appends():
-        with closing(sqlite3.connect(files.path(), isolation_level=None)) as connection:
-            connection.executescript("PRAGMA journal_mode = WAL; CREATE TABLE log (body BLOB)")
-            for _ in range(STEPS):
-                connection.execute("INSERT INTO log VALUES (?)", (bytes(MESSAGE_SIZE),))
-            return connection.execute("SELECT count(*) FROM log").fetchone()
-
-    calls = {OURS: lambda: files.run(OURS, STEPS, durability="sync"), "floor": synced_appends}
-    figures = race(calls, lambda outcome: outcome[0] == STEPS, per=STEPS, batches=3)
+    floor = inserting(files, STEPS, MESSAGE_SIZE, "FULL")
+    calls = {OURS: lambda: files.run(OURS, STEPS, durability="sync")[0], "floor": floor}
+    figures = race(calls, lambda made: made == STEPS, per=STEPS, batches=3)
     yield Row(
         'the same with durability="sync"; per step',
         "µs",
@@ -150,22 +167,25 @@ def growth(files: Files) -> Iterator[Row]:
             within(1.1, "a tenth as many"),
         )
 
-    frame = numpy.zeros((224, 224, 3), numpy.uint8)
 
-    def filming(engine):
-        def look(state):
-            return {"n": state["n"] + 1, "frame": frame + state["n"]}
+def arrays(files: Files) -> Iterator[Row]:
+    steps, frame = 100, numpy.zeros((224, 224, 3), numpy.uint8)
 
-        graph = loop_of(APIS[engine], look, 50, Frames, checkpointer=files.saver(engine))
-        return lambda: graph.invoke({"n": 0}, new_thread())
+    def look(state):
+        return {"n": state["n"] + 1, "frame": frame + state["n"]}
 
-    figures = race(
-        {engine: filming(engine) for engine in (OURS, THEIRS)},
-        lambda state: state["frame"].max() == 49,
-        per=50,
-        batches=3,
+    calls = {
+        engine: lambda engine=engine: files.run(engine, steps, Frames, look)[0] for engine in (OURS, THEIRS)
+    }
+    calls["floor"] = inserting(files, steps, frame.nbytes)
+    yield Row(
+        "a 224x224 RGB array in each step, on SQLite; per step",
+        "µs",
+        race(calls, lambda made: made == steps, per=steps),
+        within(1.5, "floor"),
+        FIVE_TIMES,
+        note="The floor is an unsynced INSERT of as many bytes.",
     )
-    yield Row("a 224x224 RGB array in each step, on SQLite; per step", "µs", figures, goal=FIVE_TIMES)
 
 
 def turns(files: Files) -> Iterator[Row]:
@@ -217,20 +237,29 @@ def reading(files: Files) -> Iterator[Row]:
         note="The time depends on how far back the last snapshot is.",
     )
 
-    graphs = {engine: counted(files, STEPS, engine) for engine in (OURS, THEIRS)}
-    calls = {engine: lambda graph=graph: graph.get_state(THREAD) for engine, graph in graphs.items()}
-    yield Row(
-        "get_state after a run, on SQLite",
-        "µs",
-        race(calls, lambda state: state.values["n"] == STEPS),
-        goal=FIVE_TIMES,
-    )
+    def chatted(engine):
+        graph = loop_of(APIS[engine], talk, 200, Gathering, checkpointer=files.saver(engine))
+        graph.invoke({"n": 0}, THREAD)
+        return graph
 
-    calls = {
-        engine: lambda graph=graph: list(graph.get_state_history(THREAD)) for engine, graph in graphs.items()
-    }
-    figures = race(calls, lambda history: len(history) == STEPS + 2, per=STEPS + 2)
-    yield Row("history of 1,000 steps, on SQLite; per checkpoint", "µs", figures, goal=FIVE_TIMES)
+    note = "Most of the time goes into building the snapshot, which both engines must do."
+    for thread, steps, make in (
+        ("a counter", STEPS, partial(counted, files, STEPS)),
+        ("a chat", 200, chatted),
+    ):
+        graphs = {engine: make(engine) for engine in (OURS, THEIRS)}
+        calls = {engine: partial(graph.get_state, THREAD) for engine, graph in graphs.items()}
+        figures = race(calls, lambda state, steps=steps: state.values["n"] == steps)
+        where = f"{thread} of {steps:,} steps, on SQLite"
+        yield Row(f"get_state again of {where}", "µs", figures, faster(2.5, THEIRS), FIVE_TIMES, note=note)
+
+        calls = {
+            engine: lambda graph=graph: [*graph.get_state_history(THREAD)] for engine, graph in graphs.items()
+        }
+        figures = race(calls, lambda history, steps=steps: len(history) == steps + 2, per=steps + 2)
+        yield Row(
+            f"history of {where}; per checkpoint", "µs", figures, faster(2, THEIRS), FIVE_TIMES, note=note
+        )
 
 
 def listing(files: Files) -> Iterator[Row]:
@@ -286,5 +315,5 @@ def postgres() -> Iterator[Row]:
         )
 
         figures = race({engine: running(engine, 1) for engine in (OURS, THEIRS)}, lambda made: made == 1)
-        yield Row("a one-step run on a new thread, on Postgres", "µs", figures, goal=FIVE_TIMES)
+        yield Row("a one-step run on a new thread, on Postgres", "µs", figures, FIVE_TIMES, THIRTY_TIMES)
     server.remove()

@@ -150,6 +150,8 @@ def _freeze(value: Any, room: int) -> Any:
         return tree
     if cls is list:
         tree = value.copy()
+        if ATOMS.issuperset(map(type, tree)):
+            return tree
         try:
             for index, item in enumerate(tree):
                 if type(item) not in ATOMS:
@@ -195,6 +197,8 @@ def _thaw(tree: Any, kinds: dict[str, Kind]) -> Any:
     try:
         if cls is list or (cls is dict and "$" not in tree):
             value = tree.copy()
+            if cls is list and kind is None and ATOMS.issuperset(map(type, tree)):
+                return value
             for place, item in tree.items() if cls is dict else enumerate(tree):
                 if type(item) not in ATOMS:
                     try:

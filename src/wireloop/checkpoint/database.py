@@ -40,8 +40,8 @@ class Database(Presence, ABC):
     Statements take `?` for a parameter, and these words in braces: `prefix` before the name of a table;
     the types `blob`, `key` (a 64-bit primary key) and `serial` (one that numbers itself); `clustered` after
     the definition of a table with another primary key; `locked` after a SELECT whose rows must stay as they
-    are until the commit; `returning_id` after an INSERT, which gives the new id where every version of the
-    database can; and `commit_mode`, a true condition that a write includes so as not to wait for the
+    are until the commit; `returning` after a write, to start a list of columns that only Postgres gives back;
+    and `commit_mode`, a true condition that a write includes so as not to wait for the
     disk unless `sync`. A write may be repeated if its connection breaks, so it must do no harm twice.
     """
 
@@ -61,6 +61,10 @@ class Database(Presence, ABC):
     def execute(self, sql: str, parameters: Sequence[Any] = (), sync: bool = False) -> int:
         """Like `query`, but return how many rows were changed."""
         return self._retrying(self._run, sql, parameters, sync)[1]
+
+    def run(self, sql: str, parameters: Sequence[Any] = ()) -> tuple[Rows, int]:
+        """What `query` and `execute` return, together."""
+        return self._retrying(self._run, sql, parameters, False)
 
     def transaction(self, work: Callable[[Query], T], sync: bool = False) -> T:
         """Commit all that `work` does, or none of it. It may be called again from the start."""

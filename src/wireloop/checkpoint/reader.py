@@ -30,7 +30,7 @@ class Reader:
     """Reads never wait for a writer. The latest states of recent threads are kept, to save a replay."""
 
     def __init__(self, storage: Storage) -> None:
-        self._storage = storage
+        self.storage = storage
         self._recent: OrderedDict[tuple[str, str], _Recent] = OrderedDict()
         self._recent_bytes = 0
         self._lock = threading.Lock()
@@ -58,12 +58,12 @@ class Reader:
             self._recent_bytes = 0
 
     def log(self, thread: str, ns: str, importing: bool = False) -> Log | None:
-        for info in self._storage.logs(thread, ns):
+        for info in self.storage.logs(thread, ns):
             recent = self._recent.get((thread, ns))
             known = recent.state if recent and recent.version == (info.id, info.prunings) else None
-            return Log(self._storage, thread, info, known)
+            return Log(self.storage, thread, info, known)
         if not ns and not importing:
-            self._storage.refuse_foreign(thread)
+            self.storage.refuse_foreign(thread)
         return None
 
     def open(

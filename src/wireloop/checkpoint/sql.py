@@ -57,7 +57,8 @@ _ACQUIRE = """
     ON CONFLICT (name) DO UPDATE SET owner = excluded.owner, parked = 0, status = CASE
         WHEN old.owner IS NULL OR old.owner = excluded.owner THEN old.status
         WHEN old.parked = 1 THEN 'paused' ELSE 'crashed' END
-    WHERE old.owner IS NULL OR old.parked = 1 OR old.owner IN (excluded.owner, ?)"""
+    WHERE old.owner IS NULL OR old.parked = 1 OR old.owner IN (excluded.owner, ?)
+    {returning} xmax = 0"""
 _END = f"""
     UPDATE {{prefix}}threads SET owner = NULL, parked = 0, status = ?, updated = ?, step = COALESCE(?, step),
         note = ?, graph = COALESCE(NULLIF(?, ''), graph), kind = COALESCE(NULLIF(?, ''), kind)
@@ -70,7 +71,7 @@ _LOGS = f"""
 _CREATE_LOG = f"""
     INSERT INTO {{prefix}}logs (thread, ns, prunings, anchor_ns, anchor_number)
     SELECT ?, ?, ?, ?, CAST(? AS BIGINT) WHERE EXISTS ({_OWNED}) AND {{commit_mode}}
-    ON CONFLICT DO NOTHING {{returning_id}}"""
+    ON CONFLICT DO NOTHING {{returning}} id"""
 _FIND_LOG = "SELECT id FROM {prefix}logs WHERE thread = ? AND ns = ?"
 _READ = "SELECT id, body FROM {prefix}records WHERE id BETWEEN ? AND ? ORDER BY id"
 _READ_FORWARD, _READ_BACKWARD = f"{_READ} LIMIT ?", f"{_READ} DESC LIMIT ?"
@@ -122,12 +123,13 @@ class SqlStorage(Storage):
 
     def acquire(self, lease: Lease, replacing: str | None, time: int) -> str | None:
         parameters = (_text(lease.name), lease.owner, time, lease.graph, lease.kind, replacing or "")
-        while not self.database.execute(_ACQUIRE, parameters):
+        while not (outcome := self.database.run(_ACQUIRE, parameters))[1]:
             for (owner,) in self.database.query(
                 "SELECT owner FROM {prefix}threads WHERE name = ?", (lease.name,)
             ):
                 if owner:
                     return str(owner)
+        lease.is_empty = outcome[0] == [(True,)]  # `xmax` is 0 in a row that was inserted, not updated.
         return None
 
     def set_parked(self, lease: Lease, parked: bool) -> None:
@@ -152,7 +154,7 @@ class SqlStorage(Storage):
             self._refuse_if_lost(lease)
 
     def create_log(self, lease: Lease, ns: str, anchor: Anchor | None) -> int:
-        query = self.database.query
+        query, lease.is_empty = self.database.query, False
         for (log,) in query(_CREATE_LOG, _log_fields(lease, ns, 0, anchor)) or query(
             _FIND_LOG, (lease.name, ns)
         ):
@@ -213,6 +215,7 @@ class SqlStorage(Storage):
                 values = [field for number, row in rows for field in (base + number, seal(row, number))]
                 _append_in_parts(query, values, (lease.name, lease.owner))
 
+        lease.is_empty = False
         self._fenced(lease, add)
 
     def prune_log(self, lease: Lease, log: int, below: int, rows: Mapping[int, bytes]) -> None:

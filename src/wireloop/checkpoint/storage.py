@@ -40,7 +40,7 @@ class ThreadRow(NamedTuple):
 class Lease:
     """A claim as storage sees it. Every write names one, and fails unless it still holds the thread."""
 
-    __slots__ = ("appends", "graph", "kind", "last_write", "name", "owner")
+    __slots__ = ("appends", "graph", "is_empty", "kind", "last_write", "name", "owner")
 
     def __init__(self, name: str, owner: str, graph: str, kind: str) -> None:
         self.name = name
@@ -48,6 +48,8 @@ class Lease:
         """`<writer id>:<serial number>`, never used twice."""
         self.graph = graph
         self.kind = kind
+        self.is_empty = False
+        """If set, the thread is known to have no log."""
         self.appends = 0
         self.last_write = 0
         """Storage's own mark of the last record appended; 0 until there is one."""

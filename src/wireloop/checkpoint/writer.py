@@ -51,6 +51,9 @@ class Writer:
         reader, thread = self._claim.reader, self._claim.thread_id
         if fresh:
             log, start = reader.log(thread, self.ns, importing=True), None
+        elif self._claim.lease.is_empty and not (self.ns or checkpoint_id):
+            log = start = None
+            reader.storage.refuse_foreign(thread)
         else:
             log, start = reader.open(thread, self.ns, checkpoint_id, live=True)
         self._log_id = log.info.id if log else 0

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import AsyncIterator, Callable, Coroutine, Iterator, Mapping, Sequence
-from functools import partial
+from functools import cache, partial
 from itertools import islice
+from types import ModuleType
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from wireloop.graph.configs import inherited_config, merge_configs
@@ -22,16 +23,24 @@ Config = Mapping[str, Any]
 _PAGE = 32
 
 
+@cache
+def _snapshots() -> ModuleType:
+    """Loaded on first need. An import statement would be a tenth of each `get_state`."""
+    from wireloop.graph import snapshots
+
+    return snapshots
+
+
 class ThreadMethods:
     config: dict[str, Any] | None
     checkpointer: Any
 
     def get_state(self, config: Config, *, subgraphs: bool = False) -> StateSnapshot:
         """The thread now, with the writes of the open step's finished tasks; or at the checkpoint named."""
-        from wireloop.graph.snapshots import read_state
-
         place, merged = self._place(config)
-        return read_state(place, merged["configurable"].get("checkpoint_id"), subgraphs=subgraphs)
+        checkpoint_id = merged["configurable"].get("checkpoint_id")
+        state: StateSnapshot = _snapshots().read_state(place, checkpoint_id, subgraphs=subgraphs)
+        return state
 
     async def aget_state(self, config: Config, *, subgraphs: bool = False) -> StateSnapshot:
         return await self._read(partial(self.get_state, config, subgraphs=subgraphs))
@@ -108,11 +117,9 @@ class ThreadMethods:
         return update_thread(run, place, supersteps), run
 
     def _place(self, config: Config) -> tuple[Place, dict[str, Any]]:
-        from wireloop.graph.snapshots import Place
-
         merged = merge_configs(inherited_config(None), self.config) if self.config else inherited_config(None)
         merged = merge_configs(merged, config)
-        return Place.named_by(merged, self), merged  # type: ignore[arg-type]
+        return _snapshots().Place.named_by(merged, self), merged
 
     async def _read(self, read: Callable[[], T]) -> T:
         if not getattr(self.checkpointer, "blocking", False):

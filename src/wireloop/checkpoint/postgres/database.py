@@ -70,7 +70,7 @@ def _translate(sql: str, schema: str | None, sync: bool) -> str:
         serial="BIGINT GENERATED ALWAYS AS IDENTITY PRIMARY KEY",
         clustered="",
         locked="FOR SHARE",
-        returning_id="RETURNING id",
+        returning="RETURNING",
         commit_mode=f"set_config('synchronous_commit', {mode}, true) IS NOT NULL",
     )
 

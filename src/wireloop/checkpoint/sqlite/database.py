@@ -24,7 +24,7 @@ _WORDS = {
     "serial": "INTEGER PRIMARY KEY AUTOINCREMENT",
     "clustered": "WITHOUT ROWID",
     "locked": "",
-    "returning_id": "",
+    "returning": "--",  # SQLite has had it only since 3.35, and has no round trip to save.
     "commit_mode": "1",
 }
 
