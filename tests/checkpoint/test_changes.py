@@ -5,7 +5,8 @@ import numpy
 import pytest
 from hypothesis import given
 
-from tests.checkpoint.values import seeded, storable
+from tests.checkpoint.values import storable
+from tests.fuzzing import seeded
 from wireloop.checkpoint.changes import apply, diff, patched
 from wireloop.checkpoint.codec import freeze
 from wireloop.checkpoint.packing import pack
@@ -14,7 +15,7 @@ ITEMS = [{"id": n, "text": f"{n:>200}"} for n in range(100)]
 TABLE = {f"key {n}": item for n, item in enumerate(ITEMS)}
 
 
-@seeded
+@seeded()
 @given(storable, storable)
 def test_a_patch_turns_any_tree_into_any_other(old, new):
     for before, after in (

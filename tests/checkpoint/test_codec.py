@@ -14,7 +14,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from langchain_core.messages import AIMessage
 
-from tests.checkpoint.values import EXAMPLES, Box, anything, exactly, seeded, storable
+from tests.checkpoint.values import EXAMPLES, Box, anything, exactly, storable
+from tests.fuzzing import seeded
 from wireloop.checkpoint import register_codec
 from wireloop.checkpoint.codec import dumps, freeze, loads, matches, thaw, to_json
 from wireloop.checkpoint.errors import DamagedJournalError, UnreadableValueError, UnstorableValueError
@@ -42,7 +43,7 @@ def test_messages_commands_and_validated_fields_come_back():
     assert "hunter2" not in json.dumps(to_json(freeze(page)))
 
 
-@seeded
+@seeded()
 @given(storable, storable)
 def test_a_value_matches_no_tree_but_its_own(value, other):
     assert not matches(value, freeze(other)) or dumps(value) == dumps(other)
@@ -76,13 +77,13 @@ def test_a_loaded_array_can_be_written_to():
     assert array.tolist() == [1, 0]
 
 
-@seeded
+@seeded()
 @given(storable)
 def test_any_supported_value_comes_back_exactly(value):
     assert exactly(loads(dumps(value))) == exactly(value)
 
 
-@seeded
+@seeded()
 @given(anything)
 def test_any_value_comes_back_exactly_or_is_refused(value):
     try:
@@ -248,7 +249,7 @@ def test_every_flipped_or_missing_byte_is_noticed():
                 loads(damaged)
 
 
-@seeded
+@seeded()
 @given(
     st.sampled_from(list(EXAMPLES.values())), st.integers(0, 500), st.binary(max_size=4), st.integers(0, 4)
 )

@@ -11,13 +11,13 @@ from pathlib import Path
 import aiosqlite
 import psycopg
 import pytest
-from hypothesis import HealthCheck, given, settings
+from hypothesis import HealthCheck, given
 from hypothesis import strategies as st
 from psycopg.rows import dict_row
 from psycopg_pool import AsyncConnectionPool, ConnectionPool
 
 from tests.checkpoint.threads import chat, cold, message, writing
-from tests.checkpoint.values import seeded
+from tests.fuzzing import seeded
 from tests.postgres import PASSWORD, PostgresServer, shared_server
 from wireloop.checkpoint import open_saver, redact, timeline
 from wireloop.checkpoint.errors import (
@@ -345,7 +345,7 @@ _junk = st.recursive(
 )
 
 
-@settings(seeded, max_examples=400, suppress_health_check=list(HealthCheck))
+@seeded(400, suppress_health_check=list(HealthCheck))
 @given(st.integers(1, 7), st.lists(st.integers(0, 12), min_size=1, max_size=4), _junk)
 def test_a_record_that_makes_no_sense_gives_a_result_or_our_own_error(number, path, junk):
     saver = InMemorySaver()

@@ -14,10 +14,7 @@ from zoneinfo import ZoneInfo
 
 import numpy
 import pydantic
-from hypothesis import settings
 from hypothesis import strategies as st
-
-seeded = settings(derandomize=True, deadline=None, database=None, max_examples=150)
 
 
 @dataclasses.dataclass

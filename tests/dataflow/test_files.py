@@ -3,10 +3,10 @@ import json
 import threading
 
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
+from hypothesis import given
 
 from tests.dataflow.graphs import boundary, composite, graph, n, pivots, port
+from tests.fuzzing import damage, damaged, seeded
 from wireloop import Graph, GraphDefinition, GraphValidationError
 from wireloop.dataflow.analysis import outline
 from wireloop.errors import BadInputError
@@ -113,33 +113,12 @@ SOUND = graph(
     access_grants=[{"id": "g", "node_id": "c", "container_id": "box"}],
     step_budget=3,
 )
-WORDS = st.sampled_from(
-    ["", "i", "o", "c", "L", "L_end", "iterIn", "iterOut", "graphIn", "graphOut", "name", "id"]
-)
-JSON = st.recursive(
-    st.none() | st.booleans() | st.integers() | st.just(10**400) | st.floats() | WORDS | st.text(max_size=3),
-    lambda inner: st.lists(inner, max_size=2) | st.dictionaries(WORDS, inner, max_size=2),
-    max_leaves=4,
-)
 
 
-def places(value):
-    for key in value if isinstance(value, dict) else range(len(value)) if isinstance(value, list) else ():
-        yield value, key
-        yield from places(value[key])
-
-
-@settings(max_examples=400, derandomize=True, deadline=None, database=None)
-@given(st.lists(st.tuples(st.integers(0, 999), st.booleans(), JSON), min_size=1, max_size=3))
-def test_a_damaged_file_gives_a_result_or_a_validation_error(damage):
-    data = json.loads(json.dumps(SOUND))
-    for where, remove, value in damage:
-        found = list(places(data))
-        owner, key = found[where % len(found)]
-        if remove:
-            del owner[key]
-        else:
-            owner[key] = copy.deepcopy(value)
+@seeded(400)
+@given(damage("i", "o", "c", "L", "L_end", "iterIn", "iterOut", "graphIn", "graphOut", "name", "id"))
+def test_a_damaged_file_gives_a_result_or_a_validation_error(changes):
+    data = damaged(SOUND, changes)
     is_valid = not outline(data).errors
     try:
         loaded = Graph.from_dict(data, allow_hooks=True)

@@ -5,10 +5,11 @@ import time
 
 import numpy
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 
+from tests.fuzzing import seeded
 from tests.kernel.support import PATIENCE, both_drivers, fire, play
 from wireloop.errors import BadInputError
 from wireloop.kernel.commands import HookFailure, read_reply
@@ -156,7 +157,7 @@ JSON = st.recursive(
 )
 
 
-@settings(derandomize=True, deadline=None, max_examples=200)
+@seeded(200)
 @given(st.binary() | JSON.map(lambda value: json.dumps(value).encode()))
 def test_any_reply_is_understood_or_is_a_hook_failure(output):
     try:

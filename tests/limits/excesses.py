@@ -1,6 +1,7 @@
 """Input far past each limit. Run as a program, it tries the one named, in little memory and time."""
 
 import asyncio
+import gc
 import resource
 import sys
 from functools import partial
@@ -160,6 +161,7 @@ EXCESSES = {
 if __name__ == "__main__":
     resource.setrlimit(resource.RLIMIT_AS, (MEMORY_BYTES, MEMORY_BYTES))
     resource.setrlimit(resource.RLIMIT_CPU, (CPU_SECONDS, CPU_SECONDS))
+    gc.disable()  # Its passes over thousands of live runs would take nine tenths of the time.
     try:
         EXCESSES[sys.argv[1]][0]()
     except Exception as refusal:

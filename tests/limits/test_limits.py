@@ -1,3 +1,5 @@
+import asyncio
+import gc
 import os
 import re
 import subprocess
@@ -18,3 +20,28 @@ def test_input_past_a_limit_is_refused_by_name_in_little_memory_and_time(name, t
     )
     assert ended.returncode == 0, ended.stderr
     assert re.search(excesses.EXCESSES[name][1], ended.stdout), ended.stdout[-500:]
+
+
+@pytest.mark.parametrize("make", [excesses.state_graph, excesses.dataflow, excesses.topology])
+@pytest.mark.parametrize("is_async", [False, True])
+def test_subgraphs_that_have_ended_do_not_count_towards_the_limit(make, is_async, monkeypatch, request):
+    monkeypatch.setattr("wireloop.kernel.run.MAX_DEEP_RUNS", 5)
+    gc.disable()
+    request.addfinalizer(gc.enable)
+    depth, deepest = [0], []
+
+    def descend(state=None):
+        depth[0] += 1
+        if depth[0] < 7:
+            asyncio.run(arun()) if is_async else run()
+        else:
+            deepest.append(state)
+        depth[0] -= 1
+
+    def many(state=None):
+        for _ in range(20):
+            run()
+
+    run, arun, _ = make(descend, 1, None)
+    make(many, 1, None)[0]()
+    assert len(deepest) == 20

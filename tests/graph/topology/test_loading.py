@@ -3,7 +3,10 @@ import random
 import warnings
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
+from tests.fuzzing import damage, damaged, seeded
 from tests.graph.topology import random_topologies
 from wireloop.cache.memory import InMemoryCache
 from wireloop.errors import BadInputError, GraphValidationError, InvalidUpdateError
@@ -122,22 +125,20 @@ def test_a_misspelt_cacheable_node_is_refused():
         load_topology(document(), node_types=TYPES, cache=InMemoryCache(), cacheable=["frist"])
 
 
-def test_a_damaged_document_loads_or_is_refused_but_never_crashes():
-    refused = 0
-    for seed in range(400):
-        rng = random.Random(seed)
-        damaged = random_topologies.damaged(
-            rng, random_topologies.damaged(rng, random_topologies.topology(rng))
-        )
-        registered = {"conditions": {"n_below_3": str}, "reducers": {"sum": max}}
+@seeded(400)
+@given(st.integers(0, 999), damage("a", "__start__", "__end__", "subgraph", "conditional", "any_of", "type"))
+def test_a_damaged_document_loads_or_is_refused_but_never_crashes(seed, changes):
+    sound = random_topologies.topology(random.Random(seed))
+    registered = {"conditions": {"n_below_3": str}, "reducers": {"sum": max}}
+    with warnings.catch_warnings(action="ignore"):
         try:
-            with warnings.catch_warnings(action="ignore"):
-                load_topology(
-                    damaged, node_types={"script": TYPES["noop"]}, **registered
-                ).get_graph().draw_mermaid()
-        except GraphValidationError:
-            refused += 1
-    assert 100 < refused < 400
+            loaded = load_topology(
+                damaged(sound, changes), node_types={"script": TYPES["noop"]}, **registered
+            )
+        except GraphValidationError as refusal:
+            assert refusal.issues[0].message in str(refusal)
+        else:
+            assert "__start__" in loaded.get_graph().draw_mermaid()
 
 
 def test_the_drawing_shows_types_barriers_and_routes():
