@@ -49,7 +49,7 @@ def _watch_until_quiet() -> None:
     while quiet_ticks < LINGER_TICKS:
         quiet_ticks = 0 if _watched else quiet_ticks + 1
         seen = {
-            fan_out: _inspect(fan_out, seen.get(fan_out)) for fan_out in tuple(_watched) if fan_out.waiting
+            fan_out: _inspect(fan_out, seen.get(fan_out)) for fan_out in _watched.copy() if fan_out.waiting
         }
         sleep(TICK_SECONDS)
 

@@ -136,6 +136,11 @@ class Run:
         except AttributeError:
             return vars(self).setdefault(name, make())
 
+    def _members(self, name: str) -> Collection[Any]:
+        """A shared set as it is now. Without the GIL, only `copy` is safe while another thread adds to it."""
+        members = getattr(self, name, None)
+        return members.copy() if members else ()
+
     # Events
 
     def listen(self, callback: OnEvent, kinds: Collection[str] | None = None) -> None:
@@ -239,7 +244,7 @@ class Run:
 
     def wake(self) -> None:
         """Have every `wait` of this run and its nested runs look again. Safe from any thread."""
-        for waiter in tuple(getattr(self, "_waiters", ())):
+        for waiter in self._members("_waiters"):
             waiter.wake()
         for child in self._nested_runs():
             child.wake()
@@ -249,7 +254,7 @@ class Run:
         if self.cancelled:
             return
         self.cancelled, self.plain = True, False
-        for strand in tuple(getattr(self, "_strands", ())):
+        for strand in self._members("_strands"):
             strand.get_loop().call_soon_threadsafe(strand.cancel)
         for child in self._nested_runs():
             child.cancel()
@@ -266,4 +271,4 @@ class Run:
             strands.discard(strand)
 
     def _nested_runs(self) -> list[Run]:
-        return [run for child in tuple(getattr(self, "_children", ())) if (run := child())]
+        return [run for child in self._members("_children") if (run := child())]
