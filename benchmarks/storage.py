@@ -314,6 +314,21 @@ def postgres() -> Iterator[Row]:
             note="The floor is an unsynced INSERT over loopback.",
         )
 
-        figures = race({engine: running(engine, 1) for engine in (OURS, THEIRS)}, lambda made: made == 1)
-        yield Row("a one-step run on a new thread, on Postgres", "µs", figures, FIVE_TIMES, THIRTY_TIMES)
+        def five_writes():
+            for mode in ("off", "off", "off", "off", "on"):
+                made = bare.execute(
+                    "INSERT INTO log (body) SELECT %s WHERE set_config('synchronous_commit', %s, true) <> ''",
+                    (bytes(MESSAGE_SIZE // 5), mode),
+                ).rowcount
+            return made
+
+        calls = {engine: running(engine, 1) for engine in (OURS, THEIRS)} | {"floor": five_writes}
+        yield Row(
+            "a one-step run on a new thread, on Postgres",
+            "µs",
+            race(calls, lambda made: made == 1),
+            faster(4, THEIRS),
+            FIVE_TIMES,
+            note="The floor is five INSERTs, the last synced: the claim, three checkpoints and the release.",
+        )
     server.remove()

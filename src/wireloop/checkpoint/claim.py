@@ -116,7 +116,7 @@ class Claim:
 
         `parent` is the writer of the enclosing graph, for a child whose state lasts for one call.
         """
-        with self.guard:
+        with self.lock, self.guard:
             writer = Writer(self, ns, checkpoint_id, parent, fresh)
             self._writers[writer] = None
             if not ns:
@@ -161,7 +161,7 @@ class Claim:
 
     def adopt(self, logs: Sequence[WholeLog], ending: Ending) -> None:
         """Fill an empty thread with logs from elsewhere, in one transaction."""
-        with self.guard:
+        with self.lock, self.guard:
             self._storage.add_logs(self.lease, logs)
             self._storage.release(self.lease, ending._replace(time=self.tick()))
 
@@ -173,7 +173,7 @@ class Claim:
 
     def unpark(self) -> None:
         """Take up the run again; raise `ThreadTakenError` if another has had the thread meanwhile."""
-        with self.guard:
+        with self.lock, self.guard:
             self._parked = False
             if self.parked_in_storage:
                 self.parked_in_storage = False
@@ -244,33 +244,32 @@ def _release_later(storage: Storage, lease: Lease, ending: Ending | None, pause:
 
 
 class _Guard:
-    """The context of every write: one at a time, none after a failure."""
+    """The context of every write, inside the claim's lock: none follows a failure.
 
-    __slots__ = ("_lock", "_on_refusal", "_thread_id", "claim")
+    It does not take the lock itself, since Ctrl-C can end a Python `__enter__` with the lock still held.
+    """
+
+    __slots__ = ("_on_refusal", "_thread_id", "claim")
 
     def __init__(self, claim: Claim, on_refusal: OnRefusal | None) -> None:
         self.claim: Claim | None = claim
-        self._lock = claim.lock
         self._thread_id = claim.thread_id
         self._on_refusal = on_refusal
 
     def __enter__(self) -> None:
-        self._lock.acquire()
         claim = self.claim
-        if claim is None or claim.failure:
-            self._lock.release()
-            if claim and claim.failure:
-                raise type(claim.failure)(*claim.failure.args) from claim.failure.__cause__
+        if claim is None:
             raise ThreadTakenError(
                 f"This run on thread {self._thread_id!r} has ended, and may write no more."
             )
+        if claim.failure:
+            raise type(claim.failure)(*claim.failure.args) from claim.failure.__cause__
 
     def __exit__(self, _: object, error: BaseException | None, traceback: object) -> bool:
         claim = self.claim
         if error is not None and claim and not isinstance(error, JournalError):
             # Such as Ctrl-C. It may have come when the writer was ahead of what is stored.
             claim.failure = JournalError(f"A write to thread {self._thread_id!r} was cut short by {error!r}.")
-        self._lock.release()
         if error is None or not (self._on_refusal and claim and isinstance(error, UnstorableValueError)):
             return False
         if not claim.note:

@@ -38,7 +38,7 @@ class Writer:
     ) -> None:
         self.ns = ns
         self._claim = claim
-        self._guard = claim.guard
+        self._lock, self._guard = claim.lock, claim.guard
         self._at_exit = claim.durability == "exit"
         self._batching = False
         self._anchor: Anchor | None = (parent.ns, parent._tracker.state.number) if parent else None
@@ -128,7 +128,7 @@ class Writer:
         set. `results` are all the step's results in write order; those not yet recorded go in the same
         transaction. `metadata` is the parent's unless given.
         """
-        with self._guard:
+        with self._lock, self._guard:
             tracker = self._tracker
             parent = tracker.state.number
             number = (self._stored if self._at_exit else self._last) + 1
@@ -200,7 +200,7 @@ class Writer:
 
     def record(self, result: TaskResult) -> None:
         """Store the result of a task whose step goes on."""
-        with self._guard:
+        with self._lock, self._guard:
             encoded = self._tracker.encode(result)
             size = self._add(RESULT, encoded)
             self._recorded[result.task] = (self._last, encoded, size + RECORD_COST)
@@ -209,13 +209,13 @@ class Writer:
         self, task: str, node: str, error: str, attempts: int = 1, duration: float = 0.0, extra: Any = None
     ) -> None:
         """Store a task's failure. Any result that it had no longer counts."""
-        with self._guard:
+        with self._lock, self._guard:
             self._add(layout.ERROR, [task, node, error, freeze(extra, "error", node), duration, attempts])
             self._recorded.pop(task, None)
 
     def record_interrupts(self, task: str, node: str, questions: Iterable[Question]) -> None:
         """Store a task's open questions in place of its earlier ones. One asked again loses its answer."""
-        with self._guard:
+        with self._lock, self._guard:
             stored = [
                 [id, freeze(value, "interrupt", node), freeze(schema, "response_schema", node)]
                 for id, value, schema in questions
@@ -225,13 +225,13 @@ class Writer:
 
     def record_answers(self, task: str, node: str, answers: Mapping[str, Any]) -> None:
         """Store answers by interrupt id, which closes those questions."""
-        with self._guard:
+        with self._lock, self._guard:
             stored = [[id, freeze(answer, "answer")] for id, answer in answers.items()]
             self._add(layout.ANSWERS, [task, node, stored])
 
     def stop(self, phase: str, nodes: Iterable[str], barriers: Barriers | None = None) -> None:
         """Store why the run stops at the open checkpoint, and which nodes a resume will enter."""
-        with self._guard:
+        with self._lock, self._guard:
             self._add(layout.STOP, phase, list(nodes), _plain_barriers(barriers) if barriers else None)
 
     def amend(
@@ -244,7 +244,7 @@ class Writer:
         frontier: Any = None,
     ) -> None:
         """Change the open checkpoint's values, and replace its plan, without making a new checkpoint."""
-        with self._guard:
+        with self._lock, self._guard:
             plan = [list(next), _plain_barriers(barriers) if barriers else None, freeze(frontier, "frontier")]
             self._tracker.amend(values, removed)
             self._add(layout.AMENDMENT, True, self._tracker.amendments(), plan)
@@ -256,7 +256,7 @@ class Writer:
 
     def recheck(self, keys: Iterable[str]) -> list[str]:
         """Which of `keys` have changed in place since `written`. The next commit or `close` stores them."""
-        with self._claim.lock:
+        with self._lock:
             changed, refusal = self._tracker.changed_in_place(keys)
             self._has_unstored_changes |= bool(changed)
         if refusal and not self._step_has_records:
@@ -266,7 +266,7 @@ class Writer:
     @contextmanager
     def batch(self) -> Iterator[None]:
         """Store all that is written inside the block in one transaction, or none of it."""
-        with self._claim.lock:
+        with self._lock:
             if self._batching or self._at_exit:
                 yield
                 return
@@ -280,17 +280,17 @@ class Writer:
                 raise
             finally:
                 self._batching = False
-            with self._guard:
+            with self._lock, self._guard:
                 self._flush()
 
     def close(self, check: bool = True) -> None:
         """End the call. With `check`, values that it wrote and then changed in place are stored again."""
-        with self._claim.lock:
+        with self._lock:
             if not self._claim.forget(self):
                 return
             try:
                 if not self._claim.failure:
-                    with self._guard:
+                    with self._lock, self._guard:
                         self._finish(check)
             finally:
                 self._tracker.live = {}
