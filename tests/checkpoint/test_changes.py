@@ -61,6 +61,7 @@ GRID = numpy.frombuffer(TEXT.encode(), numpy.uint8).reshape(100, -1)
     ("old", "new"),
     [
         (TEXT, f"new {TEXT}"),
+        (TEXT, f"{TEXT[100:]} new"),
         (TEXT, TEXT[:777] + "\N{SNOWMAN}" + TEXT[790:]),
         (TEXT.encode(), TEXT[:-5].encode()),
         (GRID, GRID + (numpy.arange(GRID.size).reshape(GRID.shape) % 40_000 == 7)),
@@ -73,6 +74,19 @@ def test_an_edit_to_a_long_text_or_an_array_stores_little_more_than_the_edit(old
     patch = diff(freeze(old), freeze(new))
     assert len(pack(patch)) < 1200
     assert pack(patched(freeze(old), patch)) == pack(freeze(new))
+
+
+def test_a_patch_turns_any_long_text_into_any_edit_of_it():
+    rng, old = random.Random(2), "ab" * 1000
+    for _ in range(500):
+        start = rng.choice([0, len(old), rng.randrange(len(old))])
+        new = (
+            old[:start]
+            + rng.choice(["a", "ab", "\ud800c"]) * rng.randrange(90)
+            + old[start + rng.randrange(99) :]
+        )
+        assert patched(old, diff(old, new)) == new
+        old = new
 
 
 def edit(value, rng):

@@ -67,14 +67,19 @@ def _header_size(items: Sized) -> int:
 
 
 def _diff_texts(old: Any, new: Any) -> Patch:
-    """Keep each block that is as far from the start as it was, or as far from the end."""
-    size, shift = max(64, isqrt(len(new))), len(old) - len(new)
+    """Keep each block that is in its old place, or has moved as far as the text's start or end has."""
+    size = max(64, isqrt(len(new)))
+    shifts = [len(old) - len(new), 0]
+    if type(new) is str:  # Such as a transcript whose beginning is cut off.
+        shifts.append(old.find(new[:size]))
 
     def origin(start: int) -> int | None:
         block = new[start : start + size]
-        if old.startswith(block, start):
-            return start
-        return start + shift if shift and start >= -shift and old.startswith(block, start + shift) else None
+        for shift in shifts:
+            if start + shift >= 0 and old.startswith(block, start + shift):
+                shifts.sort(key=shift.__ne__)  # The next block most likely follows this one.
+                return start + shift
+        return None
 
     starts = range(0, len(new), size)
     samples = [*map(origin, starts[:: max(1, len(starts) // 8)])]
