@@ -53,7 +53,17 @@ def order_lists(node: PlannedNode, buffer: Values) -> None:
 
 
 class Flow:
-    __slots__ = ("closing", "latched", "loops", "passed_over", "pending", "queue", "queued", "taken")
+    __slots__ = (
+        "closing",
+        "latched",
+        "loops",
+        "passed_over",
+        "pending",
+        "queue",
+        "queued",
+        "strays",
+        "taken",
+    )
 
     def __init__(self, plan: Plan, inputs: Values) -> None:
         self.queue = deque(plan.entries)
@@ -73,6 +83,8 @@ class Flow:
         """The loop whose iteration is settling, and the result of its iterOut."""
         self.passed_over: tuple[PlannedNode, ...] | list[PlannedNode] = ()
         """The front of the queue, set aside while only some nodes may fire."""
+        self.strays: dict[Wire, set[str]] | None = None
+        """For a wire that got nothing, the keys of its node's result that name no output."""
 
     # Delivery
 
@@ -85,6 +97,9 @@ class Flow:
             elif wire.handle == "default":
                 value = result
             else:
+                if not result.keys() <= wire.source.outputs.keys():
+                    self.strays = self.strays or {}
+                    self.strays[wire] = result.keys() - wire.source.outputs.keys()
                 continue
             target = wire.target
             if wire.passes:

@@ -9,6 +9,7 @@ from wireloop.dataflow.scheduler import schedule
 from wireloop.kernel.events import logger
 from wireloop.kernel.hooks import announce
 from wireloop.kernel.invoker import describe
+from wireloop.kernel.suggest import did_you_mean
 from wireloop.kernel.task import Task, current_task
 
 if TYPE_CHECKING:
@@ -32,7 +33,7 @@ async def execute(run: FlowRun) -> None:
         except BaseException as error:
             await _break_off(run, error)
             raise
-        if is_bare and run.is_uneventful and not (run.flow.pending or run.plan.loops):
+        if is_bare and run.is_uneventful and not (run.flow.pending or run.flow.strays or run.plan.loops):
             run.status = "done"
         else:
             await _end(run)
@@ -133,6 +134,11 @@ async def _finish(run: FlowRun, status: str, error: str | None, exception: Excep
 
 def _warn_of_leftovers(run: FlowRun) -> None:
     run.warn_of_unconsumed(run.flow.pending, "the run ended first")
+    for wire, keys in (run.flow.strays or {}).items():
+        for key in sorted(keys - {"error", "done", "metrics"}, key=str):
+            if advice := did_you_mean(key, [wire.handle]):
+                message = f"Node {wire.source.id!r} returned {key!r}, which is not among its outputs.{advice}"
+                run.warn("unknown_output", message, wire.source.id)
     for loop in run.plan.loops:
         if loop not in run.flow.loops:
             lacking = run.flow.lacking(loop.iter_in)

@@ -113,11 +113,11 @@ class PlannedNode:
 
 
 class Wire:
-    __slots__ = ("gathers", "handle", "passes", "port", "position", "suffices", "target")
+    __slots__ = ("gathers", "handle", "passes", "port", "position", "source", "suffices", "target")
 
     def __init__(self, edge: FlatEdge, target: PlannedNode) -> None:
         self.position = edge.index
-        self.handle = edge.source_handle
+        self.source, self.handle = edge.source, edge.source_handle
         self.target = target
         self.port = edge.target_handle
         self.gathers = self.port in target.gathers

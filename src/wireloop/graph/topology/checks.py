@@ -48,7 +48,8 @@ def faults(document: Document, registry: Registry) -> Iterator[Issue]:
 
 def _unregistered(user: str, kind: str, name: str, known: Collection[str]) -> Iterator[Issue]:
     if name not in known:
-        hint = did_you_mean(name, known) or f" Registered: {', '.join(sorted(known))}."
+        table = f"{kind.replace(' ', '_')}s"
+        hint = did_you_mean(name, known) or f" Give it in {table}=, or in a --nodes file's {table.upper()}."
         yield Issue("unregistered", f"{user} uses the {kind} {name!r}, which is not registered.{hint}")
 
 
