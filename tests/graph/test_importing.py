@@ -193,3 +193,16 @@ def test_a_thread_that_cannot_be_copied_is_named_and_the_others_are_copied(tmp_p
         with pytest.raises(JournalError, match=r"'delta': it uses a DeltaChannel"):
             import_threads(source, target)
     assert [info.thread_id for info in target.threads()] == ["plain"]
+
+
+def test_a_thread_of_the_functional_api_or_of_an_old_format_is_refused_by_name():
+    from langgraph.checkpoint.base import empty_checkpoint
+    from langgraph.func import entrypoint
+
+    source, target = TheirMemorySaver(), InMemorySaver()
+    entrypoint(checkpointer=source)(lambda given: given).invoke(1, CONFIG)
+    old = {"configurable": {"thread_id": "old", "checkpoint_ns": ""}}
+    source.put(old, empty_checkpoint() | {"v": 1}, {"source": "input", "step": -1}, {})
+    with pytest.raises(JournalError, match=r"(?s)'t': .*functional API.*'old': .*format 1"):
+        import_threads(source, target)
+    assert not target.threads()
