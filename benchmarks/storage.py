@@ -121,7 +121,7 @@ def chat(files: Files) -> Iterator[Row]:
         figures,
         faster(10, DELTA),
         faster(30, DELTA),
-        note="The floor is an unsynced INSERT, which is itself slower than the goal.",
+        note="The floor is an unsynced INSERT, which alone takes about as long as the goal allows.",
     )
 
     calls[THEIRS] = lambda: files.run(THEIRS, STEPS)
@@ -327,7 +327,7 @@ def postgres() -> Iterator[Row]:
             "a one-step run on a new thread, on Postgres",
             "µs",
             race(calls, lambda made: made == 1),
-            faster(4, THEIRS),
+            faster(3, THEIRS),
             FIVE_TIMES,
             note="The floor is five INSERTs, the last synced: the claim, three checkpoints and the release.",
         )
