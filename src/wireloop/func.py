@@ -25,7 +25,7 @@ from wireloop.constants import START
 from wireloop.graph.callee import Callee, name_of
 from wireloop.graph.compiled import CompiledStateGraph
 from wireloop.graph.layout import View
-from wireloop.graph.spec import Final, GraphSpec, describe
+from wireloop.graph.spec import Final, GraphSpec, spec_of
 from wireloop.graph.state import StateGraph
 from wireloop.graph.subtasks import Calls, TaskFuture, TaskNode
 from wireloop.graph.task import StepTask
@@ -168,7 +168,7 @@ class entrypoint(Subscriptable, Generic[ContextT]):
         builder: StateGraph = StateGraph(Any, self.context_schema)
         builder.schema_of(_Saved)
         builder.add_node(name, function, input_schema=builder.state_schema, destinations=(), **self._policies)
-        spec = describe(builder.add_edge(START, name))
+        spec = spec_of(builder.add_edge(START, name))
         spec.layout.root = spec.nodes[name].is_entry = True
         return spec._replace(input=_typed(spec.input, input_type), output=_typed(spec.output, output_type))
 

@@ -7,7 +7,6 @@ fenced by that name. It lapses when its process dies, and while it is parked any
 from __future__ import annotations
 
 import itertools
-import os
 import threading
 import weakref
 from collections.abc import Callable, Sequence
@@ -20,6 +19,7 @@ from wireloop.checkpoint.records import Durability
 from wireloop.checkpoint.storage import Anchor, Ending, Lease, Storage, WholeLog, taken
 from wireloop.checkpoint.writer import Writer
 from wireloop.errors import JournalError
+from wireloop.forking import after_fork
 
 OnRefusal = Callable[[str, UnstorableValueError], None]
 
@@ -27,8 +27,7 @@ _held: dict[str, weakref.ref[Claim]] = {}
 """The claims of this process, by owner."""
 _serial_numbers = itertools.count()
 
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_held.clear)
+after_fork(_held.clear)
 
 
 def _now() -> int:

@@ -5,12 +5,12 @@ It tells storage of claims that stay parked, so that a stream which is being rea
 
 from __future__ import annotations
 
-import os
 import threading
 import time
 from typing import TYPE_CHECKING
 
 from wireloop.errors import JournalError
+from wireloop.forking import after_fork
 
 if TYPE_CHECKING:
     from wireloop.checkpoint.claim import Claim
@@ -49,8 +49,7 @@ class _Attendant:
 
 _attendant = _Attendant()
 
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=lambda: _Attendant.__init__(_attendant))
+after_fork(lambda: _Attendant.__init__(_attendant))
 
 
 def watch(claim: Claim) -> None:

@@ -11,6 +11,7 @@ import click
 
 from wireloop.cli import options
 from wireloop.cli.output import print_json, print_table, say
+from wireloop.constants import START
 from wireloop.errors import BadInputError, GraphValidationError, Issue
 from wireloop.kernel.suggest import did_you_mean
 from wireloop.targets import Target, load_node_sources
@@ -45,7 +46,7 @@ def check(target: str, nodes: Sequence[str], db: str | None, dry_run: bool, as_j
 def _stranded_threads(target: Target, db: str) -> list[Issue]:
     from wireloop.checkpoint import waiting_nodes
 
-    known, issues = {*target.node_names, "__start__"}, []
+    known, issues = {*target.node_names, START}, []
     nested = dict(target.graph.get_subgraphs(recurse=True)) if hasattr(target.graph, "get_subgraphs") else {}
     known.update(f"{path}|{name}" for path, graph in nested.items() for name in graph.nodes)
     with options.open_journal(db) as saver:

@@ -41,7 +41,10 @@ def print_json(value: Any) -> None:
 
 
 def brief(value: Any, width: int = 200) -> str:
-    text = json.dumps(to_json(value), ensure_ascii=False)
+    return cut(json.dumps(to_json(value), ensure_ascii=False), width)
+
+
+def cut(text: str, width: int) -> str:
     return text if len(text) <= width else f"{text[: width - 1]}…"
 
 

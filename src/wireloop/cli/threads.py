@@ -10,7 +10,7 @@ from typing import Any
 import click
 
 from wireloop.cli import options
-from wireloop.cli.output import print_json, print_table, say
+from wireloop.cli.output import cut, print_json, print_table, say
 from wireloop.errors import BadInputError
 
 _ITEMS_SHOWN = 10
@@ -90,11 +90,7 @@ def _last_few(items: list[Any], noun: str, indent: str = "") -> list[Any]:
 def _brief(shown: Any, width: int = 200) -> str:
     from wireloop.checkpoint.display import spelled
 
-    return _cut(spelled(shown), width)
-
-
-def _cut(text: str, width: int) -> str:
-    return text if len(text) <= width else f"{text[: width - 1]}…"
+    return cut(spelled(shown), width)
 
 
 def _timeline_rows(
@@ -120,7 +116,7 @@ def _details(task: dict[str, Any], is_dataflow: bool) -> Iterator[str]:
     if task["attempts"] > 1:
         yield f"{task['attempts']} attempts"
     if task["error"]:
-        yield task["error"] if task["status"] == "failed" else f"after {_cut(task['error'], 80)}"
+        yield task["error"] if task["status"] == "failed" else f"after {cut(task['error'], 80)}"
     for question in task["interrupts"]:
         answered = task["answers"].get(question["id"])
         yield f"asks {_brief(question['value'], 80)}" + (
@@ -129,7 +125,7 @@ def _details(task: dict[str, Any], is_dataflow: bool) -> Iterator[str]:
     if task["writes"]:
         # A dataflow node's writes are stored as out/NODE/PORT.
         writes = [(key.rpartition("/")[2] if is_dataflow else key, value) for key, value in task["writes"]]
-        yield _cut(", ".join(f"{key}={_brief(value, 60)}" for key, value in writes), 100)
+        yield cut(", ".join(f"{key}={_brief(value, 60)}" for key, value in writes), 100)
 
 
 def _time(iso: str) -> str:

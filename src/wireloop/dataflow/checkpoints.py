@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 from wireloop.dataflow.containers import Address, Containers, Partition
+from wireloop.kernel.wording import headline
 
 KEPT = 100
 
@@ -51,7 +52,7 @@ class Checkpoints:
                 warn(
                     "not_checkpointed",
                     f"State {state.name!r} of container {state.container_id!r} cannot be copied "
-                    f"({type(error).__name__}: {error}), so restore_step will leave it as it is.",
+                    f"({headline(error)}), so restore_step will leave it as it is.",
                 )
             else:
                 # A keyed partition is not kept under watch, as there may be one more at every step.

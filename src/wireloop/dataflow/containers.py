@@ -13,6 +13,7 @@ from sys import getrefcount
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from wireloop.kernel.jsonable import is_a
+from wireloop.kernel.wording import quoted
 
 if TYPE_CHECKING:
     from wireloop.dataflow.flat import ContainerSpec, StateSpec
@@ -253,8 +254,7 @@ class Container:
         return f"<Container {self.id!r} of {', '.join(self.states)}>"
 
     def _refuse(self, name: str) -> NoReturn:
-        known = ", ".join(map(repr, self.states)) or "none"
-        raise KeyError(f"Container {self.id!r} has no state {name!r}; it has {known}.")
+        raise KeyError(f"Container {self.id!r} has no state {name!r}; it has {quoted(self.states)}.")
 
 
 class Containers(dict[str, Container]):

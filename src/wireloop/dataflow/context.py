@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NoReturn
 
+from wireloop.kernel.wording import quoted
+
 if TYPE_CHECKING:
     from wireloop.dataflow.containers import Container
     from wireloop.dataflow.executor import GraphExecutor
@@ -69,5 +71,6 @@ class _Granted(dict[str, "Container"]):
     node: PlannedNode
 
     def __missing__(self, name: str) -> NoReturn:
-        known = ", ".join(map(repr, self)) or "none"
-        raise KeyError(f"Node {self.node.flat.place} has no grant to a container {name!r}; it has {known}.")
+        raise KeyError(
+            f"Node {self.node.flat.place} has no grant to a container {name!r}; it has {quoted(self)}."
+        )

@@ -16,6 +16,7 @@ from threading import RLock
 from typing import TYPE_CHECKING, Any
 
 from wireloop.checkpoint.records import Question, TaskResult
+from wireloop.constants import START
 from wireloop.dataflow.keys import VERSION, Sections, key
 from wireloop.dataflow.loading import Loader
 from wireloop.dataflow.opening import Opening
@@ -58,7 +59,6 @@ class Journal:
         """Something is uncommitted that a resume could not simply do again."""
         self._position: dict[str, Any] = {}
         self._task: Firing | None = None
-        self._error: Exception | None = None
         self._is_frozen = False
         self._halt: tuple[PlannedNode | None, Firing | None, str] | None = None
         """The node that a resume will begin with, its firing if it had one, and its error."""
@@ -89,7 +89,7 @@ class Journal:
         stored = run.plan.storable_inputs(run.inputs)
         writes = [(key("inputs", name), value) for name, value in stored.items()]
         changes.values.update(writes)
-        self._results.append(TaskResult("0", "__start__", writes))
+        self._results.append(TaskResult("0", START, writes))
         for node in run.flow.pending:
             self._ledger.note_ports(node, ["value"])
         self._commit(None, step=0, source="input")

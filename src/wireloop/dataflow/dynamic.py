@@ -9,8 +9,8 @@ from wireloop.dataflow.config import Config
 from wireloop.dataflow.firing import CONTROL_FLOW, Firing
 from wireloop.dataflow.flat import BOUNDARIES, PIVOTS
 from wireloop.dataflow.plan import PlannedNode
-from wireloop.kernel.invoker import describe
 from wireloop.kernel.policies import retry_policies
+from wireloop.kernel.wording import message_of
 
 if TYPE_CHECKING:
     from wireloop.dataflow.flow import Values
@@ -54,7 +54,7 @@ async def _fire_child(parent: Firing, spec: FireSpec, child_id: str) -> Values:
         if child.reopened is not None:
             raise
         if not node.reports_errors:
-            raise RuntimeError(f"child {child_id} ({spec.node_type}) failed: {describe(error)}") from error
+            raise RuntimeError(f"child {child_id} ({spec.node_type}) failed: {message_of(error)}") from error
         result = {"error": str(error)}
     finally:
         parent.used_answer |= child.used_answer

@@ -25,7 +25,7 @@ class Opening:
     def __init__(self, run: FlowRun) -> None:
         self._run, self._inputs = run, run.inputs
         self._thread_id = str(run.thread_id)
-        self._ns = "|".join(run.namespace)
+        self._ns = run.ns
         self._from_step = run.options.get("from_step")
         self._resume = run.options.get("resume")
         self.is_rewind = self._from_step is not None

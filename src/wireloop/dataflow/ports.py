@@ -10,6 +10,7 @@ from wireloop.dataflow.flat import ITER_IN, PIVOTS, FlatEdge, FlatNode
 from wireloop.dataflow.node import UNDECLARED_INPUTS, Port
 from wireloop.dataflow.report import Report
 from wireloop.dataflow.wires import UNTYPED_HANDLES, can_connect
+from wireloop.kernel.wording import headline
 
 
 def resolve_ports(node: FlatNode, report: Report) -> None:
@@ -18,7 +19,7 @@ def resolve_ports(node: FlatNode, report: Report) -> None:
         node.inputs, node.outputs = _by_name(inputs), _by_name(outputs)
         declared = _by_name(node.cls.input_ports)
     except Exception as error:
-        cause = str(error) if isinstance(error, ValueError) else f"{type(error).__name__}: {error}"
+        cause = str(error) if isinstance(error, ValueError) else headline(error)
         report.node_error("bad_format", node, f"has a config that {node.type!r} cannot use: {cause}")
         guess_ports(node)
         return

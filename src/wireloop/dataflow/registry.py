@@ -22,6 +22,7 @@ from wireloop.dataflow.node import Node, Port
 from wireloop.dataflow.nodeset import NodeSet, nodeset_name
 from wireloop.errors import BadInputError
 from wireloop.kernel.suggest import did_you_mean
+from wireloop.kernel.wording import headline
 
 if TYPE_CHECKING:
     from importlib.metadata import EntryPoint
@@ -131,9 +132,7 @@ def import_source(source: str | os.PathLike[str]) -> ModuleType:
     try:
         return _import_file(os.path.realpath(text)) if is_file else import_module(text)
     except Exception as error:
-        raise NodeSetError(
-            f"Cannot load {text}: {type(error).__name__}: {error}{_line(error, text)}"
-        ) from error
+        raise NodeSetError(f"Cannot load {text}: {headline(error)}{_line(error, text)}") from error
 
 
 def catalog(*, kind: str | None = None, builtins: bool = True) -> list[str]:

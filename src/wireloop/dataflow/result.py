@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from wireloop.errors import Issue
 from wireloop.kernel.suggest import did_you_mean
+from wireloop.kernel.wording import quoted
 
 if TYPE_CHECKING:
     from wireloop.dataflow.executor import GraphExecutor
@@ -110,8 +111,9 @@ class RunResult:
         declared = self._run.plan.graph.run_outputs
         if name in declared:
             raise KeyError(f"The output {name!r} took no value in this run, which ended as {self.status!r}.")
-        known = ", ".join(map(repr, declared)) or "none"
-        raise KeyError(f"The graph has no output {name!r}; it has {known}.{did_you_mean(name, declared)}")
+        raise KeyError(
+            f"The graph has no output {name!r}; it has {quoted(declared)}.{did_you_mean(name, declared)}"
+        )
 
     def __contains__(self, name: str) -> bool:
         return name in self.outputs

@@ -15,6 +15,7 @@ from wireloop.dataflow.flow import Flow, Values
 from wireloop.dataflow.node import Node
 from wireloop.dataflow.registry import find_nodeset
 from wireloop.kernel.run import Run
+from wireloop.kernel.wording import quoted
 
 if TYPE_CHECKING:
     from contextvars import Context
@@ -220,5 +221,5 @@ class FlowRun(Run):
     def warn_of_unconsumed(self, buffers: Mapping[PlannedNode, Values], fate: str) -> None:
         for node in sorted(buffers, key=lambda node: node.flat.index):
             if buffers[node] and not node.is_iter_in:
-                ports = ", ".join(map(repr, buffers[node]))
+                ports = quoted(buffers[node])
                 self.warn("unconsumed", f"Node {node.flat.place} never used {ports}: {fate}.", node.id)

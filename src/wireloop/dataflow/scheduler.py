@@ -6,7 +6,6 @@ Steering, the journal and the lookahead only attend to that order, before and af
 
 from __future__ import annotations
 
-from collections.abc import Collection
 from typing import TYPE_CHECKING, Any
 
 from wireloop.dataflow.firing import CONTROL_FLOW, Abort, DirectFirings, Firing, complete
@@ -15,7 +14,8 @@ from wireloop.dataflow.result import NodeFailure
 from wireloop.errors import GraphInterrupt, JournalError, NodeCancelledError, RunCancelled, StopExecution
 from wireloop.kernel.driver import signal
 from wireloop.kernel.interrupts import rejects_answer
-from wireloop.kernel.invoker import cancelled_itself, describe
+from wireloop.kernel.invoker import cancelled_itself
+from wireloop.kernel.wording import message_of, quoted
 
 if TYPE_CHECKING:
     from wireloop.dataflow.flow import LoopState, Values
@@ -218,7 +218,7 @@ def _result_of_raising(run: FlowRun, node: PlannedNode, error: Exception) -> Val
     if isinstance(error, JournalError) and run.journal is not None:
         raise error
     if not node.reports_errors:
-        _fail(run, node, describe(error), error)
+        _fail(run, node, message_of(error), error)
     return {"error": str(error)}
 
 
@@ -352,7 +352,7 @@ def _check_for_stall(run: FlowRun) -> None:
         return
     loop = max(open_loops, key=lambda loop: loop.scope.depth)
     starved = [
-        f"node {node.flat.place} has {_names(buffer)} but lacks {_names(lacking)}"
+        f"node {node.flat.place} has {quoted(buffer)} but lacks {quoted(lacking)}"
         for node, buffer in flow.pending.items()
         if buffer and (lacking := flow.lacking(node)) and not (node.is_iter_in and node.loop in flow.loops)
     ]
@@ -364,7 +364,3 @@ def _check_for_stall(run: FlowRun) -> None:
         f"{'; '.join(starved) or f'no value reached its iterOut {loop.iter_out.flat.place}'}. "
         "A value that every iteration needs must come through a persistent slot of the iterIn.",
     )
-
-
-def _names(ports: Collection[str]) -> str:
-    return ", ".join(map(repr, ports))

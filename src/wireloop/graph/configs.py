@@ -101,7 +101,7 @@ def task_config(task: StepTask) -> Config:
         **configurable,
         "checkpoint_ns": namespace,
         "checkpoint_id": None,
-        "checkpoint_map": {**parents, "|".join(run.namespace): run.checkpoint_id(task.step)},
+        "checkpoint_map": {**parents, run.ns: run.checkpoint_id(task.step)},
         TASK_KEY: ref(task),
     }
     return config
@@ -139,7 +139,8 @@ def thread_of(config: Mapping[str, Any]) -> str:
     return str(thread_id)
 
 
-def parts_of(ns: str) -> tuple[str, ...]:
+def namespace_of(ns: str) -> tuple[str, ...]:
+    """The inverse of `Run.ns`."""
     return tuple(ns.split("|")) if ns else ()
 
 

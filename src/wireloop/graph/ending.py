@@ -6,7 +6,7 @@ from typing import Any
 
 from wireloop.errors import GraphDrained, GraphInterrupt, ParentCommand
 from wireloop.graph.run import StepRun
-from wireloop.kernel.invoker import describe
+from wireloop.kernel.wording import message_of
 
 _THREAD_STATUS = {"error": "failed", "stopped": "paused"}
 
@@ -55,7 +55,7 @@ async def end_run(run: StepRun, status: str, ending: BaseException | None = None
         raise
     finally:
         if run.begun and ending is not None and status == "error":
-            await announce(run, "graph_error", status=status, error=describe(ending), exception=ending)
+            await announce(run, "graph_error", status=status, error=message_of(ending), exception=ending)
         elif run.begun:
             await announce(run, "graph_complete", status=status, terminated=status == "done")
 

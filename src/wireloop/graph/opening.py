@@ -20,7 +20,7 @@ from wireloop.graph.answers import (
     match_old_answers,
     record_answers,
 )
-from wireloop.graph.configs import checkpoint_metadata, parts_of
+from wireloop.graph.configs import checkpoint_metadata, namespace_of
 from wireloop.graph.journaling import StepJournal
 from wireloop.graph.layout import Values
 from wireloop.graph.node import in_write_order
@@ -179,7 +179,7 @@ def go_on(run: StepRun, command: Any, start: Checkpoint, mode: Mode) -> None:
             journal.amend(run, changes)
         record_answers(run, given, recorded)
     journal.recorded = recorded
-    run.reentry = Reentry(mode, parts_of(start.ns), start.id)
+    run.reentry = Reentry(mode, namespace_of(start.ns), start.id)
     run.stop = start.step + run.recursion_limit + 2
     run.has_output = True
     if run.executor.start in run.ready:

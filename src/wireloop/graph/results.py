@@ -15,6 +15,7 @@ from wireloop.graph.reducing import Write
 from wireloop.graph.schema import ROOT
 from wireloop.graph.spec import PREVIOUS, Final
 from wireloop.kernel.suggest import did_you_mean
+from wireloop.kernel.wording import quoted
 from wireloop.types import Command, Send
 from wireloop.unsupported import refuse_foreign
 
@@ -180,7 +181,7 @@ def _mapped(task: StepTask, router: StepRouter | None, path_map: dict[Any, str],
     except (KeyError, TypeError) as error:
         error.add_note(
             f"The {_source(task, router)} returned {label!r}, but its path map has only "
-            f"{', '.join(map(repr, path_map))}.{did_you_mean(label, map(str, path_map))}"
+            f"{quoted(path_map)}.{did_you_mean(label, map(str, path_map))}"
         )
         raise
 

@@ -7,7 +7,14 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from wireloop.checkpoint.records import TaskResult, TaskState
 from wireloop.graph import stored
-from wireloop.graph.configs import TASK_KEY, Config, checkpoint_config, parts_of, thread_of, without_task_ids
+from wireloop.graph.configs import (
+    TASK_KEY,
+    Config,
+    checkpoint_config,
+    namespace_of,
+    thread_of,
+    without_task_ids,
+)
 from wireloop.graph.layout import ROOT, Values
 from wireloop.graph.outputs import picked
 from wireloop.graph.reducing import Write
@@ -50,13 +57,13 @@ class Place(NamedTuple):
 
     def within(self, ns: str, graph: CompiledStateGraph | None) -> Place:
         if graph is not None and graph.checkpointer is True:
-            ns = "|".join(without_task_ids(parts_of(ns)))
+            ns = "|".join(without_task_ids(namespace_of(ns)))
         return self._replace(ns=ns, graph=graph)
 
 
 def node_path(ns: str) -> str:
     """A namespace without its task ids and call numbers."""
-    parts = parts_of(ns)
+    parts = namespace_of(ns)
     return "|".join(
         without_task_ids(parts[:1] + tuple(part for part in parts[1:] if not _is_call_number(part)))
     )
@@ -141,7 +148,7 @@ def _tasks(
     recorded: Mapping[str, TaskState],
     live: bool,
 ) -> list[PregelTask]:
-    namespace = parts_of(place.ns)
+    namespace = namespace_of(place.ns)
     nodes = executor.nodes if executor else {}
     tasks = []
     for name, index in planned:

@@ -110,7 +110,7 @@ class GraphSpec(NamedTuple):
 DEFAULT_HANDLER = "__default_error_handler__"
 
 
-def describe(graph: StateGraph) -> GraphSpec:
+def spec_of(graph: StateGraph) -> GraphSpec:
     """The description of a graph that has passed `check_graph`."""
     layout = Layout(graph.schemas.values())
     schemas = (graph.state_schema, graph.input_schema, graph.output_schema)

@@ -9,7 +9,7 @@ from wireloop.constants import END, START
 from wireloop.graph.callee import HANDLER_PARAMETERS, Callee, name_of
 from wireloop.graph.layout import merge_channels
 from wireloop.graph.schema import Channel, Schema, read_schema
-from wireloop.graph.spec import describe
+from wireloop.graph.spec import spec_of
 from wireloop.graph.validation import check_graph, missing_node, warn_of_surprises
 from wireloop.kernel.policies import CachePolicy, RetryPolicy, TimeoutPolicy, retry_policies
 from wireloop.typing import ContextT, InputT, OutputT, StateT, Subscriptable
@@ -264,7 +264,7 @@ class StateGraph(Subscriptable, Generic[StateT, ContextT, InputT, OutputT]):
 
         refuse_keywords("compile", unsupported)
         check_graph(self, [*_breakpoints(interrupt_before), *_breakpoints(interrupt_after)])
-        spec = describe(self)
+        spec = spec_of(self)
         warn_of_surprises(self, spec)
         return CompiledStateGraph(
             spec,

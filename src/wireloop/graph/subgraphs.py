@@ -25,7 +25,7 @@ async def open_subgraph(run: StepRun, input: Any) -> None:
         check_command(input)
     if run.saver.blocking:
         await run.off_loop()
-    outer, ns = run.parent.run, "|".join(run.namespace)
+    outer, ns = run.parent.run, run.ns
     if isinstance(outer, StepRun):
         reentry, run.addressed = outer.reentry, outer.addressed
     else:  # Another kind of graph does not say whether it has come back to its task.
@@ -58,11 +58,9 @@ def _open(run: StepRun, checkpoint_id: str | None = None, *, fresh: bool = False
     assert run.parent is not None
     outer = run.parent.run
     around = outer.recorder if isinstance(outer.recorder, StepJournal) else None
-    writer = run.claim.writer(
-        "|".join(run.namespace), checkpoint_id, None if run.stateful else outer.writer, fresh
-    )
+    writer = run.claim.writer(run.ns, checkpoint_id, None if run.stateful else outer.writer, fresh)
     metadata = around.own_metadata if around and not run.has_config else checkpoint_metadata(run.config)
-    parents = {**(around.parents if around else {}), "|".join(outer.namespace): outer.writer.checkpoint_id}
+    parents = {**(around.parents if around else {}), outer.ns: outer.writer.checkpoint_id}
     start = attach(run, writer, metadata, parents)
     if run.stateful and run.journal is not None:
         run.journal.caller = _key_of(run.parent)
@@ -77,7 +75,7 @@ def _former_ns(run: StepRun, reentry: Reentry) -> str:
     """The namespace that this subgraph had when its parent's step first ran."""
     task = run.parent
     if run.stateful or not isinstance(task, StepTask):
-        return "|".join(run.namespace)
+        return run.ns
     own = f"{task.name}:{task_id(reentry.checkpoint_id, reentry.namespace, task.path)}"
     return "|".join((*reentry.namespace, own, *run.namespace[len(task.run.namespace) + 1 :]))
 
@@ -96,7 +94,7 @@ def _where_left(run: StepRun, ns: str, reentry: Reentry) -> Checkpoint | None:
 def _made_for(caller: Task, history: Iterator[Checkpoint]) -> Iterator[Checkpoint]:
     """The checkpoints of a stateful subgraph that belong to this task, and not to an earlier call."""
     outer = caller.run
-    ns, step_id = "|".join(outer.namespace), outer.writer.checkpoint_id
+    ns, step_id = outer.ns, outer.writer.checkpoint_id
     # An update gives the parent's step a new id, but leaves the subgraph paused where it was.
     edited = outer.writer.start is not None and outer.writer.start.source == "update"
     for checkpoint in history:

@@ -11,13 +11,14 @@ from wireloop.checkpoint.records import TaskResult
 from wireloop.constants import END, START
 from wireloop.errors import InvalidUpdateError, NodeError
 from wireloop.graph import stored
-from wireloop.graph.configs import Config, checkpoint_config, checkpoint_metadata, parts_of
+from wireloop.graph.configs import Config, checkpoint_config, checkpoint_metadata, namespace_of
 from wireloop.graph.node import MissingNode, StepNode
 from wireloop.graph.opening import attach, claim_thread, save_input, unstored
 from wireloop.graph.run import StepRun
 from wireloop.graph.snapshots import Place
 from wireloop.graph.task import StepTask, write_order
 from wireloop.kernel.suggest import did_you_mean
+from wireloop.kernel.wording import quoted
 from wireloop.types import StateUpdate
 
 if TYPE_CHECKING:
@@ -33,7 +34,7 @@ async def update_thread(run: StepRun, place: Place, supersteps: Sequence[Sequenc
     if place.saver.blocking:
         await run.off_loop()
     run.saver, run.thread_id = place.saver, place.thread_id
-    run.namespace = parts_of(place.ns)
+    run.namespace = namespace_of(place.ns)
     claim_thread(run, "" if place.ns else run.name)
     checkpoint_id = run.config["configurable"].get("checkpoint_id")
     try:
@@ -51,7 +52,7 @@ async def update_thread(run: StepRun, place: Place, supersteps: Sequence[Sequenc
 def _open(run: StepRun, checkpoint_id: str | None, *, fresh: bool = False) -> Checkpoint | None:
     if run.writer is not None:
         run.writer.close()
-    writer = run.claim.writer("|".join(run.namespace), checkpoint_id, fresh=fresh)
+    writer = run.claim.writer(run.ns, checkpoint_id, fresh=fresh)
     parents = writer.start.metadata.get("parents", {}) if writer.start else {}
     start = attach(run, writer, checkpoint_metadata(run.config), parents)
     if start is not None and run.journal is not None:
@@ -123,7 +124,7 @@ def _warn_of_withdrawal(run: StepRun, made: Tasks, left: Tasks, withdrawn: Tasks
     if names := [name for name in dict.fromkeys(lost) if name != START]:
         warnings.warn(
             f"update_state as {', '.join(repr(task.name) for task in made)} withdrew the pending "
-            f"{', '.join(map(repr, names))}. To keep such tasks, continue with Command(update=...) instead.",
+            f"{quoted(names)}. To keep such tasks, continue with Command(update=...) instead.",
             stacklevel=1,
         )
 

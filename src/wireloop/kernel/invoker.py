@@ -19,6 +19,7 @@ from wireloop.kernel.jsonable import is_a
 from wireloop.kernel.policies import CachePolicy, RetryPolicy, TimeoutPolicy, retry_policies
 from wireloop.kernel.run import NOT_RECORDED
 from wireloop.kernel.task import Task
+from wireloop.kernel.wording import message_of
 
 if TYPE_CHECKING:
     from datetime import timedelta
@@ -190,7 +191,7 @@ class Invoker:
         logger().info(
             "Retrying node '%s' in %.2f s: attempt %d raised %r", self.name, delay, task.attempt, error
         )
-        task.emit("node_retry", error=describe(error), exception=error, data=delay)
+        task.emit("node_retry", error=message_of(error), exception=error, data=delay)
         if not await task.wait_to_retry(delay):
             return False
         task.attempt += 1
@@ -207,7 +208,7 @@ class Invoker:
         if isinstance(error, GraphInterrupt):
             await _report(task, "node_interrupt", data=error.interrupts)
             return
-        message = None if isinstance(error, GraphBubbleUp) else describe(error)
+        message = None if isinstance(error, GraphBubbleUp) else message_of(error)
         if hooks is not None:
             await hooks.after_raising(task, message)
         if message is None:
@@ -216,8 +217,7 @@ class Invoker:
             await _report(task, "node_error", error=message, exception=error)
 
 
-def describe(error: BaseException) -> str:
-    return str(error) or type(error).__name__
+describe = message_of
 
 
 async def _report(task: Task, kind: str, **fields: Any) -> None:

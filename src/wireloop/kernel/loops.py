@@ -11,6 +11,7 @@ from threading import Lock, Thread, local
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from wireloop.errors import RunCancelled
+from wireloop.forking import after_fork
 from wireloop.kernel import workers
 from wireloop.kernel.ctrl_c import ctrl_c_deferred
 from wireloop.kernel.driver import SWITCH, Steps, advance, relay
@@ -168,7 +169,7 @@ class _IdleLoops(list[LentLoop]):
 
 _of_this_thread = local()
 _lending = Lock()
-workers.after_fork(lambda: vars(_of_this_thread).clear())
+after_fork(lambda: vars(_of_this_thread).clear())
 
 
 def lend_loop(run: Run) -> asyncio.AbstractEventLoop:

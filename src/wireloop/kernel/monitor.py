@@ -7,7 +7,7 @@ from threading import Lock, Thread
 from time import monotonic, sleep
 from typing import Any, Protocol
 
-from wireloop.kernel.workers import after_fork
+from wireloop.forking import after_fork
 
 TICK_SECONDS = 0.001
 LINGER_TICKS = 20

@@ -15,6 +15,7 @@ from contextvars import copy_context
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 from wireloop.errors import RunCancelled
+from wireloop.forking import after_fork
 from wireloop.kernel import monitor, workers
 from wireloop.kernel.ctrl_c import ctrl_c_deferred
 from wireloop.kernel.driver import drive, running_loop
@@ -41,7 +42,7 @@ def _new_lock() -> None:
     _counting = allocate_lock()
 
 
-workers.after_fork(_new_lock)
+after_fork(_new_lock)
 
 
 class Overlap(Generic[Item]):

@@ -111,6 +111,11 @@ class Run:
                 "A graph that calls itself needs a condition that stops it."
             )
 
+    @property
+    def ns(self) -> str:
+        """The namespace as the journal and a config spell it."""
+        return "|".join(self.namespace)
+
     def use_async(self) -> None:
         self.is_async, self.plain = True, False
 

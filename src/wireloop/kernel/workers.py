@@ -4,11 +4,12 @@ The pool is unbounded, so that nested fan-outs cannot starve each other; callers
 use. `concurrent.futures` offers neither that, nor a worker that can be kept for a whole run.
 """
 
-import os
 from collections.abc import Callable
 from queue import Empty, SimpleQueue
 from threading import Thread
 from typing import Any, NamedTuple
+
+from wireloop.forking import after_fork
 
 IDLE_SECONDS = 1.0
 
@@ -86,12 +87,6 @@ def retire_idle() -> None:
         worker = borrow()
         worker._jobs.put(None)
         worker._thread.join()
-
-
-def after_fork(reset: Callable[[], object]) -> None:
-    """Have `reset` forget the threads that a forked child does not inherit."""
-    if hasattr(os, "register_at_fork"):
-        os.register_at_fork(after_in_child=reset)
 
 
 after_fork(_idle.clear)

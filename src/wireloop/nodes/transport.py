@@ -11,7 +11,7 @@ from email.utils import mktime_tz, parsedate_tz
 from typing import Any
 
 from wireloop.errors import MissingExtraError
-from wireloop.kernel.workers import after_fork
+from wireloop.forking import after_fork
 from wireloop.nodes.profiles import Endpoint
 from wireloop.nodes.reply import ModelError, ModelUnavailableError
 

@@ -76,7 +76,8 @@ class ToolNode(RunnableNode):
         self._caught, self._word_error = error_policy(handle_tool_errors)
 
     async def work(self, run: Run, input: Any, config: RunnableConfig | None) -> Any:
-        if config is None or config is not getattr(current_task(), "config", None):  # A task's is whole.
+        task_config: RunnableConfig | None = getattr(current_task(), "config", None)
+        if config is None or config is not task_config:  # A task's has every key already.
             config = ensure_config(config)
         if self.tags:
             config = {**config, "tags": [*config["tags"], *self.tags]}

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 from wireloop.errors import BadInputError, Issue
 from wireloop.kernel.suggest import did_you_mean
+from wireloop.kernel.wording import quoted
 
 if TYPE_CHECKING:
     from threading import Event
@@ -87,8 +88,8 @@ class Target(ABC):
         request = RunRequest(**{name: options.pop(name) for name in _REQUEST_FIELDS & options.keys()})
         if inputs and (known := self.input_names) is not None:
             for name in inputs.keys() - known:
-                listed = f"It takes {', '.join(map(repr, known))}." if known else "It takes none."
-                raise BadInputError(f"The graph has no input {name!r}.{did_you_mean(name, known)} {listed}")
+                advice = did_you_mean(name, known)
+                raise BadInputError(f"The graph has no input {name!r}.{advice} It takes {quoted(known)}.")
         return self._run(dict(inputs or {}), request, **options)
 
     @abstractmethod

@@ -8,12 +8,12 @@ from typing import Any
 
 from wireloop.constants import START
 from wireloop.errors import BadInputError, Issue, RunCancelled
+from wireloop.graph.outputs import INTERRUPT
 from wireloop.kernel.driver import run_sync
 from wireloop.kernel.events import RunEvent, kinds_of
+from wireloop.kernel.wording import headline
 from wireloop.targets.base import RunReport, RunRequest, Target
 from wireloop.types import Command
-
-INTERRUPTS = "__interrupt__"
 
 
 class _Follower:
@@ -60,7 +60,7 @@ class _SuperStepTarget(Target):
             if not follower.began:
                 raise
             report.status, report.exception = "error", error
-            report.error = "\n".join([f"{type(error).__name__}: {error}", *getattr(error, "__notes__", ())])
+            report.error = "\n".join([headline(error), *getattr(error, "__notes__", ())])
         return report
 
     @abstractmethod
@@ -100,7 +100,7 @@ class StateGraphTarget(_SuperStepTarget):
         else:
             output = graph.invoke(given, config, **watch)
         report.outputs = output if isinstance(output, dict) else {} if output is None else {"output": output}
-        report.interrupts = report.outputs.pop(INTERRUPTS, ())
+        report.interrupts = report.outputs.pop(INTERRUPT, ())
 
 
 class TopologyTarget(_SuperStepTarget):

@@ -13,6 +13,7 @@ from functools import lru_cache
 from typing import Any, TypeVar
 
 from wireloop.errors import BadInputError, MissingExtraError
+from wireloop.forking import after_fork
 
 try:
     import psycopg
@@ -363,5 +364,4 @@ def _after_fork_in_child() -> None:
         database._disown()
 
 
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_after_fork_in_child)
+after_fork(_after_fork_in_child)

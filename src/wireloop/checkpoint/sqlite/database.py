@@ -15,6 +15,7 @@ from typing import Any
 from wireloop.checkpoint.database import Database, PassingFault, Query, Rows
 from wireloop.checkpoint.errors import DamagedJournalError, StorageError
 from wireloop.checkpoint.sqlite.beacon import Beacon, close_inherited, inherited
+from wireloop.forking import after_fork
 
 _LARGEST_WAL = 2 << 20
 _WORDS = {
@@ -295,5 +296,4 @@ def _after_fork_in_child() -> None:
         database._disown()
 
 
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(before=_before_fork, after_in_parent=_after_fork, after_in_child=_after_fork_in_child)
+after_fork(_after_fork_in_child, before=_before_fork, after_in_parent=_after_fork)
