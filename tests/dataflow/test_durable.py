@@ -384,3 +384,13 @@ def test_storage_grows_with_what_the_run_produced(node, tmp_path):
     with SqliteSaver(tmp_path / "runs.db") as saver:
         looping(300, LOG, a=node).run({"x": 0}, checkpointer=saver, thread_id="t")
     assert sum(file.stat().st_size for file in tmp_path.iterdir()) < 6 * 300 * 1024
+
+
+@both_ways
+def test_answering_an_earlier_step_again_makes_a_branch_and_keeps_the_first(mode, saver):
+    graph, thread = looping(1, a=ask), {"checkpointer": saver, "thread_id": "t"}
+    finish(graph, mode, {"x": 0}, **thread)
+    assert finish(graph, mode, resume="yes", **thread)["y"] == "yes"
+    first = saver.load("t")
+    assert finish(graph, mode, from_step=0, resume="no", **thread)["y"] == "no"
+    assert saver.load("t", "", first.id).values == first.values

@@ -4,13 +4,14 @@ import asyncio
 
 import pytest
 
+from tests.graph.faults import support
 from tests.graph.faults.support import in_turn
 from wireloop import RunError, interrupt
 from wireloop.checkpoint import timeline
 from wireloop.checkpoint.errors import UnknownThreadError
 from wireloop.checkpoint.memory import InMemorySaver
 from wireloop.errors import BadInputError, UnknownInterruptError
-from wireloop.types import RetryPolicy
+from wireloop.types import Command, RetryPolicy
 
 
 def asking(*questions):
@@ -151,8 +152,6 @@ def test_a_change_that_touches_no_waiting_work_just_works(build):
 
 
 def test_a_thread_of_another_kind_of_graph_is_refused_and_left_as_it_was(build):
-    from tests.graph.faults import support
-
     saver = InMemorySaver()
     other = support.build("S>a", a=lambda state: {"value": interrupt("pay?")}).compile(saver)
     other.invoke({}, support.THREAD)
@@ -161,3 +160,14 @@ def test_a_thread_of_another_kind_of_graph_is_refused_and_left_as_it_was(build):
         with pytest.raises(BadInputError, match="Thread 't'"):
             call(1)
     assert (saver.thread("t").status, open_questions(saver)) == ("interrupted", ["pay?"])
+
+
+def test_a_state_graph_leaves_another_kinds_thread_as_it_was(build, saver):
+    graph, other = build({"a": asking("pay?")}, saver=saver), support.build("S>a").compile(saver)
+    graph.run()
+    for given in ({}, None, Command(resume="yes")):
+        with pytest.raises(BadInputError, match="not a state graph's"):
+            other.invoke(given, support.THREAD)
+    with pytest.raises(BadInputError, match="not a state graph's"):
+        other.update_state(support.THREAD, {"value": 1}, as_node="a")
+    assert graph.resume("mine").values == {"a": ["mine"]}

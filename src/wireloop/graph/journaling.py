@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from wireloop.checkpoint.errors import UnstorableValueError
 from wireloop.checkpoint.records import PRIVATE, TaskResult, TaskState
-from wireloop.errors import GraphBubbleUp, GraphInterrupt
+from wireloop.errors import BadInputError, GraphBubbleUp, GraphInterrupt
 from wireloop.graph import stored
 from wireloop.graph.layout import Values
 from wireloop.graph.reducing import ANY_WRITE, Changes
@@ -50,7 +50,12 @@ class StepJournal:
 
     def open_on(self, checkpoint: Checkpoint) -> None:
         self.source, self.metadata = checkpoint.source, checkpoint.metadata
-        self.ran = (checkpoint.frontier or {}).get("ran", checkpoint.trace)
+        frontier = checkpoint.frontier
+        if frontier and "ran" not in frontier:
+            raise BadInputError(
+                f"Thread {checkpoint.thread_id!r} is not a state graph's. Use another thread_id."
+            )
+        self.ran = frontier["ran"] if frontier else checkpoint.trace
         self._private = [key for key in checkpoint.values if key.startswith(PRIVATE)]
 
     def use_metadata(self, own: Mapping[str, Any], parents: Mapping[str, str]) -> None:

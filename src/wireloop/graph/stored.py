@@ -3,7 +3,7 @@
 A checkpoint's `next` names the nodes of its Sends, in order, and then its other nodes. Sends and unapplied
 input are private keys of the state. Its frontier, if it needs one, is a dict:
 
-    ran         the latest nodes to have run by an edge; by default, the checkpoint's trace
+    ran         the latest nodes to have run by an edge; without a frontier, the checkpoint's trace
     held, due   as in `Joins`
     caller      the key of the task that runs a stateful subgraph
     kept        the tasks that stayed finished through an update
