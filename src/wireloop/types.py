@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, Final, Generic, Literal, NamedTuple, Type
 
 from wireloop.kernel.interrupts import Interrupt, interrupt
 from wireloop.kernel.policies import CachePolicy, RetryPolicy, TimeoutPolicy
-from wireloop.typing import Subscriptable, ValueT
+from wireloop.typing import Durability, Subscriptable, ValueT
 from wireloop.unsupported import refuse_import
 from wireloop.values import Value
 
@@ -33,7 +33,6 @@ __all__ = [
 ]
 
 All = Literal["*"]
-Durability = Literal["sync", "async", "exit"]
 StreamMode = Literal["values", "updates", "custom", "messages", "tasks", "checkpoints", "debug"]
 StreamWriter = Callable[[Any], None]
 

@@ -1,9 +1,12 @@
-"""Type variables of the graph API, for annotating code that builds or takes graphs."""
+"""Types and type variables of the graph API, for annotating code that builds or takes graphs."""
 
 from __future__ import annotations
 
 from types import GenericAlias
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal, get_args
+
+Durability = Literal["sync", "async", "exit"]
+DURABILITIES: tuple[Durability, ...] = get_args(Durability)
 
 if TYPE_CHECKING:
     from typing_extensions import TypeVar

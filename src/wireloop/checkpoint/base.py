@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING, Any, NoReturn, Self
 
 from wireloop.checkpoint.closing import Closable
 from wireloop.checkpoint.errors import UnknownCheckpointError
-from wireloop.checkpoint.records import PRIVATE, CheckpointTuple, Durability, ThreadInfo
+from wireloop.checkpoint.records import PRIVATE, CheckpointTuple, ThreadInfo
+from wireloop.typing import Durability
 from wireloop.unsupported import refuse
 
 if TYPE_CHECKING:

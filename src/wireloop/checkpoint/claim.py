@@ -15,11 +15,11 @@ from time import sleep, time_ns
 from wireloop.checkpoint import parking
 from wireloop.checkpoint.errors import StorageError, ThreadBusyError, ThreadTakenError, UnstorableValueError
 from wireloop.checkpoint.reader import Reader
-from wireloop.checkpoint.records import Durability
 from wireloop.checkpoint.storage import Anchor, Ending, Lease, Storage, WholeLog, taken
 from wireloop.checkpoint.writer import Writer
 from wireloop.errors import JournalError
 from wireloop.forking import after_fork
+from wireloop.typing import DURABILITIES, Durability
 
 OnRefusal = Callable[[str, UnstorableValueError], None]
 
@@ -55,7 +55,7 @@ class Claim:
         kind: str,
         on_refusal: OnRefusal | None,
     ) -> None:
-        if durability not in ("async", "sync", "exit"):
+        if durability not in DURABILITIES:
             raise ValueError(f"durability must be 'async', 'sync' or 'exit', not {durability!r}.")
         self.thread_id = thread_id
         self.durability = durability

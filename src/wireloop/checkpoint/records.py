@@ -3,11 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import Any, Literal, NamedTuple
+from typing import Any, NamedTuple
 
 from wireloop.unsupported import refuse
-
-Durability = Literal["sync", "async", "exit"]
 
 PRIVATE = "~"
 """State keys that start with this belong to the scheduler, and are not shown as the user's state."""

@@ -8,9 +8,9 @@ from wireloop.dataflow.result import verdict
 from wireloop.dataflow.scheduler import schedule
 from wireloop.kernel.events import logger
 from wireloop.kernel.hooks import announce
-from wireloop.kernel.invoker import describe
 from wireloop.kernel.suggest import did_you_mean
 from wireloop.kernel.task import Task, current_task
+from wireloop.kernel.wording import message_of, quoted
 
 if TYPE_CHECKING:
     from wireloop.dataflow.run import FlowRun
@@ -52,11 +52,11 @@ async def _open(run: FlowRun, parent: Task | None) -> bool:
     if not has_own_thread and run.claim is None:
         run.update_direct()
         return False
-    from wireloop.dataflow.durable import Journal
+    from wireloop.dataflow.journaling import FlowJournal
 
     if run.saver.blocking:
         await run.off_loop()
-    return Journal(run).open()
+    return FlowJournal(run).open()
 
 
 def _nest(run: FlowRun, parent: Task) -> None:
@@ -109,7 +109,7 @@ async def _break_off(run: FlowRun, error: BaseException) -> None:
             await run.lookahead.close(cancel=True)
     finally:
         if isinstance(error, Exception):
-            await _finish(run, "error", describe(error), error)
+            await _finish(run, "error", message_of(error), error)
         else:
             await _finish(run, "cancelled", None)
 
@@ -144,5 +144,5 @@ def _warn_of_leftovers(run: FlowRun) -> None:
             lacking = run.flow.lacking(loop.iter_in)
             reason = "the run was cut short" if run.winding_down else "no seed reached it"
             if lacking:
-                reason = f"it lacks {', '.join(map(repr, lacking))}"
+                reason = f"it lacks {quoted(lacking)}"
             run.warn("loop_not_started", f"The loop {loop.id!r} never started: {reason}.", loop.id)

@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING, Any, TypedDict
 from wireloop.errors import BadInputError, GraphValidationError, Issue
 from wireloop.kernel.hooks import Hook, parse_hooks
 from wireloop.kernel.suggest import did_you_mean
+from wireloop.typing import DURABILITIES, Durability
 
 if TYPE_CHECKING:
     from wireloop.cache.base import BaseCache
     from wireloop.checkpoint.base import BaseCheckpointSaver
-    from wireloop.checkpoint.records import Durability
     from wireloop.dataflow.nodeset import EnvPanel
     from wireloop.dataflow.run import FlowRun
     from wireloop.dataflow.steering import Flag
@@ -74,7 +74,7 @@ _EXPECTED: dict[str, tuple[Callable[[Any], bool], str]] = {
     "server_url_overrides": _BY_NODE_SET,
     "cache": (lambda value: hasattr(value, "aclear"), "a cache, such as InMemoryCache()"),
     "checkpointer": (lambda value: hasattr(value, "claim"), "a saver, such as SqliteSaver(path)"),
-    "durability": (lambda value: value in ("async", "sync", "exit"), "'async', 'sync' or 'exit'"),
+    "durability": (lambda value: value in DURABILITIES, "'async', 'sync' or 'exit'"),
 }
 
 

@@ -20,9 +20,9 @@ from wireloop.kernel.wording import quoted
 if TYPE_CHECKING:
     from contextvars import Context
 
-    from wireloop.dataflow.durable import Journal
     from wireloop.dataflow.executor import GraphExecutor
     from wireloop.dataflow.firing import Abort
+    from wireloop.dataflow.journaling import FlowJournal
     from wireloop.dataflow.lookahead import Lookahead
     from wireloop.dataflow.options import RunOptions
     from wireloop.dataflow.plan import Plan, PlannedNode
@@ -45,7 +45,7 @@ class FlowRun(Run):
     """Those on which the run has been, when off the event loop."""
     containers = _NO_CONTAINERS
     controls: Controls | None = None
-    journal: Journal | None = None
+    journal: FlowJournal | None = None
     lookahead: Lookahead | None = None
     in_single_step = False
     current_node: PlannedNode

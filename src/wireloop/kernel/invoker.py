@@ -217,9 +217,6 @@ class Invoker:
             await _report(task, "node_error", error=message, exception=error)
 
 
-describe = message_of
-
-
 async def _report(task: Task, kind: str, **fields: Any) -> None:
     if kind in task.run.wanted:
         task.emit(kind, inputs=task.shown_inputs(), duration_ms=task.duration_ms, log=task.log, **fields)

@@ -9,6 +9,7 @@ from wireloop.constants import END, START
 from wireloop.errors import GraphValidationError, Issue
 from wireloop.kernel.policies import RetryPolicy
 from wireloop.kernel.suggest import did_you_mean
+from wireloop.kernel.wording import quoted
 
 _REQUIRED: Any = object()
 _JSON_NAMES: dict[Any, str] = {
@@ -114,7 +115,7 @@ class Place:
 
     def one_of(self, *choices: str) -> str:
         if self.expect(str) not in choices:
-            self.fail(f"must be one of {', '.join(map(repr, choices))}, not {self.value!r}.")
+            self.fail(f"must be one of {quoted(choices)}, not {self.value!r}.")
         return str(self.value)
 
     def allow(self, *known: str) -> None:

@@ -84,7 +84,7 @@ class Topology:
         """The faults that a lenient topology was loaded with."""
         self.checkpointer = checkpointer
         self._plan = plan
-        self._settings = {"retry_policy_for": retry_policy_for, "cache": cache, "executor": executor}
+        self._settings = retry_policy_for, cache, executor
 
     def with_checkpointer(self, checkpointer: BaseCheckpointSaver | None) -> Topology:
         other = copy(self)
@@ -162,7 +162,7 @@ class Topology:
         global_hooks: Sequence[Any] = (),
     ) -> TopologyRun:
         run = TopologyRun(self._plan, max_steps)
-        vars(run).update(self._settings)
+        run.retry_policy_for, run.cache, run.executor = self._settings
         if max_concurrency is not None:
             if type(max_concurrency) is not int or max_concurrency < 1:
                 raise BadInputError(f"max_concurrency must be 1 or more, not {max_concurrency!r}.")

@@ -12,17 +12,17 @@ from wireloop.checkpoint.errors import UnknownThreadError
 from wireloop.constants import START
 from wireloop.errors import BadInputError, GraphInterrupt, InvalidUpdateError, JournalError
 from wireloop.graph.topology.channels import Write
+from wireloop.graph.topology.journaling import OpenStep, TopologyJournal
 from wireloop.graph.topology.registry import State
 from wireloop.graph.topology.routing import Signals, no_such_node
-from wireloop.graph.topology.saving import OpenStep, Saving
 from wireloop.graph.topology.task import TopologyNode, TopologyTask
 from wireloop.kernel.interrupts import Interrupt, answers_by_id, is_answer_map
-from wireloop.kernel.invoker import describe
 from wireloop.kernel.overlap import Overlap
 from wireloop.kernel.policies import RetryPolicy, retry_policies
 from wireloop.kernel.run import Run
 from wireloop.kernel.suggest import did_you_mean
 from wireloop.kernel.task import Task
+from wireloop.kernel.wording import message_of
 
 if TYPE_CHECKING:
     from concurrent.futures import Executor
@@ -54,7 +54,7 @@ class TopologyResult(NamedTuple):
 
 
 class TopologyRun(Run):
-    saving: Saving | None = None
+    journal: TopologyJournal | None = None
     executor: Executor | None = None
     max_concurrency: int | None = None
     retry_policy_for: Callable[[str], RetryPolicy | Sequence[RetryPolicy] | None] | None = None
@@ -73,7 +73,7 @@ class TopologyRun(Run):
         self.trace: list[str] = []
 
     def checkpoint_id(self) -> str | None:
-        return self.saving.writer.checkpoint_id if self.saving else None
+        return self.journal.writer.checkpoint_id if self.journal else None
 
     def release(self) -> None:
         if self.claim is not None and self.parent is None:
@@ -91,15 +91,15 @@ class TopologyRun(Run):
             return await self._announced(begin)
         if self.saver.blocking:
             await self.off_loop()
-        outer: Any = self.parent and self.parent.run
+        outer = None if self.parent is None else self.parent.run
         if not outer:
             self.claim = self.saver.claim(self.thread_id, graph=self.plan.name, kind="topology")
         status = "cancelled"
         try:
-            self.writer = self.claim.writer("|".join(self.namespace), parent=outer.writer if outer else None)
-            self.saving = Saving(self.writer, self.plan.channels, self.saver.blocking)
-            self.use_recorder(self.saving)
-            self.step = self.saving.head.step if self.saving.head else 0
+            self.writer = self.claim.writer(self.ns, parent=outer.writer if outer else None)
+            self.journal = TopologyJournal(self.writer, self.plan.channels, self.saver.blocking)
+            self.use_recorder(self.journal)
+            self.step = self.journal.head.step if self.journal.head else 0
             result = await self._announced(begin)
             status = _THREAD_STATUS[result.status]
             return result
@@ -126,7 +126,7 @@ class TopologyRun(Run):
         except BaseException as error:
             status = "error" if isinstance(error, Exception) else "cancelled"
             await announce(
-                self, "graph_error", graph_name=name, status=status, error=describe(error), exception=error
+                self, "graph_error", graph_name=name, status=status, error=message_of(error), exception=error
             )
             raise
         status = _EVENT_STATUS.get(result.status, "stopped")
@@ -134,39 +134,39 @@ class TopologyRun(Run):
         return result
 
     async def start(self, given: Mapping[str, Any], keep_values: bool = False) -> TopologyResult:
-        channels, saving = self.plan.channels, self.saving
-        if saving and saving.head:
-            saving.check_kind()
+        channels, journal = self.plan.channels, self.journal
+        if journal and journal.head:
+            journal.check_kind()
             self.step += 1
             if keep_values:
-                saving.restore_values(self.values)
-                channels.apply(self.values, saving.restore_open_step().turns, "", {})
+                journal.restore_values(self.values)
+                channels.apply(self.values, journal.restore_open_step().turns, "", {})
         writes = channels.declared(given)
         if len(writes) < len(given) and self.parent is None:
             for name in sorted(given.keys() - channels.rules.keys(), key=str):
                 advice = did_you_mean(name, channels.rules)
                 warnings.warn(f"The input {name!r} is no channel, and is ignored.{advice}", stacklevel=1)
         channels.apply(self.values, writes, START, {})
-        if saving:
-            saving.begin(self, writes)
+        if journal:
+            journal.begin(self, writes)
         return await self._steps()
 
     async def resume(self, value: Any) -> TopologyResult:
-        saving = self.saving
-        if saving is None or saving.head is None:
+        journal = self.journal
+        if journal is None or journal.head is None:
             raise UnknownThreadError(f"There is no thread {self.thread_id!r} to resume. Start it with run().")
-        saving.check_kind()
-        saving.restore_values(self.values)
-        self.ready, self.signals = saving.head.next, dict(saving.head.barriers or {})
-        self._check_waiting_nodes(saving.head)
+        journal.check_kind()
+        journal.restore_values(self.values)
+        self.ready, self.signals = journal.head.next, dict(journal.head.barriers or {})
+        self._check_waiting_nodes(journal.head)
         if self.writes is not None:
-            self.writes = saving.restore_writes()
-        self.open = step = saving.restore_open_step()
-        answers = self._serve(step, saving, value)
+            self.writes = journal.restore_writes()
+        self.open = step = journal.restore_open_step()
+        answers = self._serve(step, journal, value)
         if self.ready and "messages" in self.values:
             turns = [_as_text(answer) for answer in answers if answer is not None]
             step.turns += [("messages", [{"role": "user", "content": turn}]) for turn in turns]
-        elif value is not None and self.parent is None and not self._has_use_for_answer(step, saving.head):
+        elif value is not None and self.parent is None and not self._has_use_for_answer(step, journal.head):
             unused = f"Thread {self.thread_id!r} has no open question, so the answer went unused."
             warnings.warn(unused, stacklevel=1)
         self.plan.channels.apply(self.values, step.turns, START, {})
@@ -181,9 +181,9 @@ class TopologyRun(Run):
                     "has. Finish it with the topology that it began on."
                 )
 
-    def _serve(self, step: OpenStep, saving: Saving, value: Any) -> list[Any]:
+    def _serve(self, step: OpenStep, journal: TopologyJournal, value: Any) -> list[Any]:
         """Give `value` to the first task in line, or its answers by id to theirs. Returns the answers."""
-        asked = {one.id: (int(key), one.value) for key, of_task in saving.asked.items() for one in of_task}
+        asked = {one.id: (int(key), one.value) for key, of_task in journal.asked.items() for one in of_task}
         self.by_id = is_answer_map(value)
         if self.by_id:
             answers = answers_by_id(value, asked)
@@ -270,10 +270,10 @@ class TopologyRun(Run):
             self.trace.append(task.label)
             if self.writes is not None:
                 self.writes += task.writes
-        if self.saving:
-            if self.saving.blocking:
+        if self.journal:
+            if self.journal.blocking:
                 await self.off_loop()
-            self.saving.commit(self, tasks, grew)
+            self.journal.commit(self, tasks, grew)
         if self.open is not None:
             self.open, self.given = None, {}
 
@@ -336,8 +336,8 @@ class TopologyRun(Run):
 
     async def _dispatch(self, tasks: list[TopologyTask]) -> None:
         """Run all of `tasks` to their end, then raise the first error, or else their interrupts."""
-        if self.saving:
-            self.saving.lone = len(tasks) == 1
+        if self.journal:
+            self.journal.lone = len(tasks) == 1
         if len(tasks) == 1:
             await self._perform(tasks[0])
         else:
@@ -399,9 +399,9 @@ class TopologyRun(Run):
         tasks: Sequence[TopologyTask] = (),
         interrupts: tuple[Interrupt, ...] = (),
     ) -> TopologyResult:
-        if self.saving:
+        if self.journal:
             await self.off_loop()
-            self.saving.stop(self, phase, tasks)
+            self.journal.stop(self, phase, tasks)
         return TopologyResult(self.values, self.trace, "interrupted", node, interrupts)
 
 

@@ -39,7 +39,7 @@ class Subgraph:
         retrying = task.attempt > task.first_attempt
 
         def begin() -> Coroutine[Any, Any, TopologyResult]:
-            if run.saving and run.saving.head and not retrying:
+            if run.journal and run.journal.head and not retrying:
                 return run.resume(task.given if task.run.by_id and task.given else task.resume_value)
             return run.start(given)
 

@@ -37,7 +37,7 @@ _STILL_IN_USE = ("~in/", "~last/", "~latched/", "ctx/", "containers/", "outputs/
 _THREAD_STATUS = {"error": "failed"}
 
 
-class Journal:
+class FlowJournal:
     """The run's `Recorder`. Only `record` of an early firing is called from other threads."""
 
     def __init__(self, run: FlowRun) -> None:

@@ -40,8 +40,8 @@ class OpenStep:
         return OpenStep(**{name: copy(value) for name, value in vars(self).items()})
 
 
-class Saving:
-    """The run's recorder. A lone task's result goes with its commit; others are recorded as they end."""
+class TopologyJournal:
+    """The run's `Recorder`. A lone task's result goes with its commit; others are recorded as they end."""
 
     def __init__(self, writer: Writer, channels: Channels, blocking: bool) -> None:
         self.writer, self.channels, self.blocking = writer, channels, blocking
@@ -53,7 +53,6 @@ class Saving:
         self._lost: list[str] = []
         """The ephemeral channels that have been written."""
         self._saved_open_step = OpenStep()
-        self._saved_writes = 0
 
     def check_kind(self) -> None:
         assert self.head is not None
