@@ -1,8 +1,22 @@
+import asyncio
 import os
 
 import pytest
 
 pytest_plugins = ["tests.postgres"]
+
+
+@pytest.fixture(params=["sync", "async"])
+def call(request):
+    """`call(graph, "run", ...)` is `graph.run(...)`, and then `await graph.arun(...)`."""
+    if request.param == "sync":
+        return lambda graph, method, *args, **options: getattr(graph, method)(*args, **options)
+    return lambda graph, method, *args, **options: asyncio.run(getattr(graph, f"a{method}")(*args, **options))
+
+
+@pytest.fixture
+def invoke(call):
+    return lambda graph, *args, **options: call(graph, "invoke", *args, **options)
 
 
 @pytest.hookimpl(wrapper=True)

@@ -19,13 +19,6 @@ THREAD = {"configurable": {"thread_id": "t"}}
 AT_ONCE = RetryPolicy(initial_interval=0, jitter=False)
 
 
-@pytest.fixture(params=["sync", "async"])
-def invoke(request):
-    if request.param == "sync":
-        return lambda graph, *args, **options: graph.invoke(*args, **options)
-    return lambda graph, *args, **options: asyncio.run(graph.ainvoke(*args, **options))
-
-
 @pytest.fixture
 def echo():
     """A task that returns its argument, and keeps those that it has run on in `echo.ran`."""

@@ -48,15 +48,13 @@ def spans(caplog):
     assert not [record for record in caplog.get_records("call") if record.levelname in ("WARNING", "ERROR")]
 
 
-@pytest.fixture(params=["sync", "async"])
-def traced(request, spans):
-    def call(graph, *arguments):
-        name = "run" if isinstance(graph, Graph) else "invoke"
-        if request.param == "sync":
-            return getattr(graph, name)(*arguments, on_event=spans.listener)
-        return asyncio.run(getattr(graph, f"a{name}")(*arguments, on_event=spans.listener))
+@pytest.fixture
+def traced(call, spans):
+    def traced_call(graph, *arguments):
+        method = "run" if isinstance(graph, Graph) else "invoke"
+        return call(graph, method, *arguments, on_event=spans.listener)
 
-    return call
+    return traced_call
 
 
 def single(function, name="one", checkpointer=None, **policies):

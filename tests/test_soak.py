@@ -15,6 +15,7 @@ from typing import Annotated, TypedDict
 import psutil
 import pytest
 
+from tests.waiting import eventually
 from wireloop import Graph, RunError, node
 from wireloop.checkpoint.sqlite import SqliteSaver
 from wireloop.config import get_stream_writer
@@ -121,10 +122,8 @@ def play(calls, runs):
 
 def held():
     """What the process holds once its idle workers have gone."""
-    deadline = time.monotonic() + 20
-    while any(t.name.startswith(("wireloop-worker", "wireloop-monitor")) for t in threading.enumerate()):
-        assert time.monotonic() < deadline, threading.enumerate()
-        time.sleep(0.05)
+    ours = ("wireloop-worker", "wireloop-monitor")
+    eventually(threading.enumerate, lambda threads: not any(one.name.startswith(ours) for one in threads))
     gc.collect()
     process = psutil.Process()
     tasks = sum(type(thing) is asyncio.Task for thing in gc.get_objects())

@@ -7,7 +7,6 @@ import pytest
 from wireloop import Graph, Node, Port
 
 both_ways = pytest.mark.parametrize("mode", ["run", "arun"])
-PATIENCE = 20
 """Seconds after which a wait that should end at once is taken to hang."""
 
 

@@ -8,7 +8,6 @@ from pydantic import BaseModel, ValidationError
 
 from tests.dataflow.running import (
     LOG,
-    PATIENCE,
     add_one,
     both_ways,
     branches,
@@ -19,6 +18,7 @@ from tests.dataflow.running import (
     log_and_add,
     looping,
 )
+from tests.waiting import PATIENCE
 from wireloop import FireList, FireSpec, Node, Port, RunError, interrupt, register_node
 from wireloop.checkpoint import timeline
 from wireloop.checkpoint.errors import ThreadBusyError, UnknownThreadError, UnstorableValueError

@@ -7,7 +7,6 @@ import time
 import pytest
 
 from tests.dataflow.running import (
-    PATIENCE,
     add_one,
     both_ways,
     branches,
@@ -17,6 +16,7 @@ from tests.dataflow.running import (
     independent,
     looping,
 )
+from tests.waiting import PATIENCE
 from wireloop import (
     FireList,
     FireSpec,

@@ -16,7 +16,6 @@ import pytest
 
 from tests.dataflow.running import (
     LOG,
-    PATIENCE,
     add_one,
     both_ways,
     branches,
@@ -27,6 +26,7 @@ from tests.dataflow.running import (
     log_and_add,
     looping,
 )
+from tests.waiting import PATIENCE
 
 
 @contextmanager

@@ -6,8 +6,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from tests.dataflow.running import PATIENCE
 from tests.graph.faults.support import in_turn
+from tests.waiting import PATIENCE
 from wireloop import interrupt
 from wireloop.checkpoint import open_saver, timeline
 from wireloop.checkpoint.errors import ThreadBusyError

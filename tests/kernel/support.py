@@ -9,7 +9,6 @@ from wireloop.kernel.loops import drive_async
 from wireloop.kernel.task import Task
 
 both_drivers = pytest.mark.parametrize("mode", ["sync", "async"])
-PATIENCE = 20
 
 
 def play(mode, steps, run, **options):

@@ -9,7 +9,8 @@ import threading
 
 import pytest
 
-from tests.kernel.support import PATIENCE, both_drivers, fire, play
+from tests.kernel.support import both_drivers, fire, play
+from tests.waiting import PATIENCE
 from wireloop.errors import NodeCancelledError
 from wireloop.kernel.driver import run_sync
 from wireloop.kernel.invoker import Invoker

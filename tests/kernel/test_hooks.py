@@ -1,7 +1,6 @@
 import json
 import os
 import shlex
-import time
 
 import numpy
 import pytest
@@ -10,7 +9,8 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from tests.fuzzing import seeded
-from tests.kernel.support import PATIENCE, both_drivers, fire, play
+from tests.kernel.support import both_drivers, fire, play
+from tests.waiting import PATIENCE, eventually
 from wireloop.errors import BadInputError
 from wireloop.kernel.commands import HookFailure, read_reply
 from wireloop.kernel.files import parse_json
@@ -96,10 +96,7 @@ def test_a_timeout_kills_the_hooks_children_too(tmp_path):
         _, run = hooked([Hook(PRE, command, timeout_ms=1000)], {})
         assert "timeout" in run.warnings[0].message
         assert reader.read(3) == b"up\n"
-        deadline = time.monotonic() + PATIENCE
-        while reader.read(1) is None:  # None for as long as the child holds its end open.
-            assert time.monotonic() < deadline
-            time.sleep(0.01)
+        eventually(lambda: reader.read(1) is not None)  # None for as long as the child holds its end open.
 
 
 @pytest.mark.parametrize(

@@ -5,7 +5,8 @@ import threading
 import httpx
 import pytest
 
-from tests.kernel.support import PATIENCE, both_drivers, fire, play
+from tests.kernel.support import both_drivers, fire, play
+from tests.waiting import PATIENCE
 from wireloop.cache.memory import InMemoryCache
 from wireloop.errors import GraphInterrupt, NodeTimeoutError, RunCancelled
 from wireloop.kernel.interrupts import interrupt

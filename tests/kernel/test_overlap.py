@@ -4,7 +4,8 @@ import time
 
 import pytest
 
-from tests.kernel.support import PATIENCE, both_drivers, fire, play
+from tests.kernel.support import both_drivers, fire, play
+from tests.waiting import PATIENCE
 from wireloop.kernel.invoker import Invoker
 from wireloop.kernel.overlap import Overlap
 from wireloop.kernel.run import Run

@@ -3,7 +3,8 @@ import threading
 
 import pytest
 
-from tests.kernel.support import PATIENCE, both_drivers, fire
+from tests.kernel.support import both_drivers, fire
+from tests.waiting import PATIENCE
 from wireloop.kernel.invoker import Invoker
 from wireloop.kernel.run import Run
 from wireloop.kernel.streaming import Outbox

@@ -8,12 +8,11 @@ import anyio
 import pytest
 
 from tests.graph.faults.support import THREAD, build
+from tests.waiting import PATIENCE
 from wireloop.checkpoint import open_saver
 from wireloop.checkpoint.errors import ThreadBusyError, ThreadTakenError
 from wireloop.errors import NodeCancelledError
 from wireloop.types import Command, RetryPolicy, Send, interrupt
-
-PATIENCE = 30
 
 
 class Gate:

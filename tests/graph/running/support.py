@@ -9,7 +9,6 @@ from wireloop.types import RetryPolicy, interrupt
 
 THREAD = {"configurable": {"thread_id": "t"}}
 AT_ONCE = RetryPolicy(initial_interval=0, jitter=False)
-PATIENCE = 30
 
 
 class State(TypedDict, total=False):

@@ -13,7 +13,6 @@ import cloudpickle
 import pytest
 
 from tests.graph.running.support import (
-    PATIENCE,
     THREAD,
     Flaky,
     Inner,
@@ -26,6 +25,7 @@ from tests.graph.running.support import (
     saved,
     side_by_side,
 )
+from tests.waiting import PATIENCE
 from wireloop.config import get_config, get_store, get_stream_writer
 from wireloop.errors import GraphDrained, NodeCancelledError
 from wireloop.graph import END, START, StateGraph

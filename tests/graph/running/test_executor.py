@@ -5,7 +5,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from tests.graph.running.support import AT_ONCE, PATIENCE, Flaky, Runs, State, asks, chain, fails, logs
+from tests.graph.running.support import AT_ONCE, Flaky, Runs, State, asks, chain, fails, logs
+from tests.waiting import PATIENCE
 from wireloop.checkpoint.memory import InMemorySaver
 from wireloop.errors import GraphInterrupt, InvalidUpdateError
 from wireloop.graph import NodeExecutor

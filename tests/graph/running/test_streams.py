@@ -5,7 +5,6 @@ from dataclasses import dataclass
 import pytest
 
 from tests.graph.running.support import (
-    PATIENCE,
     THREAD,
     Flaky,
     Inner,
@@ -18,6 +17,7 @@ from tests.graph.running.support import (
     saved,
     side_by_side,
 )
+from tests.waiting import PATIENCE
 from wireloop.config import get_stream_writer
 from wireloop.graph import START, StateGraph
 from wireloop.types import Command, GraphOutput

@@ -5,7 +5,6 @@ import pytest
 from pydantic import BaseModel, ValidationError
 
 from tests.graph.running.support import (
-    PATIENCE,
     THREAD,
     Flaky,
     Inner,
@@ -19,6 +18,7 @@ from tests.graph.running.support import (
     saved,
     side_by_side,
 )
+from tests.waiting import PATIENCE
 from wireloop.cache.memory import InMemoryCache
 from wireloop.checkpoint.memory import InMemorySaver
 from wireloop.errors import GraphRecursionError, ParentCommand
