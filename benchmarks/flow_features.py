@@ -61,6 +61,8 @@ class Film(flows.AddOne):
 
 
 class Spawn(flows.AddOne):
+    node_type = "benchmark__spawn"
+
     def forward(self, inputs, ctx):
         return FireList([FireSpec(flows.AddOne.node_type, inputs) for _ in range(STEPS)])
 
