@@ -45,7 +45,7 @@ class GraphExecutor:
         """Run to the end, or to an interrupt. A failed run raises `RunError`."""
         run = self._run
         run.begin(self)
-        drive(execute(run), run)
+        drive(execute(run), run, returns=False)
         return RunResult(self, run) if run.status == "done" else self._other_outcome()
 
     async def arun(self) -> RunResult:

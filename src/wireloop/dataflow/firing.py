@@ -65,14 +65,22 @@ class DirectFirings(Firing):
     Nothing listens to or records those, so a task for each would be built in vain.
     """
 
+    input = None
+
     def __init__(self, run: FlowRun) -> None:
         self.run = run
 
-    def __getattr__(self, name: str) -> Any:
-        if name not in ("node", "invoker", "input", "step"):
-            raise AttributeError(name)
-        node, step = self.run.current_node, self.run.step
-        return {"node": node, "invoker": node.invoker, "input": None, "step": step}[name]
+    @property
+    def node(self) -> PlannedNode:  # type: ignore[override]
+        return self.run.current_node
+
+    @property
+    def invoker(self) -> Invoker:  # type: ignore[override]
+        return self.node.invoker
+
+    @property
+    def step(self) -> int:  # type: ignore[override]
+        return self.run.step
 
     @property
     def id(self) -> str:

@@ -164,11 +164,11 @@ class Flow:
 
     # Firing
 
-    def read_slots(self, loop: PlannedLoop) -> Values:
+    def read_slots(self, iter_in: PlannedNode) -> Values:
         """The iterIn's inputs. The slots that do not persist are emptied."""
-        slots = self.pending[loop.iter_in]
+        slots = self.pending[iter_in]
         inputs = slots.copy()
-        for name in loop.one_shot:
+        for name in iter_in.one_shot:
             if name in slots:
                 del slots[name]
         return inputs

@@ -175,7 +175,7 @@ class FlowJournal:
         ledger.note_firing(node)
         recorded = TaskResult(str(len(self._results)), node.id, ())
         self._results.append(recorded)
-        self._has_news |= not (node.is_control and node.plain and self._run.plain)
+        self._has_news |= not (node.is_echoed and self._run.plain)
         if node in self._makers:
             changes.values[key("~made", node.id)] = self._run.writer.checkpoint_id
         if task is None or node.is_control:
@@ -244,7 +244,7 @@ class FlowJournal:
 
     def is_due_before(self, node: PlannedNode) -> bool:
         run = self._run
-        is_unseen = node.is_control and node.plain and run.plain and run.lookahead is None
+        is_unseen = node.is_echoed and run.plain and run.lookahead is None
         return self._has_news and not (is_unseen and run.firings < run.firing_limit)
 
     async def commit(self, head: PlannedNode | None) -> None:

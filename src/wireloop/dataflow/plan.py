@@ -49,17 +49,20 @@ class PlannedNode:
         "id",
         "independent",
         "invoker",
+        "is_called",
         "is_control",
+        "is_echoed",
         "is_graph_out",
-        "is_idle",
         "is_iter_in",
         "is_latch",
+        "is_skipped",
         "loop",
         "needs_own_config",
+        "one_shot",
         "output_name",
-        "plain",
         "reports_errors",
         "required",
+        "sends_at_once",
         "wires",
     )
 
@@ -68,7 +71,6 @@ class PlannedNode:
         self.flat, self.id, self.cls, self.config = flat, flat.id, cls, flat.config
         self.is_control = flat.type in PIVOTS or flat.type in BOUNDARIES
         """It returns its inputs, and runs none of the user's code."""
-        self.is_idle = cls.idle_unless_watched
         self.is_iter_in = flat.type == ITER_IN
         self.is_graph_out = flat.type == GRAPH_OUT
         self.is_latch = flat.is_latch
@@ -82,13 +84,19 @@ class PlannedNode:
         self.has_lifecycle = cls.initialize is not Node.initialize or cls.shutdown is not Node.shutdown
         self.invoker = invoker_for(self, graph)
         self.independent = cls.independent and not (flat.grants or self.invoker.hooks)
-        self.plain = self.invoker.plain and self.invoker.afunction is None and not self.has_lifecycle
-        """Unless the run is watched, firing it is one direct call."""
+        # Unless the run is watched, a plain node fires in one of these three ways, without its invoker.
+        plain = self.invoker.plain and self.invoker.afunction is None and not self.has_lifecycle
+        self.is_echoed = plain and self.is_control
+        self.is_skipped = plain and cls.idle_unless_watched
+        self.is_called = plain and not (self.is_echoed or self.is_skipped)
+        self.sends_at_once = bool(flat.outgoing) and not flat.is_latch and flat.type != ITER_OUT
         self.wires: tuple[Wire, ...] = ()
         self.loop: PlannedLoop | None = None
         """Of a pivot."""
         self.feeders: Feeders | None = None
         """Of a pivot, once `Plan.feeders_of` has been asked."""
+        self.one_shot: tuple[str, ...] = ()
+        """Of an iterIn: the slots that do not persist."""
         self.output_name: str | None = None
 
     def __repr__(self) -> str:
@@ -143,7 +151,7 @@ class PlannedLoop:
         self.iter_in, self.iter_out = nodes[scope.iter_in.index], nodes[scope.iter_out.index]
         self.iter_in.loop = self.iter_out.loop = self
         self.iter_in.required = frozenset(slot.name for slot in scope.slots.values() if slot.required)
-        self.one_shot = tuple(slot.name for slot in scope.slots.values() if not slot.persist)
+        self.iter_in.one_shot = tuple(slot.name for slot in scope.slots.values() if not slot.persist)
         self.carries = {name.removeprefix(CARRY): name for name in scope.slots if name.startswith(CARRY)}
         """The slot for each key of the iterOut's result."""
         self.latches = [nodes[latch.index] for latch in scope.latches]
@@ -178,7 +186,8 @@ class Plan:
         forks = len(self.entries) > 1 or any(len(set(node.targets())) > 1 for node in nodes)
         self.can_overlap = forks and any(node.independent for node in nodes)
         for node in nodes if self.can_overlap else ():
-            node.plain &= not node.independent
+            if node.independent:  # It may have been started early.
+                node.is_called = node.is_skipped = False
         self.is_bare = not (graph.hooks or graph.warnings or graph.containers or self.can_overlap)
 
     def _mark_sure_carries(self) -> None:

@@ -59,6 +59,7 @@ async def drain(run: FlowRun, only: set[PlannedNode] | None = None) -> None:
     """
     flow = run.flow
     queue, queued, pending, loops = flow.queue, flow.queued, flow.pending, flow.loops
+    instances, contexts = run.instances, run.contexts
     waits = 0
     while queue if only is None else flow.bring_forward(only):
         node = queue.popleft()
@@ -77,31 +78,35 @@ async def drain(run: FlowRun, only: set[PlannedNode] | None = None) -> None:
         # Take its inputs.
         queued.remove(node)
         if loop is not None:
-            state = loops[loop] if loop in loops and loops[loop].is_open else flow.open(loop)
-        if loop is not None and node.is_iter_in:
-            if run.sends_step_signals:
+            if (state := loops.get(loop)) is None or not state.is_open:
+                state = flow.open(loop)
+            if node.is_iter_in and run.sends_step_signals:
                 run.signal("step_start", {"step": state.count + 1, "scope_id": loop.id})
-            inputs = flow.read_slots(loop)
-        else:
-            inputs = pending.pop(node) if node in pending else {}
-            if node.gathers:
-                order_lists(node, inputs)
+        inputs = flow.read_slots(node) if node.is_iter_in else pending.pop(node, None) or {}
+        if node.gathers:
+            order_lists(node, inputs)
 
         # Fire it: by a direct call, or none at all, unless something needs the invoker.
         try:
-            if node.is_control and node.plain and run.plain:
+            if node.is_called and run.direct:
+                instance = instances[node] if node in instances else run.instantiate(node)
+                run.current_node = node
+                if run.direct_context is None:
+                    run.direct_context = DirectFirings(run).enter()
+                result = run.direct_context.copy().run(instance.forward, inputs, contexts[node])
+                if type(result) is not dict:
+                    result = await _complete(Firing(run, node, inputs), result)
+            elif node.is_echoed and run.plain:
                 result = inputs
                 if node.is_iter_in:
                     result["step"] = run.step
                 elif node.is_graph_out and inputs:
                     flow.taken[node] = inputs["value"]
-            elif node.plain and run.direct:
-                result = {} if node.is_idle else _call(run, node, inputs)
-                if type(result) is not dict:
-                    result = await _complete(Firing(run, node, inputs), result)
+            elif node.is_skipped and run.direct:
+                result = {}
             else:
                 result = await _invoke(run, node, inputs)
-        except Exception as error:
+        except BaseException as error:
             result = _result_of_raising(run, node, error)
         else:
             if "error" in result or "metrics" in result:
@@ -110,10 +115,11 @@ async def drain(run: FlowRun, only: set[PlannedNode] | None = None) -> None:
             _fired(run, node, result)
 
         # Pass its result on.
-        if node.is_latch:
-            flow.latch(node, result)
-        elif loop is None or node.is_iter_in:
+        if node.sends_at_once:
             flow.route(node.wires, result)
+        elif loop is None or node.is_iter_in:
+            if node.is_latch:
+                flow.latch(node, result)
         elif run.attended or not run.plain or (queue and not queued.isdisjoint(loop.settled)):
             await _close_iteration(run, loop, result)
         else:
@@ -172,19 +178,6 @@ def _fired(run: FlowRun, node: PlannedNode, result: Values) -> None:
         run.controls.step_taken()
 
 
-def _call(run: FlowRun, node: PlannedNode, inputs: Values) -> Any:
-    instance = run.instances[node] if node in run.instances else run.instantiate(node)
-    if run.direct_context is None:
-        run.direct_context = DirectFirings(run).enter()
-    run.current_node = node
-    try:
-        return run.direct_context.copy().run(instance.forward, inputs, run.contexts[node])
-    except BaseException as error:
-        if cancelled_itself(Firing(run, node, inputs), error):
-            raise NodeCancelledError(node.id) from error
-        raise
-
-
 async def _invoke(run: FlowRun, node: PlannedNode, inputs: Values) -> Values:
     if run.is_async and run.firings % _FIRINGS_PER_YIELD == 0 and run.is_on_loop():
         await signal(None)  # Async nodes that never wait must not keep the caller's other tasks out.
@@ -210,7 +203,12 @@ async def _complete(task: Firing, value: Any) -> Values:
         task.run.update_direct()
 
 
-def _result_of_raising(run: FlowRun, node: PlannedNode, error: Exception) -> Values:
+def _result_of_raising(run: FlowRun, node: PlannedNode, error: BaseException) -> Values:
+    if cancelled_itself(Firing(run, node, {}), error):
+        cause, error = error, NodeCancelledError(node.id)
+        error.__cause__ = cause
+    if not isinstance(error, Exception):
+        raise error
     if isinstance(error, CONTROL_FLOW) or rejects_answer(error):
         if isinstance(error, StopExecution) and run.journal is not None:
             run.journal.fired(node, {})
