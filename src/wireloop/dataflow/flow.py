@@ -90,7 +90,7 @@ class Flow:
 
     def route(self, wires: Iterable[Wire], result: Values) -> None:
         """Deliver what `result` has for each of `wires`, and queue the nodes that this makes ready."""
-        pending = self.pending
+        pending, queued = self.pending, self.queued
         for wire in wires:
             if wire.handle in result:
                 value = result[wire.handle]
@@ -102,17 +102,18 @@ class Flow:
                     self.strays[wire] = result.keys() - wire.source.outputs.keys()
                 continue
             target = wire.target
-            if wire.passes:
+            if wire.replaces:
+                if target in pending:
+                    pending[target][wire.port] = value
+                else:
+                    pending[target] = {wire.port: value}
+            elif wire.passes:
                 self._pass_through(target, value)
                 continue
-            if wire.gathers:
-                gather(pending.setdefault(target, {}), wire, value)
-            elif target in pending:
-                pending[target][wire.port] = value
             else:
-                pending[target] = {wire.port: value}
-            if target not in self.queued and (wire.suffices or self.is_ready(target, pending[target])):
-                self.queued.add(target)
+                gather(pending.setdefault(target, {}), wire, value)
+            if target not in queued and (wire.suffices or self.is_ready(target, pending[target])):
+                queued.add(target)
                 self.queue.append(target)
 
     def is_ready(self, node: PlannedNode, buffer: Values) -> bool:

@@ -121,7 +121,7 @@ class PlannedNode:
 
 
 class Wire:
-    __slots__ = ("gathers", "handle", "passes", "port", "position", "source", "suffices", "target")
+    __slots__ = ("gathers", "handle", "passes", "port", "position", "replaces", "source", "suffices", "target")
 
     def __init__(self, edge: FlatEdge, target: PlannedNode) -> None:
         self.position = edge.index
@@ -136,6 +136,7 @@ class Wire:
         in_open_band = edge.target.in_band and edge.target.owner is None
         self.passes = target.is_graph_out and (in_open_band or edge.source.type == ITER_OUT)
         """The target is a graphOut that takes the value without firing."""
+        self.replaces = not (self.gathers or self.passes)
 
     def carries(self, result: Mapping[str, Any]) -> bool:
         return self.handle in result or self.handle == "default"

@@ -19,8 +19,6 @@ class _GymNode(Node):
     _unjournaled: Simulator | None = None
 
     def simulator(self, ctx: Any) -> Simulator:
-        if self._unjournaled:
-            return self._unjournaled
         executor = ctx.executor
         simulator: Simulator = executor.resource("gym")
         simulator.follow(executor, log := executor.resource_log("gym"))
@@ -75,9 +73,9 @@ class Step(_GymNode):
         return cls.input_ports, [*cls.output_ports, _IMAGE] if config.get("preview") else cls.output_ports
 
     def forward(self, inputs: dict[str, Any], ctx: Any) -> dict[str, Any]:
-        simulator, name = self.simulator(ctx), self.config.get("name", "env")
+        simulator, name = self._unjournaled or self.simulator(ctx), self.config.get("name", "env")
         result = simulator.step(name, inputs["action"])
-        if self.config.get("preview") and watched_task():
+        if self.firing_log is not None and self.config.get("preview") and watched_task():
             result["image"] = simulator.render(name)
         return result
 

@@ -13,7 +13,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from enum import EnumMeta
 from importlib.util import find_spec
-from typing import Any
+from typing import Any, NoReturn
 from zlib import crc32
 
 from wireloop.dataflow.config import copy_data
@@ -46,9 +46,10 @@ class Simulator:
         if self._run is None or self._run() is not run:
             self._run, self._applied = weakref.ref(run), 0
             self._episodes.clear()
-        self._log = log
         if log is not None and len(log) != self._applied:
+            self._log = None  # What is replayed is in the log already.
             self._replay(log)
+        self._log = log
 
     def reset(self, name: str, env_id: Any, arguments: Mapping[str, Any], seed: Any) -> dict[str, Any]:
         if seed is not None:
@@ -60,13 +61,26 @@ class Simulator:
         return result
 
     def step(self, name: str, action: Any) -> dict[str, Any]:
-        result = self._step(name, action)
+        episode = self._episodes.get(name) or _refuse_unstarted(name)
+        observation, reward, terminated, truncated, info = episode.env.step(action)
+        reward, terminated, truncated = float(reward), bool(terminated), bool(truncated)
+        episode.steps += 1
+        episode.reward += reward
+        result = {
+            "observation": observation,
+            "reward": reward,
+            "done": terminated or truncated,
+            "terminated": terminated,
+            "truncated": truncated,
+            "info": info,
+            "episode": {"steps": episode.steps, "reward": episode.reward},
+        }
         if self._log is not None:
             self._record(result, name=name, action=action.copy() if hasattr(action, "copy") else action)
         return result
 
     def render(self, name: str) -> Any:
-        env = self._episode(name).env
+        env = (self._episodes.get(name) or _refuse_unstarted(name)).env
         if env.render_mode != "rgb_array":
             raise ValueError(
                 f"{env.spec.id} has the render_mode {env.render_mode!r}; an image needs 'rgb_array'."
@@ -99,28 +113,6 @@ class Simulator:
         self._episodes[name] = _Episode(env)
         return {"observation": observation, "info": info}
 
-    def _step(self, name: str, action: Any) -> dict[str, Any]:
-        episode = self._episode(name)
-        observation, reward, terminated, truncated, info = episode.env.step(action)
-        episode.steps += 1
-        episode.reward += float(reward)
-        return {
-            "observation": observation,
-            "reward": float(reward),
-            "done": bool(terminated or truncated),
-            "terminated": bool(terminated),
-            "truncated": bool(truncated),
-            "info": info,
-            "episode": {"steps": episode.steps, "reward": episode.reward},
-        }
-
-    def _episode(self, name: str) -> _Episode:
-        if name not in self._episodes:
-            raise RuntimeError(
-                f"The environment {name!r} has not been reset. A gym__reset node must fire first."
-            )
-        return self._episodes[name]
-
     def _record(self, result: dict[str, Any], **entry: Any) -> None:
         if self._log is not None:
             self._log.append({**entry, "checksum": _checksum(result)})
@@ -135,7 +127,7 @@ class Simulator:
             if position < last_seeded.get(name, 0):
                 continue
             if "action" in entry:
-                result = self._step(name, entry["action"])
+                result = self.step(name, entry["action"])
             else:
                 result = self._reset(name, entry["env_id"], entry["arguments"], entry["seed"])
             if _checksum(result) != entry["checksum"]:
@@ -146,6 +138,10 @@ class Simulator:
                     "changed, or is not deterministic, so this run cannot be continued with it."
                 )
         self._applied = len(log)
+
+
+def _refuse_unstarted(name: str) -> NoReturn:
+    raise RuntimeError(f"The environment {name!r} has not been reset. A gym__reset node must fire first.")
 
 
 def _make(env_id: Any, arguments: Mapping[str, Any]) -> Any:
