@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from operator import attrgetter
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from wireloop.kernel.wording import quoted
@@ -12,6 +13,8 @@ if TYPE_CHECKING:
     from wireloop.dataflow.executor import GraphExecutor
     from wireloop.dataflow.plan import PlannedNode
     from wireloop.dataflow.run import FlowRun
+
+_GRANTED = "_NodeContext__granted"
 
 
 class NodeContext:
@@ -27,6 +30,11 @@ class NodeContext:
         self.__node = node
 
     def __getattr__(self, name: str) -> Any:
+        if name == _GRANTED:  # Made on first use; after that, `containers` runs no Python code.
+            containers = self.__run.containers
+            granted = _Granted({name: containers[found] for name, found in self.__node.flat.grants.items()})
+            granted.node, self.__granted = self.__node, granted
+            return granted
         if name.startswith("__") and name.endswith("__"):
             raise AttributeError(name)
         return None
@@ -39,20 +47,11 @@ class NodeContext:
         """How many iterations the primary loop has finished."""
         return self.__run.step
 
-    @property
-    def containers(self) -> dict[str, Container]:
-        """The containers granted to this node, by id."""
-        granted: _Granted | None = self.__granted
-        if granted is None:
-            containers = self.__run.containers
-            granted = _Granted({name: containers[found] for name, found in self.__node.flat.grants.items()})
-            granted.node = self.__node
-            self.__granted: _Granted | None = granted
-        return granted
+    containers = property(attrgetter(_GRANTED), doc="The containers granted to this node, by id.")
 
     @property
     def graph_state(self) -> Container | None:
-        return self.containers.get("graph_state")
+        return self.__granted.get("graph_state")
 
     @property
     def signal(self) -> Callable[..., None]:

@@ -63,6 +63,7 @@ def node(
             function = cast(F, update_wrapper(partial(function), function))
         parameters = _parameters(function)
         name = getattr(function, "__name__", type(function).__name__)
+        output_ports = _output_ports(function, [outputs] if isinstance(outputs, str) else outputs)
         attributes = {
             "__module__": function.__module__,
             # The path at which pickle finds the class.
@@ -72,7 +73,8 @@ def node(
             "takes_ctx": parameters.pop("ctx", None) is not None,
             "node_type": node_type or name,
             "input_ports": [_input_port(function, parameter) for parameter in parameters.values()],
-            "output_ports": _output_ports(function, [outputs] if isinstance(outputs, str) else outputs),
+            "output_ports": output_ports,
+            "output_names": tuple(port.name for port in output_ports),
             "independent": independent,
             "retry_policy": retry,
             "cache_policy": cache,
@@ -92,48 +94,44 @@ class FunctionNode(Node):
 
     function: ClassVar[Callable[..., Any]]
     takes_ctx: ClassVar[bool]
+    output_names: ClassVar[tuple[str, ...]]
 
     def forward(self, inputs: dict[str, Any], ctx: Any) -> Any:
-        if len(ports := self.output_ports) == 1 and not (self.config or self.takes_ctx):
-            result = type(self).function(**inputs)  # The usual case, with two calls fewer.
-            if type(result) is not CoroutineType:
-                return {ports[0].name: result}
-        else:
-            result = self._call(inputs, ctx)
-        # An async function behind a sync decorator shows itself only now.
-        return self._awaited(result) if type(result) is CoroutineType else self._outputs(result)
+        arguments = self._arguments(inputs, ctx) if self.config or self.takes_ctx else inputs
+        result = type(self).function(**arguments)
+        if type(result) is CoroutineType:  # An async function behind a sync decorator shows itself only now.
+            return self._awaited(result)
+        return {names[0]: result} if len(names := self.output_names) == 1 else self._outputs(result)
 
     async def _awaited(self, result: Awaitable[Any]) -> Any:
         return self._outputs(await result)
 
-    def _call(self, inputs: dict[str, Any], ctx: Any) -> Any:
-        if config := self.config:
-            inputs = {
-                port.name: config[port.name] for port in self.input_ports if port.name in config
-            } | inputs
-        function = type(self).function
-        return function(ctx=ctx, **inputs) if self.takes_ctx else function(**inputs)
+    def _arguments(self, inputs: dict[str, Any], ctx: Any) -> dict[str, Any]:
+        arguments, config = {"ctx": ctx} if self.takes_ctx else {}, self.config
+        for port in self.input_ports:
+            if port.name in config:
+                arguments[port.name] = config[port.name]
+        return arguments | inputs
 
     def _outputs(self, result: Any) -> Any:
-        ports = self.output_ports
-        if len(ports) == 1:
-            return {ports[0].name: result}
-        if result is None or not ports:
+        names = self.output_names
+        if len(names) == 1:
+            return {names[0]: result}
+        if result is None or not names:
             return {}
-        names = [port.name for port in ports]
         if isinstance(result, tuple) and len(result) == len(names):
             return dict(zip(names, result, strict=True))
         if isinstance(result, dict) and all(key in names or key == "error" for key in result):
             return result
         raise TypeError(
-            f"{self.node_type} has the outputs {names}, so it must return a tuple of {len(names)} values "
+            f"{self.node_type} has the outputs {[*names]}, so it must return a tuple of {len(names)} values "
             f"or a dict with those keys; it returned {result!r:.80}."
         )
 
 
 class _AsyncFunctionNode(FunctionNode):
     async def forward(self, inputs: dict[str, Any], ctx: Any) -> Any:
-        return self._outputs(await self._call(inputs, ctx))
+        return self._outputs(await type(self).function(**self._arguments(inputs, ctx)))
 
 
 def _parameters(function: Callable[..., Any]) -> dict[str, inspect.Parameter]:
