@@ -165,15 +165,6 @@ class Flow:
 
     # Firing
 
-    def read_slots(self, iter_in: PlannedNode) -> Values:
-        """The iterIn's inputs. The slots that do not persist are emptied."""
-        slots = self.pending[iter_in]
-        inputs = slots.copy()
-        for name in iter_in.one_shot:
-            if name in slots:
-                del slots[name]
-        return inputs
-
     def bring_forward(self, wanted: set[PlannedNode]) -> bool:
         """Set nodes aside until one of `wanted` heads the queue. With none left, put them back: False."""
         queue = self.queue

@@ -78,13 +78,18 @@ async def drain(run: FlowRun, only: set[PlannedNode] | None = None) -> None:
         # Take its inputs.
         queued.remove(node)
         if loop is not None:
-            if (state := loops.get(loop)) is None or not state.is_open:
-                state = flow.open(loop)
+            state = loops[loop] if loop in loops and loops[loop].is_open else flow.open(loop)
             if node.is_iter_in and run.sends_step_signals:
                 run.signal("step_start", {"step": state.count + 1, "scope_id": loop.id})
-        inputs = flow.read_slots(node) if node.is_iter_in else pending.pop(node, None) or {}
-        if node.gathers:
-            order_lists(node, inputs)
+        if node.is_iter_in:
+            inputs = pending[node].copy()
+            for name in node.one_shot:
+                if name in inputs:
+                    del pending[node][name]
+        else:
+            inputs = pending.pop(node) if node in pending else {}
+            if node.gathers:
+                order_lists(node, inputs)
 
         # Fire it: by a direct call, or none at all, unless something needs the invoker.
         try:
