@@ -121,7 +121,17 @@ class PlannedNode:
 
 
 class Wire:
-    __slots__ = ("gathers", "handle", "passes", "port", "position", "replaces", "source", "suffices", "target")
+    __slots__ = (
+        "gathers",
+        "handle",
+        "passes",
+        "port",
+        "position",
+        "replaces",
+        "source",
+        "suffices",
+        "target",
+    )
 
     def __init__(self, edge: FlatEdge, target: PlannedNode) -> None:
         self.position = edge.index
