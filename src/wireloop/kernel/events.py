@@ -113,6 +113,8 @@ class Listener:
         self.callback, self.kinds = callback, kinds
         self._lock = RLock()
         self.unawaited: deque[tuple[RunEvent, Awaitable[object]]] = deque()
+        self._is_awaiting = False
+        """Touched only on the loop, which thus never waits for a lock that a callback holds."""
         self._owner = ref(run)
 
     def __call__(self, event: RunEvent) -> None:
@@ -132,25 +134,28 @@ class Listener:
 
         with ctrl_c_deferred():
             self.unawaited.append((event, reply))
-            if len(self.unawaited) == 1 and not run.event_loop().is_closed():
+            if not run.event_loop().is_closed():
                 asyncio.run_coroutine_threadsafe(self._await_replies(), run.event_loop())
 
     async def _await_replies(self) -> None:
         import asyncio
 
-        more = True
-        while more:
-            event, reply = self.unawaited[0]
-            try:
-                await reply
-            except (Exception, asyncio.CancelledError):  # The run waits for the later replies in any case.
-                self._report(event)
-            finally:
-                with self._lock:
+        if self._is_awaiting:
+            return
+        self._is_awaiting = True
+        try:
+            while self.unawaited:
+                event, reply = self.unawaited[0]
+                try:
+                    await reply
+                except (Exception, asyncio.CancelledError):  # The run waits for the later replies anyway.
+                    self._report(event)
+                finally:
                     self.unawaited.popleft()
-                    more = bool(self.unawaited)
-                if not more and (run := self._owner()):
-                    run.wake()
+        finally:
+            self._is_awaiting = False
+            if run := self._owner():
+                run.wake()
 
     def _report(self, event: RunEvent) -> None:
         logger().exception("The on_event callback failed on a %s event; the run goes on.", event.kind)
