@@ -9,6 +9,7 @@ from pathlib import Path
 from benchmarks import flow_workloads as flows
 from benchmarks import graph_peers as peers
 from benchmarks import graph_workloads as workloads
+from benchmarks.flow_features import awaiting, journaled, running
 from benchmarks.harness import OURS, Row, at_most, faster, race, within
 from wireloop import Graph, load_nodes
 from wireloop.checkpoint.memory import InMemorySaver
@@ -19,22 +20,6 @@ EXAMPLES = Path(__file__).parents[1] / "examples"
 SMALL = "wireloop at a tenth"
 LINEAR = within(2, SMALL)
 """The larger size outgrows the processor's caches. Quadratic work would show as 10x."""
-
-
-def running(graph: Graph, **options) -> Callable:
-    return lambda: graph.run({"n": 0}, **options)
-
-
-def awaiting(graph: Graph) -> Callable:
-    async def call():
-        return await graph.arun({"n": 0})
-
-    return call
-
-
-def journaled(graph: Graph, saver) -> Callable:
-    threads = count()
-    return lambda: graph.run({"n": 0}, checkpointer=saver, thread_id=str(next(threads)))
 
 
 def counts_to(expected: int) -> Callable:

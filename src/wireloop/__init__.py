@@ -4,10 +4,9 @@ The names here are the dataflow SDK. LangGraph's API is under LangGraph's module
 with `wireloop.graph`. Each name loads on first use, so that neither half pays for the other.
 """
 
-from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
-import wireloop.unsupported  # noqa: F401  (explains imports of the LangGraph modules that we leave out)
+from wireloop.lazy import offer
 
 if TYPE_CHECKING:
     from wireloop.dataflow import (
@@ -61,22 +60,16 @@ __all__ = [
 ]
 
 _HOMES = {
-    "errors": ("GraphValidationError", "RunError", "StopExecution"),
-    "kernel.events": ("RunEvent",),
-    "kernel.execution_log": ("ExecutionLog",),
-    "kernel.hooks": ("Hook",),
-    "kernel.interrupts": ("interrupt",),
-    "kernel.policies": ("CachePolicy", "RetryPolicy", "TimeoutPolicy"),
+    **dict.fromkeys(__all__, "dataflow"),
+    **dict.fromkeys(("GraphValidationError", "RunError", "StopExecution"), "errors"),
+    **dict.fromkeys(("CachePolicy", "RetryPolicy", "TimeoutPolicy"), "kernel.policies"),
+    "ExecutionLog": "kernel.execution_log",
+    "Hook": "kernel.hooks",
+    "RunEvent": "kernel.events",
+    "interrupt": "kernel.interrupts",
 }
+offer(globals(), _HOMES)
 
-if not TYPE_CHECKING:
 
-    def __getattr__(name: str) -> Any:
-        if name not in __all__:
-            raise AttributeError(f"module 'wireloop' has no attribute {name!r}")
-        home = next((home for home, names in _HOMES.items() if name in names), "dataflow")
-        globals()[name] = value = getattr(import_module(f"wireloop.{home}"), name)
-        return value
-
-    def __dir__() -> list[str]:
-        return sorted({*globals(), *__all__})
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

@@ -6,8 +6,8 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, Generic, NoReturn, Self, TypeVar
 
 from wireloop.config import running_task
+from wireloop.lazy import offer
 from wireloop.typing import ContextT, Subscriptable
-from wireloop.unsupported import refuse_names
 from wireloop.values import Value
 
 if TYPE_CHECKING:
@@ -147,4 +147,4 @@ def get_runtime(context_schema: type[Context] | None = None) -> Runtime[Context]
     return running_task("get_runtime").runtime()
 
 
-refuse_names(globals())
+offer(globals(), {})  # Explains the names that are left out.

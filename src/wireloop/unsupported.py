@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Iterable
-from typing import Any, NoReturn
+from typing import NoReturn
 
 _GROUPS = {
     "Build a StateGraph and run it in this process; annotate with wireloop.graph.state.CompiledStateGraph": (
@@ -74,17 +74,6 @@ def refuse_import(name: str) -> None:
     """Raise if the dotted `name` is a module or a name that is left out."""
     if name in _INSTEAD and name.startswith("wireloop."):
         raise ImportError(f"wireloop does not support {name}. {_INSTEAD[name]}.", name=name)
-
-
-def refuse_names(namespace: dict[str, Any]) -> None:
-    """Make the module with these globals explain the names that it leaves out."""
-    module = namespace["__name__"]
-
-    def missing(name: str) -> NoReturn:
-        refuse_import(f"{module}.{name}")
-        raise AttributeError(f"module {module!r} has no attribute {name!r}")
-
-    namespace["__getattr__"] = missing
 
 
 class _MissingModules:

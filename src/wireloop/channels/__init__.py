@@ -3,8 +3,8 @@
 from wireloop.channels.ephemeral_value import EphemeralValue
 from wireloop.channels.topic import Topic
 from wireloop.channels.untracked_value import UntrackedValue
-from wireloop.unsupported import refuse_names
+from wireloop.lazy import offer
 
 __all__ = ["EphemeralValue", "Topic", "UntrackedValue"]
 
-refuse_names(globals())
+offer(globals(), {})  # Explains the names that are left out.

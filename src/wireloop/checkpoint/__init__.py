@@ -7,7 +7,9 @@ live values into changes, with the `codec` and `changes`; a `Log` replays them, 
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
+
+from wireloop.lazy import offer
 
 if TYPE_CHECKING:
     from wireloop.checkpoint.codec import register_codec
@@ -39,11 +41,4 @@ _HOMES = {
     "timeline": "checkpoint.reports",
     "waiting_nodes": "checkpoint.reports",
 }
-
-
-def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    from importlib import import_module
-
-    return getattr(import_module(f"wireloop.{_HOMES[name]}"), name)
+offer(globals(), _HOMES)

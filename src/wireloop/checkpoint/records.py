@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from wireloop.unsupported import refuse
+
+if TYPE_CHECKING:
+    from wireloop.kernel.interrupts import Interrupt
 
 PRIVATE = "~"
 """State keys that start with this belong to the scheduler, and are not shown as the user's state."""
@@ -47,6 +50,10 @@ class Question(NamedTuple):
     id: str
     value: Any
     schema: Any = None
+
+
+def questions_of(interrupts: Iterable[Interrupt]) -> list[Question]:
+    return [Question(asked.id, asked.value, asked.response_schema) for asked in interrupts]
 
 
 class TaskState:

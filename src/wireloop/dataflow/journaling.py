@@ -15,7 +15,7 @@ from itertools import chain, islice
 from threading import RLock
 from typing import TYPE_CHECKING, Any
 
-from wireloop.checkpoint.records import Question, TaskResult
+from wireloop.checkpoint.records import TaskResult, questions_of
 from wireloop.constants import START
 from wireloop.dataflow.keys import VERSION, Sections, key
 from wireloop.dataflow.loading import Loader
@@ -336,8 +336,7 @@ class FlowJournal:
             )
             self._settle_answers(task, questions)
             if questions:
-                asked = [Question(q.id, q.value, q.response_schema) for q in questions]
-                writer.record_interrupts("halted", node.id, asked)
+                writer.record_interrupts("halted", node.id, questions_of(questions))
         if error and node is not None:
             details = (task.attempt, task.duration_ms / 1000) if task else ()
             writer.record_error("halted", node.id, error, *details)

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from wireloop.checkpoint.errors import UnstorableValueError
-from wireloop.checkpoint.records import PRIVATE, TaskResult, TaskState
+from wireloop.checkpoint.records import PRIVATE, TaskResult, TaskState, questions_of
 from wireloop.errors import BadInputError, GraphBubbleUp, GraphInterrupt
 from wireloop.graph import stored
 from wireloop.graph.layout import Values
@@ -127,7 +127,7 @@ class StepJournal:
             self._writer.record_answers(task.key, task.name, new)
 
     def _record_questions(self, task: StepTask, questions: Sequence[Interrupt]) -> None:
-        self._writer.record_interrupts(task.key, task.name, stored.dump_questions(questions))
+        self._writer.record_interrupts(task.key, task.name, questions_of(questions))
         task.asked = tuple(questions)
 
     def _record_error(self, task: StepTask, error: BaseException, *, handled: bool = False) -> None:

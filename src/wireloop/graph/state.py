@@ -12,6 +12,7 @@ from wireloop.graph.schema import Channel, Schema, read_schema
 from wireloop.graph.spec import spec_of
 from wireloop.graph.validation import check_graph, missing_node, warn_of_surprises
 from wireloop.kernel.policies import CachePolicy, RetryPolicy, TimeoutPolicy, retry_policies
+from wireloop.lazy import offer
 from wireloop.typing import ContextT, InputT, OutputT, StateT, Subscriptable
 from wireloop.unsupported import refuse_keywords
 
@@ -35,14 +36,8 @@ if TYPE_CHECKING:
 
     Action: TypeAlias = Callable[Concatenate[Any, ...], object] | Invocable | Nestable
     PathMap: TypeAlias = Mapping[Any, str] | Sequence[str]
-else:
 
-    def __getattr__(name: str) -> Any:
-        if name != "CompiledStateGraph":
-            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        from wireloop.graph.compiled import CompiledStateGraph
-
-        return CompiledStateGraph
+offer(globals(), {"CompiledStateGraph": "graph.compiled"})
 
 
 class Policies(NamedTuple):

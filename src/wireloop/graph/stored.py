@@ -15,7 +15,7 @@ import builtins
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
-from wireloop.checkpoint.records import PRIVATE, Question, TaskResult
+from wireloop.checkpoint.records import INPUT, PRIVATE, Question, TaskResult
 from wireloop.graph.layout import ROOT, Values
 from wireloop.graph.node import MissingNode, StepNode, in_write_order
 from wireloop.graph.reducing import Write
@@ -30,7 +30,6 @@ if TYPE_CHECKING:
     from wireloop.graph.task import StepTask
 
 SENDS = f"{PRIVATE}sends"
-INPUT = f"{PRIVATE}input:"
 COMMAND = f"{PRIVATE}command"
 
 
@@ -137,10 +136,6 @@ def targets_of(result: TaskResult) -> list[str]:
     """The nodes that a recorded result triggers or sends to."""
     sent = [row[0] for key, rows in result.writes if key == SENDS for row in rows]
     return [*result.extra, *sent] if isinstance(result.extra, list) else sent
-
-
-def dump_questions(interrupts: Iterable[Interrupt]) -> list[Question]:
-    return [Question(asked.id, asked.value, asked.response_schema) for asked in interrupts]
 
 
 def load_questions(questions: Iterable[Question]) -> tuple[Interrupt, ...]:

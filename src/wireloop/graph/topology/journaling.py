@@ -7,7 +7,7 @@ from copy import copy
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
-from wireloop.checkpoint.records import Question, TaskResult
+from wireloop.checkpoint.records import Question, TaskResult, questions_of
 from wireloop.errors import BadInputError, GraphInterrupt
 from wireloop.graph.topology.channels import Channels, Write
 from wireloop.graph.topology.registry import State
@@ -97,8 +97,7 @@ class TopologyJournal:
 
     def record(self, task: Any, result: None, error: Exception | None) -> None:
         if isinstance(error, GraphInterrupt):
-            questions = [Question(one.id, one.value, one.response_schema) for one in error.interrupts]
-            self.writer.record_interrupts(task.key, task.label, questions)
+            self.writer.record_interrupts(task.key, task.label, questions_of(error.interrupts))
         elif error is not None:
             self.writer.record_error(task.key, task.label, repr(error), task.attempt, task.duration_ms / 1000)
         elif (task.sends or not self.lone) and not self._writes_ephemeral(task):
