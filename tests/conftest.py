@@ -1,7 +1,12 @@
 import asyncio
 import os
+import signal
 
 import pytest
+
+# A background job ignores Ctrl-C, and so would every process that the tests press it in.
+if signal.getsignal(signal.SIGINT) == signal.SIG_IGN:
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 pytest_plugins = ["tests.postgres"]
 

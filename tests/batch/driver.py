@@ -1,7 +1,6 @@
 """The `wireloop eval` command as a user runs it, and what it leaves behind."""
 
 import json
-import signal
 import subprocess
 import sys
 from contextlib import contextmanager
@@ -24,8 +23,7 @@ def wireloop(*arguments, **options):
 @contextmanager
 def started(*arguments):
     command = [sys.executable, "-m", "wireloop", "eval", *map(str, arguments)]
-    # As in a terminal, even if the tests run as a background job, which ignores SIGINT.
-    with subprocess.Popen(command, preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)) as driver:
+    with subprocess.Popen(command) as driver:
         try:
             yield driver
         finally:

@@ -25,7 +25,8 @@ NODES = """
         def forward(self, inputs, ctx):
             print("chatter", flush=True)
             if inputs["text"] == "wait":
-                time.sleep(60)
+                for _ in range(6000):  # In slices: a signal just before a sleep waits for its end.
+                    time.sleep(0.01)
             return {"text": inputs["text"].upper()}
 """
 

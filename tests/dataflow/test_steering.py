@@ -273,7 +273,8 @@ from tests.dataflow.running import chain, doing
 
 def sleep(inputs, ctx):
     print("begun", flush=True)
-    time.sleep(60)
+    for _ in range(6000):  # In slices: a signal that comes just before a sleep waits for its end.
+        time.sleep(0.01)
 
 async def hang(inputs, ctx):
     print("begun", flush=True)
