@@ -56,7 +56,7 @@ def race(
     batches: int = 5,
     batch_seconds: float = 0.04,
 ) -> dict[str, float]:
-    """Time each contender, sync or `async def`, and return its fastest batch, in `unit` for each of `per` items.
+    """Return the fastest batch of each contender, sync or `async def`, in `unit` for each of `per` items.
 
     Batches take turns, so that a slow moment of the machine falls on all alike. `check` must accept the
     result of a first call, and the last of each batch. A first call of over a second gets two batches only.

@@ -25,7 +25,8 @@ from typing import TypedDict
 from wireloop.graph import START, StateGraph
 
 State = TypedDict("State", {"seed": int, "score": int})
-graph = StateGraph(State).add_node("double", lambda s: {"score": 2 * s["seed"]}).add_edge(START, "double").compile()
+builder = StateGraph(State).add_node("double", lambda s: {"score": 2 * s["seed"]})
+graph = builder.add_edge(START, "double").compile()
 """
 pytestmark = pytest.mark.timeout(400)
 
@@ -145,7 +146,8 @@ def test_otel(install):
 def test_dask(install):
     program = """if __name__ == "__main__":
         import counting, distributed
-        loopback = dict(host="127.0.0.1", dashboard_address="127.0.0.1:0", worker_dashboard_address="127.0.0.1:0")
+        port = "127.0.0.1:0"
+        loopback = dict(host="127.0.0.1", dashboard_address=port, worker_dashboard_address=port)
         with distributed.LocalCluster(n_workers=1, protocol="tcp://", **loopback) as cluster:
             print("mean", counting.graph.eval(seeds=range(5), scheduler=cluster.scheduler_address)["score"])
     """

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, NoReturn, Self
 
 from wireloop.checkpoint.closing import Closable
 from wireloop.checkpoint.errors import UnknownCheckpointError
-from wireloop.checkpoint.records import PRIVATE, CheckpointTuple, ThreadInfo
+from wireloop.checkpoint.records import CheckpointTuple, ThreadInfo, public
 from wireloop.typing import Durability
 from wireloop.unsupported import refuse
 
@@ -206,7 +206,6 @@ def _as_tuple(found: Checkpoint) -> CheckpointTuple:
         where = {"thread_id": found.thread_id, "checkpoint_ns": found.ns, "checkpoint_id": checkpoint_id}
         return {"configurable": where}
 
-    values = {key: value for key, value in found.values.items() if not key.startswith(PRIVATE)}
-    checkpoint = {"id": found.id, "ts": found.created_at, "channel_values": values}
+    checkpoint = {"id": found.id, "ts": found.created_at, "channel_values": public(found.values)}
     parent_config = config(found.parent_id) if found.parent_id else None
     return CheckpointTuple(config(found.id), checkpoint, found.metadata, parent_config)

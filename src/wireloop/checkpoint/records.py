@@ -52,6 +52,11 @@ class Question(NamedTuple):
     schema: Any = None
 
 
+def public(values: Mapping[str, Any]) -> dict[str, Any]:
+    """The user's part of a stored state."""
+    return {key: value for key, value in values.items() if not key.startswith(PRIVATE)}
+
+
 def questions_of(interrupts: Iterable[Interrupt]) -> list[Question]:
     return [Question(asked.id, asked.value, asked.response_schema) for asked in interrupts]
 

@@ -7,7 +7,7 @@ from itertools import islice
 from typing import Any
 
 from wireloop.checkpoint.base import BaseCheckpointSaver
-from wireloop.checkpoint.records import PRIVATE, TaskState
+from wireloop.checkpoint.records import PRIVATE, TaskState, public
 from wireloop.checkpoint.storage import LogInfo
 from wireloop.checkpoint.view import Checkpoint
 
@@ -53,7 +53,7 @@ def timeline(
             for question in task.interrupts
         ],
         "metadata": end.metadata,
-        "state": {key: value for key, value in end.values.items() if not key.startswith(PRIVATE)},
+        "state": public(end.values),
     }
 
 

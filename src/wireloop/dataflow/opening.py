@@ -16,6 +16,7 @@ from wireloop.kernel.interrupts import answers_by_id, is_answer_map
 
 if TYPE_CHECKING:
     from wireloop.checkpoint.view import Checkpoint
+    from wireloop.checkpoint.writer import Writer
     from wireloop.dataflow.run import FlowRun
 
 
@@ -90,8 +91,10 @@ class Opening:
         run = self._run
         if run.writer is not None:
             run.writer.close(check=False)
-        run.writer = run.claim.writer(self._ns, checkpoint_id, parent=run.parent and run.parent.run.writer)
-        return run.writer.start  # type: ignore[no-any-return]
+        outer = run.parent and run.parent.run.writer
+        writer: Writer = run.claim.writer(self._ns, checkpoint_id, parent=outer)
+        run.writer = writer
+        return writer.start
 
     def _go_to(self, checkpoint_id: str) -> Sections:
         start = self._open(checkpoint_id)

@@ -111,9 +111,9 @@ class FlowRun(Run):
     def steer(self) -> Controls:
         from wireloop.dataflow.steering import Controls
 
-        self.controls = controls = self._shared("_controls", lambda: Controls(self))
-        self.attended = True
-        return controls  # type: ignore[no-any-return]
+        controls: Controls = self._shared("_controls", lambda: Controls(self))
+        self.controls, self.attended = controls, True
+        return controls
 
     def cancel(self) -> None:
         super().cancel()

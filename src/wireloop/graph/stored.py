@@ -151,6 +151,6 @@ def dump_failure(error: BaseException) -> list[str]:
 def load_failure(stored: Sequence[str]) -> BaseException:
     kind = getattr(builtins, stored[0], None)
     # The Unicode errors and exception groups cannot be made from a text alone.
-    simple = isinstance(kind, type) and issubclass(kind, Exception)
-    simple = simple and not issubclass(kind, UnicodeError | ExceptionGroup)  # type: ignore[arg-type]
-    return kind(stored[1]) if kind and simple else Exception(stored[1])
+    if not isinstance(kind, type) or issubclass(kind, UnicodeError | ExceptionGroup):
+        return Exception(stored[1])
+    return kind(stored[1]) if issubclass(kind, Exception) else Exception(stored[1])

@@ -338,7 +338,7 @@ class Calls:
             await queue.join()
         strands, self._awaited = self._awaited, {}
         if strands:
-            await _outlast(strands, cancel=ending is not None and not isinstance(ending, GraphBubbleUp))
+            await _see_out(strands, cancel=ending is not None and not isinstance(ending, GraphBubbleUp))
 
 
 async def _fulfil(future: TaskFuture[Any]) -> None:
@@ -350,7 +350,7 @@ async def _fulfil(future: TaskFuture[Any]) -> None:
         future.set_exception(error)
 
 
-async def _outlast(strands: dict[asyncio.Task[Any], CallTask], cancel: bool) -> None:
+async def _see_out(strands: dict[asyncio.Task[Any], CallTask], cancel: bool) -> None:
     """Wait for `strands` to end. They are cancelled if asked, or when this wait is."""
     import asyncio
 

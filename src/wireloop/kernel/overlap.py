@@ -192,9 +192,9 @@ class Overlap(Generic[Item]):
     def _fail(self, item: Item, error: BaseException) -> None:
         with _counting:
             first = not self._failures
-            if first:
+            if not isinstance(self._failures, list):
                 self._failures = []
-            self._failures.append((item, error))  # type: ignore[attr-defined]
+            self._failures.append((item, error))
         if first:
             # Those within the limit count as started with the failed one, whatever the timing.
             held_back = len(self._items) - (self.limit or MAX_THREADS)
