@@ -3,7 +3,9 @@
 import json
 import operator
 import os
+import shutil
 import signal
+from importlib import import_module
 from pathlib import Path
 from typing import Annotated, TypedDict
 
@@ -84,6 +86,33 @@ def test_files_reach_workers_that_cannot_see_them(scheduler, tmp_path):
     nodes.unlink()
     graph.unlink()
     assert evaluation.run()["score"] == 3
+
+
+@pytest.mark.parametrize("way", ["file", "module", "python"])
+def test_the_modules_that_nodes_import_reach_workers_too(scheduler, tmp_path, monkeypatch, way):
+    project, name = tmp_path / "project", f"far_{way}"
+    sources = {
+        f"{name}.py": "from wireloop import Graph, node\n"
+        f"@node(node_type='{name}__score')\n"
+        "def score(seed):\n    from far_tools.sums import add\n    return add(seed)\n"
+        "graph = Graph()\nscorer = graph.add(score)\n"
+        "graph.graph_in('seed').out('value') >> scorer.in_('seed')\n"
+        "scorer.out('value') >> graph.graph_out('score').in_('value')\n",
+        "far_tools/__init__.py": "",
+        "far_tools/sums.py": "from . import base\ndef add(n): return n + base.BASE\n",
+        "far_tools/base.py": "BASE = 40\n",
+    }
+    (project / "far_tools").mkdir(parents=True)
+    for file, text in sources.items():
+        (project / file).write_text(text)
+    monkeypatch.syspath_prepend(project)
+    graph = import_module(name).graph
+    if way != "python":
+        nodes = name if way == "module" else str(project / f"{name}.py")
+        graph = GraphSource(str(graph.save(tmp_path / "graph.json")), [nodes])
+    evaluation = Evaluation(graph, seeds=[1, 3], scheduler=scheduler)
+    shutil.rmtree(project)
+    assert evaluation.run()["score"] == 42
 
 
 def test_killing_the_driver_leaves_nothing_on_the_cluster(scheduler, tmp_path):

@@ -55,7 +55,8 @@ class Evaluation:
 
     def __init__(self, graph: Any, **options: Unpack[EvalOptions]) -> None:
         self._options = options = checked(options)
-        self._shipment = Shipment(graph, options.get("global_hooks") or (), options.get("llm"))
+        hooks = options.get("global_hooks") or ()
+        self._shipment = Shipment(graph, hooks, options.get("llm"), is_remote="scheduler" in options)
         self.run_id = options.get("run_id") or uuid.uuid4().hex[:12]
         self.status = "pending"
         self.error: str | None = None

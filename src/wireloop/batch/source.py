@@ -42,7 +42,7 @@ class Shipment:
 
     _is_loading = False
 
-    def __init__(self, graph: Any, hooks: Sequence[Any], llm: Any) -> None:
+    def __init__(self, graph: Any, hooks: Sequence[Any], llm: Any, *, is_remote: bool) -> None:
         if Shipment._is_loading:  # Its workers would import the same module, and so on without end.
             raise EvalError(
                 "This module starts an evaluation when it is imported, and every worker imports it. "
@@ -51,18 +51,36 @@ class Shipment:
         self.hooks: tuple[Hook, ...] = parse_hooks(hooks)
         self._folder = os.getcwd()
         self._import_path = [folder for entry in sys.path if is_users(folder := os.path.abspath(entry))]
-        self._files: dict[str, bytes] = {}
         self._source = graph if isinstance(graph, GraphSource) else None
-        if self._source is not None:
-            names = (_split(self._source.target)[0], *map(os.fspath, self._source.nodes))
-            self._files = {name: _read(name) for name in names if os.path.isfile(name)}
         try:
-            self._pickle, self._code = pickled((None if self._source else graph, llm))
+            self._pickle, self._code, defined_in = pickled((None if self._source else graph, llm))
         except Exception as error:
             raise EvalError(
                 f"The graph cannot be sent to a worker process: {error}. Have a node set build such objects, "
                 "or put the nodes in a module that the workers can import."
             ) from error
+        source = self._source
+        names = (_split(source.target)[0], *map(os.fspath, source.nodes)) if source else ()
+        self._named = {name: Path(os.path.abspath(name)) for name in names if os.path.isfile(name)}
+        files = set(self._named.values())
+        self._homes = [*sorted({file.parent for file in files}), Path(self._folder)]
+        """The folders in which the user's modules are looked for."""
+        if is_remote:
+            files = self._with_modules(files, [name for name in names if name not in self._named], defined_in)
+        self._files = {file: _read(file) for file in files}
+
+    def _with_modules(self, files: set[Path], modules: list[str], defined_in: set[str]) -> set[Path]:
+        """Add what a worker on another machine would fail to import."""
+        from wireloop.batch.imports import files_of, with_imports
+
+        for folder in map(Path, self._import_path):
+            if any(any(files_of(module, [folder])) for module in (*modules, *defined_in)):
+                self._homes.append(folder)
+        if "__main__" in defined_in and os.path.isfile(script := sys.argv[0]):
+            files.add(Path(os.path.abspath(script)))
+            self._homes.append(Path(os.path.abspath(script)).parent)
+        files.update(file for module in (*modules, *defined_in) for file in files_of(module, self._homes))
+        return with_imports(files, self._homes)
 
     @property
     def hook_settings(self) -> list[list[Any]]:
@@ -82,11 +100,12 @@ class Shipment:
         if os.path.isdir(self._folder):
             os.chdir(self._folder)
         sys.path[:0] = self._import_path
+        places = self._place_files()
         graph, llm = pickle.loads(self._pickle)
         if self._source is None:
             target = as_target(graph)
             return Loaded(target, llm, digest([*self._code, _structure(target)]))
-        places, earlier = self._place_files(), set(sys.modules)
+        earlier = set(sys.modules)
         file, name = _split(self._source.target)
         nodes = [places.get(module, module) for module in map(os.fspath, self._source.nodes)]
         target = load_target(places.get(file, file) + name, nodes=nodes, allow_hooks=self._source.allow_hooks)
@@ -95,18 +114,22 @@ class Shipment:
 
     def _place_files(self) -> dict[str, str]:
         """Use the files where they are, beside their neighbours, if they are there unchanged; else copies."""
-        if all(os.path.isfile(name) and _read(name) == content for name, content in self._files.items()):
+        if all(file.is_file() and _read(file) == content for file, content in self._files.items()):
             return {}
-        root, places = tempfile.mkdtemp(prefix="wireloop-graph-"), {}
+        root = tempfile.mkdtemp(prefix="wireloop-graph-")
         atexit.register(shutil.rmtree, root, ignore_errors=True)
-        for name, content in self._files.items():
-            original = Path(self._folder, name)
-            copy = Path(root, digest([str(original.parent)])[:8], original.name)
-            copy.parent.mkdir(exist_ok=True)
-            copy.write_bytes(content)
-            places[name] = str(copy)
-            sys.path[:] = [str(copy.parent), *sys.path, str(original.parent)]
-        return places
+
+        def copy_of(path: Path) -> Path:
+            return Path(root, *path.parts[1:])
+
+        for file, content in self._files.items():
+            copy_of(file).parent.mkdir(parents=True, exist_ok=True)
+            copy_of(file).write_bytes(content)
+        # What is installed comes first, since a copy lacks a package's data files and compiled parts.
+        homes = [*map(str, self._homes)]
+        others = [folder for folder in sys.path if folder not in homes]
+        sys.path[:] = [*others, *(str(copy_of(home)) for home in self._homes), *homes]
+        return {name: str(copy_of(file)) for name, file in self._named.items()}
 
 
 def _split(target: str) -> tuple[str, str]:
@@ -115,11 +138,11 @@ def _split(target: str) -> tuple[str, str]:
     return (target, "") if os.path.isfile(target) or not colon else (head, colon + name)
 
 
-def _read(name: str) -> bytes:
+def _read(file: Path) -> bytes:
     try:
-        return Path(name).read_bytes()
+        return file.read_bytes()
     except OSError as error:
-        raise EvalError(f"Cannot read {name}: {error.strerror}.") from None
+        raise EvalError(f"Cannot read {file}: {error.strerror}.") from None
 
 
 def _structure(target: Target) -> str:
