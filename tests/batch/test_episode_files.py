@@ -115,3 +115,9 @@ def test_an_endless_line_is_refused(read, monkeypatch):
 def test_a_missing_file_is_named(tmp_path):
     with pytest.raises(EvalError, match=r"nowhere\.csv: No such file"):
         list(read_rows(tmp_path / "nowhere.csv"))
+
+
+def test_a_row_of_totals_is_no_episode(read):
+    with pytest.raises(EvalError, match="line 4 looks like a row of totals"):
+        read("id,seed\na,1\nb,2\nTotal,3\n", "e.csv")
+    assert read("id:text,seed\nTotal,3\n", "e.csv") == [{"id": "Total", "seed": 3}]

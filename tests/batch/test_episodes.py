@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 from tests.batch import puppets
+from wireloop import Graph
 from wireloop.batch import EvalError, Evaluation
 from wireloop.batch.episodes import EpisodeList
 
@@ -83,3 +84,17 @@ def test_a_list_that_cannot_be_meant_is_refused(options, message):
 def test_a_bad_option_is_refused_before_anything_starts(options, message):
     with pytest.raises(EvalError, match=message):
         Evaluation(puppets.dataflow, **options)
+
+
+def test_an_input_that_only_some_rows_give_is_pointed_out(caplog):
+    listed(episodes=[{"seed": 1, "question": "a"}, {"seed": 2}, {"seed": 3}])
+    assert caplog.messages == ["2 of 3 episodes lack the input 'question'."]
+
+
+def test_an_episode_that_gives_nothing_for_want_of_an_input_counts_as_failed():
+    graph = Graph()
+    graph.graph_in("seed")
+    graph.graph_in("weight").out("value") >> graph.graph_out("score").in_("value")
+    result = graph.eval(episodes=[{"seed": 1}, {"seed": 2, "weight": 3}])
+    assert (result["score"], result.failed) == (3, 1)
+    assert "lacks 'weight'" in result.episodes[0]["error"]

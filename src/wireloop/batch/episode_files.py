@@ -19,6 +19,7 @@ from wireloop.kernel.files import parse_json
 MAX_LINE_CHARACTERS = 64 * 2**20
 SEPARATORS = ",;\t|"
 TEXT_MARK = ":text"
+TOTALS = ("total", "totals", "grand total")
 
 Row = dict[str, Any]
 
@@ -72,6 +73,7 @@ def _read_table(path: Path) -> Iterator[Row]:
     rows = _table_rows(path)
     header_line, header = next(rows, (0, []))
     columns = _columns(path, header_line, header)
+    number, cells = header_line, header
     for number, cells in rows:
         if len(cells) < len(_without_blank_end(header)) or any(
             cell and position not in columns for position, cell in enumerate(cells)
@@ -83,6 +85,11 @@ def _read_table(path: Path) -> Iterator[Row]:
             )
         for position, column in columns.items():
             column.survey(number, cells[position])
+    if number > header_line and cells[0].casefold() in TOTALS and not columns[0].is_text:
+        raise EvalError(
+            f"{path}, line {number} looks like a row of totals. Delete it or, if it is an episode, head its "
+            f"first column '{columns[0].name}{TEXT_MARK}'."
+        )
     readers = [(position, column.name, column.reader(path)) for position, column in columns.items()]
     for number, cells in _table_rows(path):
         if number != header_line:

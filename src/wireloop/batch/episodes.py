@@ -187,6 +187,8 @@ class _Columns:
     def __init__(self, inputs: list[str] | None) -> None:
         self._inputs = inputs
         self._meanings: dict[str, str | None] = {}
+        self._rows = 0
+        self._uses: Counter[str] = Counter()
 
     def split(self, row: Row, index: int) -> tuple[Row, Row]:
         inputs: dict[str, Any] = {}
@@ -200,6 +202,8 @@ class _Columns:
                 raise EvalError(f"Episode {index} gives the input {name!r} twice, in different letter case.")
             else:
                 inputs[name] = value
+                self._uses[name] += 1
+        self._rows += 1
         return inputs, labels
 
     def _input_named(self, column: str) -> str | None:
@@ -209,7 +213,7 @@ class _Columns:
         return alike[0] if len(alike) == 1 else None
 
     def check(self) -> None:
-        """Refuse a column that was surely meant as an input."""
+        """Refuse a column that was surely meant as an input, and point out an input that has gaps."""
         others = [str(column) for column, name in self._meanings.items() if name is None]
         others = [column for column in others if column.casefold() not in (*ID_COLUMNS, TASK_COLUMN)]
         unfilled = [name for name in self._inputs or () if name not in self._meanings.values()]
@@ -224,3 +228,6 @@ class _Columns:
             logger().warning(
                 "Kept as labels, since the graph has no such inputs: %s.", ", ".join(others[:20])
             )
+        for name, uses in self._uses.most_common()[-20:]:
+            if uses < self._rows:
+                logger().warning("%d of %d episodes lack the input %r.", self._rows - uses, self._rows, name)

@@ -146,7 +146,7 @@ class Slot:
                 outcome, offered = run_sync(_start_episode(self._panel, selectors, index))
                 budget = budget or offered
                 relimit(limit := self.time_limit(budget))
-            outcome |= self._judge(self._run_graph(position, inputs, budget, stop))
+            outcome |= self._judge(self._run_graph(position, inputs, budget, stop), inputs)
         except BaseException as error:  # Also a node's sys.exit(), which need not cost a worker.
             outcome |= _raised(f"{type(error).__name__}: {error}", error)
         outcome["elapsed_sec"] = round(elapsed := perf_counter() - began, 6)
@@ -170,7 +170,7 @@ class Slot:
             saver.on_refusal = lambda _, error: logger().warning("A journal is incomplete: %s", error)
             return target.run(inputs, saver=saver, thread_id=THREAD_ID, **options)
 
-    def _judge(self, report: RunReport) -> Outcome:
+    def _judge(self, report: RunReport, inputs: Mapping[str, Any]) -> Outcome:
         metrics = gather(report.outputs, report.metrics)
         others = {name: value for name, value in report.outputs.items() if metrics.get(name) is None}
         outcome = {
@@ -184,6 +184,11 @@ class Slot:
             )
         if report.status != "done":
             return outcome | _raised(report.error or f"The run ended as {report.status}.", report.exception)
+        if inputs and not (report.outputs or metrics) and self._subject.is_dataflow:
+            lacking = [name for name in self._subject.target.input_names or () if name not in inputs]
+            if lacking:
+                reason = f"The run gave no output, and the episode lacks {', '.join(map(repr, lacking))}."
+                return outcome | failure("no_metrics", reason)
         if self._subject.needs_metrics and not metrics:
             return outcome | failure(
                 "no_metrics", "The run gave no output that is a number, a boolean or metrics."
