@@ -1,7 +1,9 @@
 import pytest
 
 from tests.nodes.support import fed_in_turn, fire
-from wireloop import RunError
+from wireloop import Graph, RunError, node
+from wireloop.checkpoint.codec import register_codec
+from wireloop.checkpoint.memory import InMemorySaver
 
 CHOICES = {"choices": "STOP, LEFT,RIGHT"}
 JSON_FIELD = {"mode": "json_field", "json_key": "a.b"}
@@ -68,3 +70,26 @@ def test_viewers_send_what_they_are_given_as_events(viewer, port, shown):
     assert fed_in_turn(viewer, port, ["a", None, "b"]).run(on_event=events.append)["y"] == {}
     sent = [(event.node_id, event.step, event.data) for event in events if event.kind == "viewer_data"]
     assert sent == [("it", step, fields) for step, fields in enumerate(shown)]
+
+
+def test_a_journaled_log_encodes_each_entry_a_few_times_and_survives_a_rewind():
+    encoded = []
+
+    class Entry(int):
+        pass
+
+    register_codec(Entry, lambda entry: encoded.append(entry) or int(entry), Entry, name="log-entry")
+    graph, events = Graph(step_budget=100), []
+    loop, log = graph.loop(carry=["n"]), graph.add("actionLog")
+    count = graph.add(node(outputs=["n"], node_type="scroll__count")(lambda n=None: Entry((n or 0) + 1)))
+    loop.seed("n", graph.add("nullSource").out("value"))
+    loop.feed("n", count.in_("n"))
+    loop.carry("n", count.out("n"))
+    count.out("n") >> log.in_("action")
+    options = {"checkpointer": InMemorySaver(), "thread_id": "t", "on_event": events.append}
+    graph.run(**options)
+    assert len(encoded) < 20 * 100
+    events.clear()
+    graph.run(from_step=60, **options)
+    shown = [event.data["action"] for event in events if event.kind == "viewer_data"]
+    assert (shown[0], shown[-1]) == (list(range(1, 62)), list(range(1, 101)))

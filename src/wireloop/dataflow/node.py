@@ -79,6 +79,8 @@ class Node:
     """Whether every input that has a wire counts as required."""
     idle_unless_watched: ClassVar[bool] = False
     """A promise to do nothing and return `{}` when nobody listens, so that the call may be skipped."""
+    append_only: ClassVar[tuple[str, ...]] = ()
+    """Names of lists on `ctx` that only ever gain items, so that a journal looks at the new ones alone."""
 
     # For editors only.
     display_name: ClassVar[str] = ""

@@ -131,6 +131,9 @@ class Ledger:
         if ctx is not None and (vars(ctx) or ("ctx", node.id) in self.names):
             stored = {key("ctx", node.id, name): value for name, value in vars(ctx).items()}
             self._replace_group(changes, ("ctx", node.id), stored)
+            for name in node.cls.append_only:
+                if type(items := vars(ctx).get(name)) is list:
+                    self._save_growing(changes, key("ctx", node.id, name), items)
 
     def storable(self, node: PlannedNode, result: Values) -> Values:
         """The result without its transient values."""

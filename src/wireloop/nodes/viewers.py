@@ -32,11 +32,14 @@ class Viewer(Node):
 
 
 class _Scroll(Viewer):
+    append_only = ("values",)
+
     def fields(self, shown: dict[str, Any], ctx: Any) -> dict[str, Any]:
         port = self.input_ports[0].name
+        values = ctx.values = ctx.values or []
         if port in shown:
-            ctx.values = [*(ctx.values or ()), shown[port]]
-        return {port: ctx.values or []}
+            values.append(shown[port])
+        return {port: values.copy()}
 
 
 class TextViewer(Viewer):
