@@ -172,7 +172,7 @@ def test_a_save_over_a_changed_file_is_refused(serve, page, tmp_path):
 
 def test_an_approval_on_a_state_graph_is_answered_and_a_fork_answers_otherwise(serve, page):
     page.goto(serve({"orders": graphs.approval()}).address)
-    page.get_by_label("input", exact=True).fill('{"item": "tea"}')
+    page.get_by_label("item", exact=True).fill("tea")
     press(page, "Play")
     expect(page.get_by_label("Question")).to_contain_text("Buy tea?")
     expect(card(page, "review")).to_have_attribute("data-state", "waiting")
@@ -192,6 +192,16 @@ def test_an_approval_on_a_state_graph_is_answered_and_a_fork_answers_otherwise(s
     press(page, "Threads")
     page.get_by_label("Threads").get_by_role("button").nth(1).click()
     expect(page.get_by_label("Outputs")).to_contain_text("bought")
+
+
+def test_a_run_shows_only_on_its_own_graph(serve, page):
+    server = serve({"count": graphs.counter(1), "orders": graphs.approval()})
+    server.post("/threads", graph="orders", inputs={"item": "tea"}, current=True, wait=True)
+    page.goto(f"{server.base}/?graph=count#token={server.token}")
+    page.wait_for_load_state("networkidle")
+    expect(page.locator(".timeline")).to_have_text("Press Play to start a run.")
+    page.get_by_label("Graph", exact=True).select_option("orders")
+    expect(page.get_by_label("Question")).to_contain_text("Buy tea?")
 
 
 def test_a_reload_in_mid_run_comes_back_to_the_run(serve, page):

@@ -68,6 +68,15 @@ def test_arrays_of_any_kind_become_pngs(array, pixel):
     assert Image.open(io.BytesIO(base64.b64decode(pictures.as_base64(array)))).getpixel((0, 0)) == pixel
 
 
+@pytest.mark.parametrize("shape", [(3, 5), (3, 5, 3), (5, 3, 4)])
+@pytest.mark.parametrize("given_as", [numpy.asfortranarray, Image.fromarray])
+def test_a_png_holds_every_pixel(shape, given_as):
+    array = numpy.random.default_rng(0).integers(0, 256, shape, numpy.uint8)
+    png = base64.b64decode(pictures.as_base64(given_as(array)))
+    Image.open(io.BytesIO(png)).verify()
+    assert numpy.array_equal(Image.open(io.BytesIO(png)), array)
+
+
 def test_a_cloud_is_thinned_and_a_pose_may_be_a_matrix():
     cloud = points({"points": numpy.zeros((100_000, 3))})
     assert cloud["count"] == 100_000 and len(cloud["points"]) <= 4000

@@ -7,7 +7,7 @@ from starlette.routing import Mount
 from websockets.exceptions import InvalidStatus
 
 from tests.server import graphs
-from tests.server.serving import TOKEN, frames_until, running
+from tests.server.serving import TOKEN, frames_until, running, serve_command
 from wireloop.checkpoint.memory import InMemorySaver
 from wireloop.errors import BadInputError
 from wireloop.server import create_app, operations
@@ -88,6 +88,17 @@ def test_hooks_run_only_with_leave_whether_posted_or_saved(serve, tmp_path, allo
         else:
             assert "--allow-hooks" in server.post("/navigate/run", 400, **body)
     assert (mark.read_text() if mark.exists() else "") == ("xx" if allowed else "")
+
+
+def test_serve_says_at_once_which_files_cannot_run(tmp_path, capfd):
+    hooked = graphs.counter(1)
+    hooked.hook("GraphStart", "true")
+    hooked.save(tmp_path / "hooked.json")
+    with serve_command(tmp_path, "hooked.json", "new.json", "--nodes", graphs.__name__) as server:
+        assert "/api/navigate/run" in server.http.get("/openapi.json").json()["paths"]
+        assert server.http.get("/openapi.json", headers={"Authorization": ""}).status_code == 401
+    said = capfd.readouterr().err
+    assert "--allow-hooks" in said and "new.json has no graph yet" in said
 
 
 def test_a_body_that_is_too_large_too_deep_or_not_json_is_refused(serve, monkeypatch):

@@ -31,6 +31,13 @@ def counting(request, serve):
     return server, output
 
 
+def test_a_long_log_shows_its_latest_entries_without_a_gap(serve):
+    server = serve({"g": graphs.filming(150)})
+    thread_id = server.post("/threads", current=True, wait=True)["thread_id"]
+    shown = server.get(f"/threads/{thread_id}/nodes/log")["viewer"]
+    assert shown == {"text": [f"at {n}" for n in range(51, 151)]}
+
+
 def test_a_paused_thread_steps_and_goes_on(counting):
     server, count = counting
     assert server.post("/threads/t/resume", steps=1, wait=True)["step"] == 4

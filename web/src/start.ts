@@ -3,19 +3,19 @@
 import { request, route } from "./api/client";
 import { recall } from "./state/address";
 import { isDirty, openGraph, useDocument } from "./state/document";
-import { openThread } from "./state/run";
+import { openThread, useRun } from "./state/run";
 import { loadCatalogue, loadServer } from "./state/server";
 import { attempt, useUi } from "./state/ui";
 
-/** Open the graph and thread that the address names, else the first graph and the current run. */
+/** Open the graph and thread that the address names, else those of the current run, else the first graph. */
 export async function start() {
-  const { graphs, current_thread } = await loadServer();
-  const graph = graphs.find((name) => name === recall("graph")) ?? graphs[0];
+  const { graphs, current_graph } = await loadServer();
+  const graph = graphs.find((name) => name === recall("graph")) ?? current_graph ?? graphs[0];
   if (graph === undefined) useUi.setState({ drawer: "palette" });
   else await openGraph(graph);
   attempt(async () => {
-    const thread = recall("thread") ?? current_thread;
-    await Promise.all([loadCatalogue(), thread !== null && reopen(thread)]);
+    const thread = recall("thread");
+    await Promise.all([loadCatalogue(), thread === null ? openCurrentRun() : reopen(thread)]);
   });
 }
 
@@ -25,10 +25,18 @@ async function reopen(thread: string) {
   openThread(thread);
 }
 
+/** Another graph's run has no place on this canvas. */
+async function openCurrentRun() {
+  const { current_thread, current_graph } = await loadServer();
+  const isOfThisGraph = current_graph === useDocument.getState().name;
+  if (isOfThisGraph && useRun.getState().thread === null) openThread(current_thread);
+}
+
 /** Returns false if the person would rather keep their unsaved edits. */
 export async function switchGraph(name: string): Promise<boolean> {
   if (isDirty(useDocument.getState()) && !confirm("Discard your unsaved edits?")) return false;
   await openGraph(name);
   openThread(null);
+  await openCurrentRun();
   return true;
 }

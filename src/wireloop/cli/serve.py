@@ -3,7 +3,6 @@
 import secrets
 import socket
 from contextlib import ExitStack, suppress
-from pathlib import Path
 from urllib.parse import quote
 
 import click
@@ -66,9 +65,8 @@ def command(
             timeout_graceful_shutdown=SHUTDOWN_SECONDS,
         )
         say(f"http://{HOST}:{listener.getsockname()[1]}/#token={quote(token, safe='')}")
-        for target in targets:
-            if target.lower().endswith(".json") and not Path(target).exists():
-                say(f"{target} does not exist yet; Save creates it.", err=True)
+        for notice in app.state.library.notices():
+            say(notice, err=True)
         say(
             f"Runs are kept in {default_journal() if db is None else redact(db)}. Ctrl-C ends the server.",
             err=True,

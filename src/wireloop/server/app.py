@@ -72,10 +72,11 @@ def create_app(
 
     guarded = [Middleware(RequireToken, token)]
     api = [operation.route(service) for operation in OPERATIONS]
-    api.append(Route("/openapi.json", lambda _: json_response(describe_api(OPERATIONS))))
-    return Starlette(
+    openapi = Route("/openapi.json", lambda _: json_response(describe_api(OPERATIONS)), middleware=guarded)
+    app = Starlette(
         routes=[
-            Mount("/api", routes=api, middleware=guarded),
+            Mount("/api", routes=[*api, openapi], middleware=guarded),
+            openapi,
             *sockets.routes(service, guarded),
             Route("/{path:path}", StaticFiles(directory=Path(__file__).with_name("static"), html=True)),
         ],
@@ -83,6 +84,8 @@ def create_app(
         exception_handlers=dict.fromkeys((HTTPException, WireloopError, Exception), _answer_failure),
         lifespan=lifespan,
     )
+    app.state.library = library
+    return app
 
 
 def default_journal() -> Path:

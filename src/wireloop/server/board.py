@@ -5,14 +5,24 @@ that falls behind is given the latest state of what changed, so it costs the run
 """
 
 from collections import deque
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
+from copy import copy
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import count
-from typing import Any
+from typing import Any, Self
 
 from wireloop.kernel.events import RunEvent
-from wireloop.server.display import MAX_POINTS, MAX_TEXT, display, frozen, picture, points, position_of
+from wireloop.server.display import (
+    MAX_ENTRIES,
+    MAX_POINTS,
+    MAX_TEXT,
+    display,
+    frozen,
+    picture,
+    points,
+    position_of,
+)
 
 MAX_REEL_BYTES = 128 * 2**20
 MAX_REEL_SHOTS = 20_000
@@ -21,11 +31,17 @@ _versions = count(1)
 
 
 class Shot:
-    """What a viewer was given in one firing."""
+    """A copy of what a viewer was given in one firing, which belongs to `step` of the timeline."""
 
-    def __init__(self, event: RunEvent, node_id: str, step: int) -> None:
-        self.node_id, self.step, self.node_type = node_id, step, event.node_type
+    def __init__(self, event: RunEvent, step: int) -> None:
+        self.node_id, self.step, self.node_type = flat_id(event), step, event.node_type
         self.fields, self.weight = frozen(event.data)
+
+    def with_lists(self, fields: dict[str, Any]) -> Self:
+        """The same firing, with what the canvas keeps of it."""
+        shot = copy(self)
+        shot.fields, shot.weight = fields, 8 * sum(map(len, fields.values()))
+        return shot
 
     @cached_property
     def shown(self) -> dict[str, Any]:
@@ -103,10 +119,9 @@ class Board:
     def drop_reel(self) -> None:
         self.keeps_reel, self.reel, self._reel_bytes = False, deque(), 0
 
-    def apply(self, event: RunEvent, step: int) -> None:
-        """Take in an event about a node, which belongs to `step` of the timeline."""
-        node_id = flat_id(event.namespace, event.node_id) if event.namespace else str(event.node_id)
-        activity = self.nodes.get(node_id) or self.nodes.setdefault(node_id, Activity(node_id))
+    def apply(self, event: RunEvent) -> None:
+        """Take in an event about a node's firing."""
+        activity = self._activity(flat_id(event))
         match event.kind:
             case "node_start" if activity.is_ahead and activity.task == id(event.task):
                 activity.inputs, activity.is_ahead = event.inputs, False
@@ -121,11 +136,20 @@ class Board:
                 activity.error = event.error
             case "node_interrupt":
                 activity.state = "waiting"
-            case "viewer_data":
-                activity.shot = self._shoot(event, activity, step)
             case _ if activity.task == id(event.task):
                 activity.reach_attempt(event.attempt or 1)
                 activity.chunks.append(text_of_chunk(event))
+        self._mark(activity)
+
+    def show(self, shot: Shot) -> None:
+        activity = self._activity(shot.node_id)
+        if shot.node_type == "trajectoryViewer":
+            shot = shot.with_lists(_extended(activity.shot.fields if activity.shot else {}, shot.fields))
+        elif shot.node_type in ("textScroll", "actionLog"):
+            shot = shot.with_lists({port: log[-MAX_ENTRIES:] for port, log in shot.fields.items()})
+        if self.keeps_reel:
+            self._add_to_reel(shot)
+        activity.shot = shot
         self._mark(activity)
 
     def settle(self) -> None:
@@ -135,19 +159,13 @@ class Board:
                 activity.state = "stopped"
                 self._mark(activity)
 
+    def _activity(self, node_id: str) -> Activity:
+        return self.nodes.get(node_id) or self.nodes.setdefault(node_id, Activity(node_id))
+
     def _mark(self, activity: Activity) -> None:
         # The node first: a reader who has seen the board's version must find every change up to it.
         activity.version = version = next(_versions)
         self.version = version
-
-    def _shoot(self, event: RunEvent, activity: Activity, step: int) -> Shot:
-        shot = Shot(event, activity.node_id, step)
-        if event.node_type == "trajectoryViewer":
-            shot.fields = _extended(activity.shot.fields if activity.shot else {}, shot.fields)
-            shot.weight = 8 * sum(map(len, shot.fields.values()))
-        if self.keeps_reel:
-            self._add_to_reel(shot)
-        return shot
 
     def _add_to_reel(self, shot: Shot) -> None:
         self.reel.append(shot)
@@ -156,9 +174,12 @@ class Board:
             self._reel_bytes -= self.reel.popleft().weight
 
 
-def flat_id(namespace: Sequence[str], node_id: str | None) -> str:
+def flat_id(event: RunEvent) -> str:
     """A node of a nested graph is named like one inside a composite: `outer__inner`."""
-    return "__".join([*(part.rpartition(":")[0] for part in namespace if ":" in part), str(node_id)])
+    if not event.namespace:
+        return str(event.node_id)
+    outer = (part.rpartition(":")[0] for part in event.namespace if ":" in part)
+    return "__".join([*outer, str(event.node_id)])
 
 
 def text_of_chunk(event: RunEvent) -> str:

@@ -7,9 +7,9 @@ from typing import Any
 
 from wireloop.dataflow.containers import Container, State
 from wireloop.kernel.events import RunEvent
-from wireloop.kernel.jsonable import summarise
+from wireloop.kernel.jsonable import is_a, summarise
 from wireloop.server import pictures
-from wireloop.server.board import flat_id, text_of_chunk
+from wireloop.server.board import Shot, flat_id, text_of_chunk
 from wireloop.server.display import frozen, plain_array
 from wireloop.server.feed import Data, Feed, Frame
 
@@ -31,19 +31,17 @@ class Narrator:
         return frame
 
     def node_event(self, event: RunEvent) -> None:
-        node_id = flat_id(event.namespace, event.node_id) if event.namespace else event.node_id
-        about = {"node_id": node_id, "step": event.step}
+        about = {"node_id": flat_id(event), "step": event.step}
         match event.kind:
             case "node_finish" | "node_error":
                 self.send("exec_log", about | _log_entry(event))
-            case "viewer_data":
-                fields, weight = frozen(event.data)
-                data = partial(_viewer_data, about, fields, event.node_type == "imageViewer")
-                self.latest[node_id] = self.send("viewer_data", data, weight)
             case "node_retry":
                 self.send("attempt_failed", {**about, "attempt": event.attempt, "error": event.error})
             case "token" | "message" if text := text_of_chunk(event):
                 self.send("token", {**about, "attempt": event.attempt, "text": text}, len(text))
+
+    def show(self, shot: Shot, step: int) -> None:
+        self.latest[shot.node_id] = self.send("viewer_data", partial(_viewer_data, shot, step), shot.weight)
 
     def step_ended(self, event: RunEvent, action_names: Callable[[], Mapping[int, str]]) -> None:
         outputs = event.data.get("outputs", {})
@@ -66,15 +64,20 @@ def _log_entry(event: RunEvent) -> dict[str, Any]:
     }
 
 
-def _viewer_data(about: dict[str, Any], fields: dict[str, Any], holds_images: bool) -> dict[str, Any]:
-    is_image = pictures.is_drawable if holds_images else pictures.looks_like_picture
+def _viewer_data(shot: Shot, step: int) -> dict[str, Any]:
+    is_image = pictures.is_drawable if shot.node_type == "imageViewer" else pictures.looks_like_picture
 
     def encoded(value: Any) -> Any:
-        if isinstance(value, list):
-            return [pictures.as_base64(item) if is_image(item) else item for item in value]
         return pictures.as_base64(value) if is_image(value) else value
 
-    return {**about, "fields": summarise({port: encoded(value) for port, value in fields.items()})}
+    def field(value: Any) -> Any:
+        if not isinstance(value, list):
+            return summarise(encoded(value), 2)
+        # A log is sent whole at every step, and its plain items need no look.
+        return [item if type(item) in (str, int) else summarise(encoded(item), 1) for item in value]
+
+    fields = {port: field(value) for port, value in shot.fields.items()}
+    return {"node_id": shot.node_id, "step": step, "fields": fields}
 
 
 def _with_images(data: dict[str, Any], images: dict[str, Any]) -> dict[str, Any]:
@@ -124,7 +127,7 @@ def _state_preview(state: State) -> dict[str, Any]:
 
 
 def _value_preview(value: Any) -> dict[str, Any]:
-    if isinstance(value, int | float):
+    if isinstance(value, int | float) or (is_a(value, "numpy", "generic") and value.dtype.kind in "biuf"):
         return {"value": summarise(value)}
     if isinstance(value, list):
         more = "..." if len(value) > PREVIEW_ITEMS else ""

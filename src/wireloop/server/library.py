@@ -2,7 +2,7 @@
 
 import os
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from hashlib import sha256
 from pathlib import Path
 from threading import Lock
@@ -103,6 +103,18 @@ class Library:
         if _is_dataflow_file(Path(spec)):
             return GraphFile(name, spec, self.allow_hooks)
         return FixedGraph(name, load_target(spec, nodes=self.nodes, allow_hooks=self.allow_hooks), spec)
+
+    def notices(self) -> Iterator[str]:
+        """What keeps each served file from running as it is. It can be opened and edited all the same."""
+        for served in self.graphs.values():
+            try:
+                served.target()
+            except BadInputError as error:
+                if isinstance(served, GraphFile) and not served.revision():
+                    yield f"{served.spec} has no graph yet; Save writes it."
+                else:
+                    first_problem = "\n".join(str(error).splitlines()[:2])
+                    yield f"{first_problem}\nIt can be viewed and edited, but a run of it is refused."
 
     def find(self, name: str | None) -> Served:
         """By its name here, its file's stem or its own name. With one graph served, None means that one."""

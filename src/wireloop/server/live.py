@@ -12,7 +12,7 @@ from wireloop.errors import BadInputError, RunCancelled, WireloopError
 from wireloop.kernel.events import RunEvent
 from wireloop.kernel.hooks import Hook
 from wireloop.kernel.jsonable import summarise
-from wireloop.server.board import Board
+from wireloop.server.board import Board, Shot
 from wireloop.server.feed import Bell
 from wireloop.server.frames import Narrator
 from wireloop.server.steering import FlowSteering, SuperStepSteering
@@ -29,7 +29,6 @@ ABOUT_A_NODE = frozenset(
         "node_error",
         "node_retry",
         "node_interrupt",
-        "viewer_data",
         "token",
         "message",
     }
@@ -57,7 +56,7 @@ class Launch:
 class LiveRun:
     """Its status is running or paused, and then waiting, done, stopped or error."""
 
-    kinds = ABOUT_A_NODE | {"graph_start", "graph_paused", "step_end"}
+    kinds = ABOUT_A_NODE | {"viewer_data", "graph_start", "graph_paused", "step_end"}
 
     def __init__(self, launch: Launch, board: Board, on_status: Callable[["LiveRun"], None]) -> None:
         self.launch, self.board = launch, board
@@ -148,9 +147,14 @@ class LiveRun:
         if not self.is_live:
             return
         if event.kind in ABOUT_A_NODE:
-            self.board.apply(event, self.step + 1)
+            self.board.apply(event)
             if self.narrator is not None:
                 self.narrator.node_event(event)
+            self.bell.ring()
+        elif event.kind == "viewer_data":
+            self.board.show(shot := Shot(event, self.step + 1))
+            if self.narrator is not None:
+                self.narrator.show(shot, event.step)
             self.bell.ring()
         elif not event.namespace:
             if event.kind == "graph_start":

@@ -41,7 +41,8 @@ def drawing_of(target: Target) -> dict[str, Any]:
         outline = outline_of(definition, types=target.graph.types)
         return {"kind": "dataflow", "definition": to_json(definition), "outline": outline}
     outline = {"nodes": [], "loops": [], "problems": _problems("warning", target.check())}
-    return {"kind": "state", "definition": _as_definition(target.graph), "outline": outline}
+    definition = {**_as_definition(target.graph), "input_keys": list(target.input_names or ())}
+    return {"kind": "state", "definition": definition, "outline": outline}
 
 
 def _problems(severity: str, issues: list[Issue]) -> list[dict[str, Any]]:

@@ -50,6 +50,8 @@ export interface Definition {
   containers?: ContainerDef[];
   access_grants?: { id: string; node_id: string; container_id: string }[];
   hooks?: HookDef[];
+  /** A state graph's only. */
+  input_keys?: string[];
 }
 
 export interface Port {
@@ -109,6 +111,7 @@ export interface ServerInfo {
   graphs: string[];
   allow_hooks: boolean;
   current_thread: string | null;
+  current_graph: string | null;
 }
 
 export type Status =

@@ -38,7 +38,7 @@ export function Canvas({ scene }: { scene: Scene }) {
   const onMoveStart = useStayFitted(opensFilled);
   useOnViewportChange({ onChange: ({ zoom }) => setFar(zoom < FAR_ZOOM) });
 
-  const resting = useMemo(() => cardNodes(scene, boxes), [scene, boxes]);
+  const resting = useMemo(() => cardNodes(scene, boxes, far), [scene, boxes, far]);
   const nodes = useMemo(() => {
     const cards = resting.map((node) => {
       const position = dragged.get(node.id);

@@ -19,7 +19,7 @@ export const LinkView = memo(function LinkView(props: EdgeProps<LinkEdge>) {
       label={link.label}
       labelX={middleX}
       labelY={lane?.y ?? middleY}
-      interactionWidth={12}
+      interactionWidth={props.selectable ? 12 : 0}
     />
   );
 });

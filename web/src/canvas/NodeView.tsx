@@ -19,7 +19,7 @@ const ICONS: Partial<Record<Role, LucideIcon>> = {
   composite: Layers,
 };
 
-export const NodeView = memo(function NodeView({ data: { card } }: NodeProps<CardNode<NodeCard>>) {
+export const NodeView = memo(function NodeView({ data: { card, far } }: NodeProps<CardNode<NodeCard>>) {
   const { node, role, flatIds } = card;
   const activity = useRun((run) => foremost(flatIds.map((id) => activityOf(run, id))));
   const asks = useRun((run) => run.thread?.interrupts.some((item) => flatIds.includes(item.node_id ?? "")));
@@ -30,12 +30,12 @@ export const NodeView = memo(function NodeView({ data: { card } }: NodeProps<Car
     <div className={`card ${role}`} data-state={state} data-node={flatIds[0]} data-rows={rows}>
       {activity && <div className="flash" key={activity.firings} />}
       <header>
-        {Icon && <Icon className="role-icon" size={24} />}
+        {!far && Icon && <Icon className="role-icon" size={24} />}
         <div className="names">
           <Title text={titleOf(node)} />
-          {role !== "terminal" && node.type && <div className="subtitle">{node.type}</div>}
+          {!far && role !== "terminal" && node.type && <div className="subtitle">{node.type}</div>}
         </div>
-        {activity && <span className="firings">{activity.firings}</span>}
+        {!far && activity && <span className="firings">{activity.firings}</span>}
       </header>
       <Badge card={card} />
       <Ports card={card} />

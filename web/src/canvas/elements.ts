@@ -5,7 +5,7 @@ import { type Box, boundsOf, grown, overlap } from "../graph/geometry";
 import { findLanes, type Lane } from "../graph/routing";
 import { type Card, GRANT, type Link, type NodeCard, onePerPair, PLAIN, type Scene } from "../graph/scene";
 
-export type CardNode<C extends Card = Card> = Node<{ card: C }>;
+export type CardNode<C extends Card = Card> = Node<{ card: C; far: boolean }>;
 /** `holes` surround the cards that lie within the frame but are no part of the loop. */
 export type LoopNode = Node<{ start: NodeCard; holes: Box[] }>;
 export type LinkEdge = Edge<{ link: Link; lane?: Lane }>;
@@ -15,11 +15,11 @@ const HOLE_MARGIN = 14;
 const INERT = { selectable: false, draggable: false, focusable: false, deletable: false };
 const ARROW = { type: MarkerType.ArrowClosed, width: 24, height: 24, markerUnits: "userSpaceOnUse" };
 
-export function cardNodes({ cards }: Scene, boxes: Map<string, Box>): CardNode[] {
+export function cardNodes({ cards }: Scene, boxes: Map<string, Box>, far: boolean): CardNode[] {
   return [...cards.values()].flatMap((card) => {
     const box = boxes.get(card.key);
     const type = card.kind === "node" && card.role === "note" ? "note" : card.kind;
-    return box ? { id: card.key, type, handles: handlesOf(card), data: { card }, ...at(box) } : [];
+    return box ? { id: card.key, type, handles: handlesOf(card), data: { card, far }, ...at(box) } : [];
   });
 }
 

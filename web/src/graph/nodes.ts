@@ -38,6 +38,7 @@ export function titleOf(item: { id: string; label?: string }): string {
 
 /** The names of the values that a run of this graph takes. */
 export function inputNames(graph: Definition): string[] {
+  if (graph.input_keys) return graph.input_keys;
   const fed = new Set(graph.edges?.map((edge) => edge.target));
   const inputs = graph.nodes?.filter((node) => node.type === "graphIn" && !fed.has(node.id)) ?? [];
   return [...new Set(inputs.map((node) => String(node.config?.portName ?? "input")))];

@@ -19,7 +19,7 @@ export function GraphPanel() {
         <h2>{graph.name || name}</h2>
         {graph.description && <p className="description">{graph.description}</p>}
       </header>
-      <Problems problems={outline.problems} />
+      <Problems problems={outline.problems.filter((problem) => problem.code !== "empty_graph")} />
       <Inputs />
       {outputs != null && (
         <Section title="Outputs">
@@ -35,7 +35,8 @@ export function GraphPanel() {
 function Inputs() {
   const { kind, definition } = useDocument();
   const inputs = useRun((run) => run.inputs);
-  const names = kind === "state" ? ["input"] : inputNames(definition);
+  const takesAnyKeys = kind === "state" && !definition.input_keys?.length;
+  const names = takesAnyKeys ? ["input"] : inputNames(definition);
   if (!names.length) return null;
   return (
     <Section title="Inputs for a new run">
@@ -43,7 +44,7 @@ function Inputs() {
         <Field key={name} label={name}>
           <TextInput
             value={inputs[name] ?? ""}
-            placeholder={kind === "state" ? '{"key": "value"}' : "JSON or text"}
+            placeholder={takesAnyKeys ? '{"key": "value"}' : "JSON or text"}
             onChange={(text) => useRun.setState({ inputs: { ...inputs, [name]: text } })}
           />
         </Field>

@@ -17,7 +17,7 @@ interface Run {
   /** The journal's record of that step, or of the latest. */
   record: Step | null;
   delayMs: number;
-  /** As typed. A state graph has one, named "input". */
+  /** As typed. A state graph that declares no keys has one, named "input". */
   inputs: Record<string, string>;
 }
 
@@ -91,7 +91,7 @@ function runOptions() {
 function typedInputs(): unknown {
   const { kind, definition } = useDocument.getState();
   const { inputs } = useRun.getState();
-  if (kind === "state") return parseLoosely(inputs.input || "{}");
+  if (kind === "state" && !definition.input_keys?.length) return parseLoosely(inputs.input || "{}");
   const given = inputNames(definition).filter((name) => inputs[name]);
   return Object.fromEntries(given.map((name) => [name, parseLoosely(inputs[name] ?? "")]));
 }

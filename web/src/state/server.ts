@@ -10,6 +10,7 @@ export const useServer = create<Server>(() => ({
   graphs: [],
   allow_hooks: false,
   current_thread: null,
+  current_graph: null,
   types: new Map(),
 }));
 

@@ -21,13 +21,14 @@ Document = Annotated[dict[str, Any], "A dataflow graph, as in a file. It need no
 async def describe_server(service: Service) -> dict[str, Any]:
     """What is served.
 
-    The names of the `graphs`, `allow_hooks`, and the id of the `current_thread` or null.
+    The names of the `graphs`, `allow_hooks`, and the `current_thread` and `current_graph`, or null.
     """
     library, current = service.library, service.runs.current
     return {
         "graphs": list(library.graphs),
         "allow_hooks": library.allow_hooks,
         "current_thread": current and current.launch.thread_id,
+        "current_graph": current and current.launch.graph,
     }
 
 
