@@ -38,7 +38,8 @@ def test_overlap_gives_the_serial_results_and_events(seed, monkeypatch):
     serial = trace(graph, "run", max_concurrency=1)
     monkeypatch.setitem(random_graphs.delays, "most", 0.001)
     calls.clear()
-    assert trace(graph, ["run", "arun"][seed % 2], max_concurrency=[None, None, 2][seed % 3]) == serial
+    # Under a limit the lookahead is awake from the start; without one, it wakes at any point.
+    assert trace(graph, ["run", "arun"][seed % 2], max_concurrency=[None, 100, 2][seed % 3]) == serial
     assert set(calls.values()) == {1}
     assert summary(graph, graph.run({"x": 1})) == serial[0]
 
@@ -67,12 +68,13 @@ class DyingStorage(MemoryStorage):
 def test_a_crash_at_any_write_ends_as_an_unbroken_run(seed, types):
     graph = random_graph(seed, types)
     expected = summary(graph, graph.run({"x": 1}, max_concurrency=1))
-    listener = {"on_event": lambda event: None} if seed % 3 == 0 else {}
+    options = {"on_event": lambda event: None} if seed % 3 == 0 else {}
+    options["max_concurrency"] = 100  # So that even quick nodes run ahead.
     for writes in range(120):
         storage = DyingStorage(writes)
         calls.clear()
         with suppress(Died, JournalError):
-            graph.run({"x": 1}, checkpointer=BaseCheckpointSaver(storage), thread_id="t", **listener)
+            graph.run({"x": 1}, checkpointer=BaseCheckpointSaver(storage), thread_id="t", **options)
         has_died, storage.writes = storage.writes < 0, 10**9
         result = graph.run({"x": 1}, checkpointer=BaseCheckpointSaver(storage), thread_id="t")
         assert summary(graph, result) == expected, f"after {writes} writes"

@@ -97,9 +97,9 @@ class Flow:
             elif wire.handle == "default":
                 value = result
             else:
-                if not result.keys() <= wire.source.outputs.keys():
+                if wire.declared is not None and not wire.declared.issuperset(result):
                     self.strays = self.strays or {}
-                    self.strays[wire] = result.keys() - wire.source.outputs.keys()
+                    self.strays[wire] = result.keys() - wire.declared
                 continue
             target = wire.target
             if wire.replaces:

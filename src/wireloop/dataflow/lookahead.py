@@ -1,6 +1,7 @@
 """Runs independent nodes ahead of their turn, and hands each result to the scheduler when its turn comes.
 
-The scheduler's order, and so every result and event, is what it would be without this module.
+The scheduler's order, and so every result and event, is what it would be without this module. As with a
+fan-out, quick nodes are not worth a thread: the lookahead dozes until a firing holds the queue up.
 """
 
 from __future__ import annotations
@@ -8,12 +9,15 @@ from __future__ import annotations
 from collections import deque
 from collections.abc import Coroutine
 from itertools import chain
+from sys import maxsize
 from threading import RLock
+from time import monotonic
 from typing import TYPE_CHECKING, Any
 
 from wireloop.dataflow.control import GraphIn, NullSource
 from wireloop.dataflow.firing import Firing
 from wireloop.dataflow.forecast import Forecast, final_at_the_front
+from wireloop.kernel import monitor
 from wireloop.kernel.ctrl_c import ctrl_c_deferred
 from wireloop.kernel.driver import relay, signal
 from wireloop.kernel.hooks import hooks_for_node
@@ -30,6 +34,8 @@ _LIVE_EVENTS = frozenset({"node_ahead", "token", "model_start", "model_end", "to
 """They are about the clock, not the order, and so are not held back."""
 _CREDIT_PER_FIRING = 32
 """How many nodes may be looked at, on average, for each firing. It keeps the time of a run linear."""
+_ALERT_SECONDS = 0.02
+"""How long the lookahead stays awake after a slow firing."""
 
 
 class EarlyFiring(Firing):
@@ -91,26 +97,55 @@ class Lookahead:
         self._is_closed = self._is_cancelled = False
         self._fatal: BaseException | None = None
         """Such as SystemExit, which must not be lost for want of a turn."""
+        self._is_firing = False
+        """The current node has its turn, and the scheduler moves no value until it has fired."""
+        self._is_awake = bool(self._limit)  # A firing that began unseen would not count towards a limit.
+        self._advanced_at = self._held_up_at = 0.0
+        if not self._is_awake:
+            monitor.watch(self)
+        if run.plan.overlaps_async:  # A Task is cheap, so wake as soon as the loop has time to spare.
+            run.event_loop().call_soon_threadsafe(self.widen)
+
+    # The monitor's side
+
+    @property
+    def waiting(self) -> range:
+        """Shrinks by one with each firing."""
+        return range(self._run.firings, maxsize)
+
+    def widen(self) -> None:
+        """The queue is held up: start what can run beside the present firing, and beside those to come."""
+        if not self._lock.acquire(blocking=False):
+            return  # The monitor serves all runs, so it waits for none. It will call again.
+        try:
+            node = self._current if self._is_firing else None
+            if self._is_closed or self._run.has_ended:
+                monitor.unwatch(self)
+            elif not self._is_awake and node not in self._run.flow.pending:  # It has taken its inputs.
+                self._is_awake = True
+                self._advanced_at = self._held_up_at = monotonic()
+                monitor.unwatch(self)
+                if node is not None:
+                    self._look_beyond(node)
+        finally:
+            self._lock.release()
 
     # The scheduler's side
 
     def advance(self, node: PlannedNode) -> None:
         """It is the turn of `node`. Start all that can run beside it."""
-        flow = self._run.flow
         with self._lock:
             previous, self._current = self._current, node
             if previous is not None:
                 self._take_in(previous, self._current_result)
-            if node.is_control:
-                return
-            if self._limit and node not in self._early and (flow.queue or self._early):
-                self._start_front([node])  # So that it counts towards the limit.
-            if self._is_stale and flow.queue and self._credit > 0:
-                self._make_forecast([*flow.passed_over, node, *flow.queue])
+            self._is_firing = not node.is_control
+            if self._is_awake and self._is_firing and not self._dozes_off():
+                self._look_beyond(node)
 
     def fired(self, result: Values) -> None:
         """Nothing may build on it before the next `advance`, by when the journal has it."""
-        self._current_result = result
+        with self._lock:
+            self._current_result, self._is_firing = result, False
 
     def claim(self, node: PlannedNode) -> EarlyFiring | None:
         """The firing whose turn it is, if it was started early."""
@@ -137,6 +172,7 @@ class Lookahead:
         """Start nothing more, and wait for what runs; with `cancel`, async nodes are cancelled first."""
         with self._lock:
             self._is_closed, self._is_cancelled = True, cancel
+            monitor.unwatch(self)
             for task in chain.from_iterable(self._early.values()):
                 task.is_dropped = cancel
         if cancel:
@@ -152,6 +188,24 @@ class Lookahead:
             raise fatal
 
     # The forecast
+
+    def _dozes_off(self) -> bool:
+        before, now = self._advanced_at, monotonic()
+        self._advanced_at = now
+        if now - before > monitor.TICK_SECONDS:
+            self._held_up_at = now
+        if self._limit or self._early or now - self._held_up_at < _ALERT_SECONDS:
+            return False
+        self._is_awake, self._is_stale, self._forecast = False, True, None
+        monitor.watch(self)
+        return True
+
+    def _look_beyond(self, node: PlannedNode) -> None:
+        flow = self._run.flow
+        if self._limit and node not in self._early and (flow.queue or self._early):
+            self._start_front([node])  # So that it counts towards the limit.
+        if self._is_stale and flow.queue and self._credit > 0:
+            self._make_forecast([*flow.passed_over, node, *flow.queue])
 
     def _make_forecast(self, queue: list[PlannedNode]) -> None:
         self._forecast = forecast = Forecast(self._run.plan, self._run.flow, queue)

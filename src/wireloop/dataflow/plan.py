@@ -122,6 +122,7 @@ class PlannedNode:
 
 class Wire:
     __slots__ = (
+        "declared",
         "gathers",
         "handle",
         "passes",
@@ -133,9 +134,11 @@ class Wire:
         "target",
     )
 
-    def __init__(self, edge: FlatEdge, target: PlannedNode) -> None:
+    def __init__(self, edge: FlatEdge, target: PlannedNode, declared: frozenset[str] | None) -> None:
         self.position = edge.index
         self.source, self.handle = edge.source, edge.source_handle
+        self.declared = declared
+        """The keys that its source may return; None if that is a control node, which misspells nothing."""
         self.target = target
         self.port = edge.target_handle
         self.gathers = self.port in target.gathers
@@ -184,7 +187,8 @@ class Plan:
         for name, output in graph.run_outputs.items():
             nodes[output.index].output_name = name
         for node in nodes:
-            node.wires = tuple(Wire(edge, nodes[edge.target.index]) for edge in node.flat.outgoing)
+            declared = None if node.is_control else frozenset(node.flat.outputs)
+            node.wires = tuple(Wire(edge, nodes[edge.target.index], declared) for edge in node.flat.outgoing)
             if node.loop is None and (scope := node.flat.owner or graph.primary):
                 self.loops[scope.index].settled.add(node)
         self._mark_sure_carries()
@@ -196,6 +200,7 @@ class Plan:
         )
         forks = len(self.entries) > 1 or any(len(set(node.targets())) > 1 for node in nodes)
         self.can_overlap = forks and any(node.independent for node in nodes)
+        self.overlaps_async = any(node.independent and node.invoker.function is None for node in nodes)
         for node in nodes if self.can_overlap else ():
             if node.independent:  # It may have been started early.
                 node.is_called = node.is_skipped = False

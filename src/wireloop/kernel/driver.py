@@ -110,13 +110,14 @@ def run_sync(awaitable: Awaitable[T]) -> T:
 
 
 def _tidy(run: Run, pressed: bool) -> None:
-    from wireloop.kernel.workers import retire_idle
+    from wireloop.kernel import monitor, workers
 
     if run.lent_loop is not None:
         run.lent_loop.give_back(retire=pressed)
         run.loop = run.lent_loop = None
     if pressed:
-        retire_idle()
+        workers.retire_idle()
+        monitor.retire()
 
 
 def running_loop() -> AbstractEventLoop | None:

@@ -8,6 +8,7 @@ from time import monotonic, sleep
 from typing import Any, Protocol
 
 from wireloop.forking import after_fork
+from wireloop.kernel.ctrl_c import ctrl_c_deferred
 
 TICK_SECONDS = 0.001
 LINGER_TICKS = 20
@@ -23,13 +24,28 @@ class FanOut(Protocol):
 
 _watched: set[FanOut] = set()
 _awake = Lock()
+_thread: Thread | None = None
 unwatch = _watched.discard
 
 
 def watch(fan_out: FanOut) -> None:
     _watched.add(fan_out)
-    if not _awake.locked() and _awake.acquire(blocking=False):
-        Thread(target=_patrol, name="wireloop-monitor", daemon=True).start()
+    if not _awake.locked():
+        _start()
+
+
+def _start() -> None:
+    global _thread
+    with ctrl_c_deferred():  # Else it could count as awake for ever, without a thread.
+        if _awake.acquire(blocking=False):
+            (thread := Thread(target=_patrol, name="wireloop-monitor", daemon=True)).start()
+            _thread = thread
+
+
+def retire() -> None:
+    """Wait out the thread's last moments, so that Ctrl-C leaves none behind."""
+    if _thread is not None and not _watched:
+        _thread.join(timeout=1)
 
 
 def _patrol() -> None:
