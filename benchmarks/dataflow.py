@@ -1,15 +1,19 @@
 """Dataflow graphs beside LangGraph, NeoGraph and PocketFlow on the same shapes, and their growth."""
 
+import os
+import subprocess
+import sys
 import tempfile
 import tracemalloc
 from collections.abc import Callable, Iterator
+from functools import partial
 from itertools import count
 from pathlib import Path
 
 from benchmarks import flow_workloads as flows
 from benchmarks import graph_peers as peers
 from benchmarks import graph_workloads as workloads
-from benchmarks.flow_features import awaiting, journaled, running
+from benchmarks.flow_features import journaled, pairs, running
 from benchmarks.harness import OURS, Row, at_most, faster, race, within
 from wireloop import Graph, load_nodes
 from wireloop.checkpoint.memory import InMemorySaver
@@ -18,8 +22,7 @@ from wireloop.checkpoint.sqlite import SqliteSaver
 LANGGRAPH = workloads.api_of("langgraph")
 EXAMPLES = Path(__file__).parents[1] / "examples"
 SMALL = "wireloop at a tenth"
-LINEAR = within(2, SMALL)
-"""The larger size outgrows the processor's caches. Quadratic work would show as 10x."""
+LINEAR = within(1.5, SMALL)
 
 
 def counts_to(expected: int) -> Callable:
@@ -31,6 +34,7 @@ def rows() -> Iterator[Row]:
     yield from overlapping()
     yield doorkey()
     yield from features()
+    yield from start_up()
     yield from growth()
     yield memory()
 
@@ -116,46 +120,56 @@ def doorkey() -> Row:
 
 
 def features() -> Iterator[Row]:
-    """The loop again, through each interface and with each feature on."""
     from langgraph.checkpoint.sqlite import SqliteSaver as LangGraphSqlite
 
-    steps = workloads.STEPS
-    ours, theirs = flows.loop(steps), workloads.loop_of(LANGGRAPH)
-
-    def stored_in(saver):
-        return workloads.on_new_threads(workloads.loop_of(LANGGRAPH, checkpointer=saver))
-
-    def streamed():
-        return [*theirs.stream({"n": 0}, stream_mode="tasks")][-1]["result"]
-
+    steps, must, goal = workloads.STEPS, faster(5, "LangGraph"), faster(30, "LangGraph")
     with (
         tempfile.TemporaryDirectory() as folder,
         SqliteSaver(f"{folder}/ours.db") as our_file,
         LangGraphSqlite.from_conn_string(f"{folder}/theirs.db") as their_file,
     ):
-        pairs = {
-            "arun, sync node": (awaiting(ours), workloads.awaiting(theirs)),
-            "arun, async node": (
-                awaiting(flows.loop(steps, flows.AddOneAsync)),
-                workloads.awaiting(workloads.loop_of(LANGGRAPH, workloads.add_one_async)),
-            ),
-            "with a listener": (running(ours, on_event=lambda event: None), streamed),
-            "journal in memory": (journaled(ours, InMemorySaver()), stored_in(LANGGRAPH.InMemorySaver())),
-            "journal in SQLite": (journaled(ours, our_file), stored_in(their_file)),
-        }
-        for name, (our_call, their_call) in pairs.items():
-            figures = race({OURS: our_call, "LangGraph": their_call}, counts_to(steps), per=steps)
-            yield Row(
-                f"loop, {name}; per iteration", "µs", figures, faster(5, "LangGraph"), faster(30, "LangGraph")
+        for name, ours, theirs in pairs(our_file, their_file):
+            calls = {OURS: ours, "LangGraph": theirs}
+            figures = race(calls, counts_to(steps), per=steps, batch_seconds=0.025)
+            yield Row(f"{name}; per iteration or node", "µs", figures, must, goal)
+
+
+def start_up() -> Iterator[Row]:
+    """Whole processes, with bytecode cached. The floor is Python with the command line's one library."""
+    with tempfile.TemporaryDirectory() as folder:
+        environment = os.environ | {"PYTHONPYCACHEPREFIX": folder, "PYTHONDONTWRITEBYTECODE": ""}
+        graph = flows.chain(0).save(f"{folder}/graph.json")
+        command = Path(sys.executable).with_name("wireloop")
+
+        def printing(expected: str, *words: object) -> Callable:
+            return lambda: (
+                expected
+                in subprocess.check_output(words, env=environment, text=True, stderr=subprocess.DEVNULL)
             )
+
+        floor = printing("click", sys.executable, "-c", "import click; print(click)")
+        commands = {
+            "wireloop run": printing("n: 7", command, "run", graph, "--input", "n=7"),
+            "wireloop --help": printing("Commands:", command, "--help"),
+        }
+        for name, ours in commands.items():
+            figures = race({OURS: ours, "import click": floor}, bool, unit="ms")
+            yield Row(f"start-up of `{name}`", "ms", figures)
 
 
 def growth() -> Iterator[Row]:
-    """Each shape at 10,000 and at 1,000; the figure is for each node or iteration."""
+    """One graph of 10,000 beside ten of 1,000; the figure is for each node or iteration.
+
+    Both sides hold as much memory. One small graph run ten times would stay in the processor's caches.
+    """
 
     def loaded_and_run(graph):
         data = graph.to_dict()
         return lambda: Graph.from_dict(data).run({"n": 0})
+
+    def all_of(calls):
+        results = [call() for call in calls]
+        return {"n": sum(result["n"] for result in results)}
 
     shapes = {
         "loop appending 1 KB to a container": lambda n: running(flows.loop(n, flows.Remember)),
@@ -167,8 +181,8 @@ def growth() -> Iterator[Row]:
         "loops in series": lambda n: running(flows.loops_in_series(n // 2)),
     }
     for name, shape in shapes.items():
-        large, small = shape(10_000), shape(1000)
-        calls = {OURS: large, SMALL: lambda small=small: {"n": sum(small()["n"] for _ in range(10))}}
+        large, tenths = shape(10_000), [shape(1000) for _ in range(10)]
+        calls = {OURS: large, SMALL: partial(all_of, tenths)}
         figures = race(calls, counts_to(10_000), per=10_000, batches=3)
         yield Row(f"{name}, of 10,000; for each", "µs", figures, LINEAR)
 

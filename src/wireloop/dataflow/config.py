@@ -19,7 +19,7 @@ def copy_data(value: Any, room: int = MAX_JSON_DEPTH) -> Any:
         )
         raise GraphValidationError([Issue("bad_format", message)])
     if kind is dict:
-        return {key: copy_data(item, room - 1) for key, item in value.items()}
+        return {key: item if type(item) is str else copy_data(item, room - 1) for key, item in value.items()}
     return [copy_data(item, room - 1) for item in value]
 
 

@@ -15,6 +15,7 @@ from wireloop.dataflow.executor import GraphExecutor
 from wireloop.dataflow.nodeset import NodeSet, nodeset_name
 from wireloop.dataflow.plan import Plan
 from wireloop.errors import GraphValidationError, Issue
+from wireloop.kernel.files import read_json
 
 if TYPE_CHECKING:
     from pathlib import Path
@@ -64,12 +65,13 @@ class Graph(GraphBuilder):
     @classmethod
     def load(cls, path: str | os.PathLike[str], *, allow_hooks: bool = False) -> Self:
         """Read a graph file. One with enabled shell hooks is refused unless `allow_hooks`."""
-        return cls.from_definition(_trusted(GraphDefinition.load(path), allow_hooks))
+        return cls.from_dict(read_json(path), allow_hooks=allow_hooks, source=os.fspath(path))
 
     @classmethod
     def from_dict(cls, data: Any, *, allow_hooks: bool = False, source: str = "") -> Self:
         """As `load`, for JSON that is already parsed."""
-        return cls.from_definition(_trusted(GraphDefinition.from_dict(data, source), allow_hooks))
+        definition = _trusted(GraphDefinition.from_dict(data, source), allow_hooks)
+        return cls._of(definition._data, {}, source)  # Nobody else has this copy.
 
     @classmethod
     def from_definition(cls, definition: GraphDefinition) -> Self:

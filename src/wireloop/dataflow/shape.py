@@ -97,12 +97,11 @@ def _check(item: Any, place: str, needed: tuple[str, ...], optional: Fields, rep
                 near = _respelt(key, item)
                 hint = f" It has {near!r}, but keys must match exactly." if near else ""
                 _fault(item, place, f"the field {key!r} is missing.{hint}", report)
-    for key, kind in optional.items():
-        value = item.get(key)
-        if value is not None and not isinstance(value, kind):
-            _fault(item, place, f"{key!r} must be {_JSON_NAMES[kind]}, not {_found(value)}.", report)
-    for key in item:
-        if key not in optional and key not in needed and (meant := _respelt(key, optional)):
+    for key, value in item.items():
+        if key in optional:
+            if value is not None and not isinstance(value, kind := optional[key]):
+                _fault(item, place, f"{key!r} must be {_JSON_NAMES[kind]}, not {_found(value)}.", report)
+        elif key not in needed and (meant := _respelt(key, optional)):
             report.warn("unknown_key", f"{place}: the key {key!r} has no effect. Did you mean {meant!r}?")
     return True
 
