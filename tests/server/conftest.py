@@ -3,7 +3,8 @@ from contextlib import ExitStack
 import pytest
 
 from tests.server import graphs
-from tests.server.serving import CHROMIUM, CHROMIUM_FLAGS, PATIENCE, TOKEN, running
+from tests.server.serving import CHROMIUM, CHROMIUM_FLAGS, TOKEN, running
+from tests.waiting import PATIENCE
 from wireloop.server import create_app
 
 

@@ -6,7 +6,6 @@ import shutil
 import socket
 import subprocess
 import sys
-import time
 from contextlib import contextmanager
 from pathlib import Path
 from threading import Thread
@@ -15,9 +14,10 @@ import httpx
 import uvicorn
 from websockets.sync.client import connect
 
+from tests.waiting import PATIENCE, eventually
+
 ROOT = Path(__file__).parents[2]
 TOKEN = "test-token"
-PATIENCE = 30
 DOORKEY = (ROOT / "examples/doorkey.json", "--nodes", ROOT / "examples/doorkey_nodes.py")
 CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
 CHROMIUM_FLAGS = [
@@ -28,15 +28,6 @@ CHROMIUM_FLAGS = [
     "--disable-component-update",
     "--disable-sync",
 ]
-
-
-def eventually(read, accept=bool):
-    """Call `read` until `accept` likes its result, and return that."""
-    deadline = time.monotonic() + PATIENCE
-    while not accept(result := read()):
-        assert time.monotonic() < deadline, f"Still {result!r:.500}"
-        time.sleep(0.005)
-    return result
 
 
 class Client:

@@ -7,7 +7,8 @@ import pytest
 from playwright.sync_api import expect
 
 from tests.server import graphs
-from tests.server.serving import DOORKEY, eventually
+from tests.server.serving import DOORKEY
+from tests.waiting import eventually
 from wireloop import Graph
 
 MARKUP = "<img src=x onerror=\"document.title='broken'\"><b>bold</b>"

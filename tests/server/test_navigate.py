@@ -8,7 +8,8 @@ import pytest
 from PIL import Image
 
 from tests.server import graphs
-from tests.server.serving import data_of, eventually, frames_until
+from tests.server.serving import data_of, frames_until
+from tests.waiting import eventually
 from wireloop.server import feed, live
 
 IDLE = {"status": "idle", "step": 0, "metrics": None, "execution_id": None}

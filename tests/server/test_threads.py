@@ -4,7 +4,8 @@ from functools import partial
 import pytest
 
 from tests.server import graphs
-from tests.server.serving import ROOT, data_of, eventually, frames_until
+from tests.server.serving import ROOT, data_of, frames_until
+from tests.waiting import eventually
 from wireloop.checkpoint.sqlite import SqliteSaver
 from wireloop.server import runs
 

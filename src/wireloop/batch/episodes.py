@@ -21,6 +21,7 @@ from wireloop.batch.options import EvalOptions, selectors_of
 from wireloop.kernel.events import logger
 from wireloop.kernel.jsonable import summarise
 from wireloop.kernel.suggest import did_you_mean
+from wireloop.kernel.wording import quoted
 
 MAX_EPISODES = 10_000_000
 ID_COLUMNS = ("episode_id", "id")
@@ -222,7 +223,7 @@ class _Columns:
             if near or not any(self._meanings.values()):
                 raise EvalError(
                     f"The episodes give {column!r}, but the graph has no such input; it has "
-                    f"{', '.join(map(repr, self._inputs or ())) or 'none'}.{near}"
+                    f"{quoted(self._inputs or ())}.{near}"
                 )
         if others:
             logger().warning(

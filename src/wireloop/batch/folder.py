@@ -13,10 +13,11 @@ from array import array
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
-from typing import Any, TextIO
+from typing import Any
 
 from wireloop.batch.errors import EvalError
 from wireloop.batch.job import JOURNALS
+from wireloop.kernel.files import replacing
 
 FORMAT = 1
 MANIFEST = "evaluation.json"
@@ -154,18 +155,8 @@ class Folder:
     def sync(self) -> None:
         os.fsync(self._file.fileno())
 
-    @contextmanager
-    def replacing(self, name: str, encoding: str = "utf-8") -> Iterator[TextIO]:
-        """A file that takes the place of `name` only once it is whole."""
-        draft = self.path / f".{name}.draft"
-        with draft.open("w", encoding=encoding, errors="backslashreplace", newline="") as file:
-            yield file
-            file.flush()
-            os.fsync(file.fileno())
-        draft.replace(self.path / name)
-
     def write_json(self, name: str, data: dict[str, Any]) -> None:
-        with self.replacing(name) as file:
+        with replacing(self.path / name) as file:
             file.write(json.dumps(data, indent=2, allow_nan=False) + "\n")
 
     def close(self) -> None:

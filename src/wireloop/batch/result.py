@@ -12,6 +12,7 @@ from wireloop.batch.folder import COMPARISON, FORMAT, REPORT, SUMMARY, TABLE, Fo
 from wireloop.batch.report import Report
 from wireloop.batch.statistics import Tally
 from wireloop.batch.table import ENCODING, Columns, row_writer
+from wireloop.kernel.files import replacing
 
 
 class EvalResult:
@@ -60,18 +61,18 @@ def publish(folder: Folder, summary: dict[str, Any], tally: Tally, against: Resu
     if against is None:
         (folder.path / COMPARISON).unlink(missing_ok=True)
     else:
-        with folder.replacing(COMPARISON, ENCODING) as file:
+        with replacing(folder.path / COMPARISON, ENCODING) as file:
             summary = {**summary, "comparison": compare(results, against, row_writer(file))}
     columns, report = Columns(), Report(summary, tally, folder.path)
     for record in results:
         columns.add(record)
         report.add(record)
-    with folder.replacing(TABLE, ENCODING) as file:
+    with replacing(folder.path / TABLE, ENCODING) as file:
         write_row = row_writer(file)
         write_row(columns.header())
         for record in results:
             write_row(columns.row(record))
-    with folder.replacing(REPORT) as file:
+    with replacing(folder.path / REPORT) as file:
         file.write(report.html())
     folder.write_json(SUMMARY, {"format": FORMAT, **summary})
     return summary

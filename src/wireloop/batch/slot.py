@@ -22,6 +22,7 @@ from wireloop.kernel.driver import run_sync
 from wireloop.kernel.events import logger
 from wireloop.kernel.jsonable import is_a, summarise
 from wireloop.kernel.suggest import did_you_mean
+from wireloop.kernel.wording import headline, quoted
 from wireloop.targets import RunReport, Target, as_target
 
 DEFAULT_STEP_BUDGET = 1000
@@ -148,7 +149,7 @@ class Slot:
                 relimit(limit := self.time_limit(budget))
             outcome |= self._judge(self._run_graph(position, inputs, budget, stop), inputs)
         except BaseException as error:  # Also a node's sys.exit(), which need not cost a worker.
-            outcome |= _raised(f"{type(error).__name__}: {error}", error)
+            outcome |= _raised(headline(error), error)
         outcome["elapsed_sec"] = round(elapsed := perf_counter() - began, 6)
         if elapsed > limit or stop.is_set():
             outcome |= failure("timeout", f"No result after {limit:g} s.")
@@ -187,7 +188,7 @@ class Slot:
         if inputs and not (report.outputs or metrics) and self._subject.is_dataflow:
             lacking = [name for name in self._subject.target.input_names or () if name not in inputs]
             if lacking:
-                reason = f"The run gave no output, and the episode lacks {', '.join(map(repr, lacking))}."
+                reason = f"The run gave no output, and the episode lacks {quoted(lacking)}."
                 return outcome | failure("no_metrics", reason)
         if self._subject.needs_metrics and not metrics:
             return outcome | failure(

@@ -13,7 +13,7 @@ from wireloop.dataflow.config import copy_data
 from wireloop.dataflow.report import Report
 from wireloop.dataflow.shape import check_shape
 from wireloop.errors import BadInputError, GraphValidationError
-from wireloop.kernel.files import read_json, replace_file
+from wireloop.kernel.files import read_json, replacing
 from wireloop.kernel.hooks import Hook
 
 
@@ -104,10 +104,10 @@ class GraphDefinition:
 
     def save(self, path: str | os.PathLike[str]) -> Path:
         """Write the file whole or not at all."""
-        # A lone surrogate can only be inside a string, where its escape is valid JSON.
-        data = f"{self.to_json()}\n".encode(errors="backslashreplace")
+        text = self.to_json()
         Path(path).parent.mkdir(parents=True, exist_ok=True)
-        replace_file(path, data)
+        with replacing(path) as file:
+            file.write(f"{text}\n")
         return Path(path)
 
     def __eq__(self, other: object) -> bool:

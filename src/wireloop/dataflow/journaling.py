@@ -18,9 +18,9 @@ from typing import TYPE_CHECKING, Any
 from wireloop.checkpoint.records import TaskResult, questions_of
 from wireloop.constants import START
 from wireloop.dataflow.keys import VERSION, Sections, key
+from wireloop.dataflow.ledger import Changes, Ledger, holds_lost
 from wireloop.dataflow.loading import Loader
 from wireloop.dataflow.opening import Opening
-from wireloop.dataflow.saving import Changes, Ledger, holds_lost
 from wireloop.dataflow.walk import reach
 from wireloop.errors import JournalError
 from wireloop.kernel.interrupts import Interrupt, interrupt_id, rejects_answer

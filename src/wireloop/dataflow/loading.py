@@ -13,9 +13,9 @@ from wireloop.errors import BadInputError
 from wireloop.kernel.suggest import did_you_mean
 
 if TYPE_CHECKING:
+    from wireloop.dataflow.ledger import Ledger
     from wireloop.dataflow.plan import PlannedLoop, PlannedNode
     from wireloop.dataflow.run import FlowRun
-    from wireloop.dataflow.saving import Ledger
 
 
 class Loader:

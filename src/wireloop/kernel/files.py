@@ -2,8 +2,10 @@
 
 import json
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, TextIO
 
 from wireloop.errors import BadInputError
 
@@ -85,15 +87,19 @@ def _is_too_deep(value: Any) -> bool:
     return True
 
 
-def replace_file(path: str | os.PathLike[str], data: bytes) -> None:
-    """Write `data` so that a crash leaves the old file or the new one, never a part."""
+@contextmanager
+def replacing(path: str | os.PathLike[str], encoding: str = "utf-8") -> Iterator[TextIO]:
+    """A file that takes the place of `path` once it is whole, so a crash leaves the old one or the new.
+
+    A lone surrogate is written as its escape, which inside a JSON string means the same.
+    """
     target = Path(path).resolve()
     draft = target.with_name(f".{target.name}.{os.urandom(4).hex()}.tmp")
     try:
-        with open(draft, "xb") as file:
+        with open(draft, "x", encoding=encoding, errors="backslashreplace", newline="") as file:
             if target.exists():
                 draft.chmod(target.stat().st_mode)
-            file.write(data)
+            yield file
             file.flush()
             os.fsync(file.fileno())
         draft.replace(target)

@@ -21,6 +21,7 @@ from wireloop.checkpoint.base import BaseCheckpointSaver
 from wireloop.checkpoint.errors import ThreadBusyError, UnknownCheckpointError, UnknownThreadError
 from wireloop.errors import BadInputError, UnknownInterruptError, WireloopError
 from wireloop.kernel.hooks import parse_hooks
+from wireloop.kernel.wording import headline
 from wireloop.server.guard import LOOPBACK_HOSTS, RequireToken, SameSite
 from wireloop.server.library import Library
 from wireloop.server.openapi import describe_api
@@ -112,6 +113,6 @@ async def _answer_failure(_: Request, error: Exception) -> Response:
         response.headers.update(error.headers or {})
         return response
     if not isinstance(error, WireloopError):
-        return json_response({"detail": f"{type(error).__name__}: {error}"}, 500)
+        return json_response({"detail": headline(error)}, 500)
     status = next((status for kind, status in STATUS_OF_ERROR.items() if isinstance(error, kind)), 500)
     return json_response({"detail": str(error)}, status)

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 from wireloop.checkpoint import timeline
 from wireloop.checkpoint.base import BaseCheckpointSaver
 from wireloop.checkpoint.errors import UnknownCheckpointError, UnknownThreadError, UnreadableValueError
-from wireloop.checkpoint.records import PRIVATE, TaskResult
+from wireloop.checkpoint.records import TaskResult, public
 from wireloop.checkpoint.view import Checkpoint
 from wireloop.constants import START
 from wireloop.dataflow.history import read_step
@@ -68,7 +68,7 @@ class StoredThread:
     def _outputs(self, plain: bool) -> dict[str, Any]:
         if self.is_dataflow:
             return read_step(self.saver, self.id, plain=plain).outputs
-        return _public(self._load(None, plain).values)
+        return public(self._load(None, plain).values)
 
     def read(self, step: int) -> StoredStep:
         """What follows a dataflow run's last iteration counts as part of it."""
@@ -87,7 +87,7 @@ class StoredThread:
     def _read(self, step: int, plain: bool) -> StoredStep:
         if not self.is_dataflow:
             tasks = [task for entry in self.steps(step, 1) for task in entry["tasks"]]
-            return StoredStep(_public(self._load(step, plain).values), list(map(_result_of, tasks)))
+            return StoredStep(public(self._load(step, plain).values), list(map(_result_of, tasks)))
         stored = read_step(self.saver, self.id, step, plain=plain)
         containers = stored.containers.items()
         state = {f"{id}.{name}": value for id, states in containers for name, value in states.items()}
@@ -138,7 +138,7 @@ class StoredThread:
 
 
 def activity_of(result: TaskResult, firings: int) -> Activity:
-    outputs = _public(dict(result.writes))
+    outputs = public(dict(result.writes))
     return Activity(
         result.node, "done", firings, max(result.attempts, 1), 1000 * result.duration, outputs=outputs
     )
@@ -146,10 +146,6 @@ def activity_of(result: TaskResult, firings: int) -> Activity:
 
 def _result_of(task: dict[str, Any]) -> TaskResult:
     return TaskResult(task["task"], task["node"], task["writes"], None, task["duration"], task["attempts"])
-
-
-def _public(values: dict[str, Any]) -> dict[str, Any]:
-    return {key: value for key, value in values.items() if not key.startswith(PRIVATE)}
 
 
 def _step_entry(step: int, arrivals: list[tuple[dict[str, Any], list[dict[str, Any]]]]) -> dict[str, Any]:

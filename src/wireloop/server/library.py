@@ -14,6 +14,7 @@ from wireloop.dataflow import Graph, GraphDefinition
 from wireloop.errors import BadInputError
 from wireloop.kernel.files import read_json
 from wireloop.kernel.suggest import did_you_mean
+from wireloop.kernel.wording import quoted
 from wireloop.targets import Target, as_target, load_node_sources, load_target
 from wireloop.targets.loading import is_topology
 
@@ -125,7 +126,7 @@ class Library:
         ]
         if name in self.graphs or len(found) == 1:
             return self.graphs.get(name or "") or found[0]
-        listed = ", ".join(map(repr, self.graphs)) or "none"
+        listed = quoted(self.graphs)
         if name is None or found:
             raise BadInputError(f"Say which graph to use. The served graphs are: {listed}.")
         raise HTTPException(

@@ -12,6 +12,7 @@ from wireloop.errors import BadInputError, RunCancelled, WireloopError
 from wireloop.kernel.events import RunEvent
 from wireloop.kernel.hooks import Hook
 from wireloop.kernel.jsonable import summarise
+from wireloop.kernel.wording import headline
 from wireloop.server.board import Board, Shot
 from wireloop.server.feed import Bell
 from wireloop.server.frames import Narrator
@@ -138,7 +139,7 @@ class LiveRun:
         except (RunCancelled, asyncio.CancelledError):
             pass
         except BaseException as error:  # A node may call sys.exit, and the run must end all the same.
-            report = RunReport("error", error=f"{type(error).__name__}: {error}")
+            report = RunReport("error", error=headline(error))
             if not self.has_begun:
                 self.refusal = error if isinstance(error, WireloopError) else BadInputError(report.error)
         self._end(report)
