@@ -121,3 +121,15 @@ def test_a_row_of_totals_is_no_episode(read):
     with pytest.raises(EvalError, match="line 4 looks like a row of totals"):
         read("id,seed\na,1\nb,2\nTotal,3\n", "e.csv")
     assert read("id:text,seed\nTotal,3\n", "e.csv") == [{"id": "Total", "seed": 3}]
+
+
+@pytest.mark.parametrize("separator", ",;\t")
+def test_the_line_in_which_excel_names_the_separator_is_skipped(read, separator):
+    assert read(f"sep=,\r\n{CLEAN}".replace(",", separator), "e.csv") == ROWS
+
+
+def test_a_point_that_may_mark_thousands_is_refused(read):
+    with pytest.raises(EvalError, match=r"line 3: the point in '2\.000'"):
+        read("seed;q\n1;a\n2.000;b\n", "e.csv")
+    assert read("heat;q\n0.5;a\n2.125;b\n", "e.csv")[1]["heat"] == 2.125
+    assert read("heat,q\n2.125,b\n", "e.csv")[0]["heat"] == 2.125

@@ -98,3 +98,8 @@ def test_an_episode_that_gives_nothing_for_want_of_an_input_counts_as_failed():
     result = graph.eval(episodes=[{"seed": 1}, {"seed": 2, "weight": 3}])
     assert (result["score"], result.failed) == (3, 1)
     assert "lacks 'weight'" in result.episodes[0]["error"]
+
+
+def test_a_title_may_have_spaces_for_underscores():
+    (episode,), _ = listed(episodes=[{"Seed": 1, "Task ID": "sums", "Episode ID": "a"}])
+    assert (episode.known["episode_id"], episode.known["selectors"]) == ("a", {"task_id": "sums"})

@@ -25,6 +25,7 @@ Row = dict[str, Any]
 
 _NUMBER_LIKE = re.compile(r"(?=.*\d)[\d\s.,'%()+\N{MINUS SIGN}-]+")
 _NUMBER_WITH_COMMA = re.compile(r"[+-]?\d[\d\s.]*,[\d,.]*\d")
+_GROUPED = re.compile(r"-?[1-9]\d{0,2}\.\d{3}")
 _WORDS = {"true": True, "false": False, "null": None}
 _TEXT = object()
 
@@ -90,6 +91,9 @@ def _read_table(path: Path) -> Iterator[Row]:
             f"{path}, line {number} looks like a row of totals. Delete it or, if it is an episode, head its "
             f"first column '{columns[0].name}{TEXT_MARK}'."
         )
+    if _separator(path) == ";":
+        for column in columns.values():
+            column.refuse_thousands_points(path)
     readers = [(position, column.name, column.reader(path)) for position, column in columns.items()]
     for number, cells in _table_rows(path):
         if number != header_line:
@@ -98,18 +102,23 @@ def _read_table(path: Path) -> Iterator[Row]:
 
 def _table_rows(path: Path) -> Iterator[tuple[int, list[str]]]:
     """Each row that is not blank, with the number of its last line."""
-    header = next((line for line in _lines(path) if line.strip(SEPARATORS + " \r\n")), "")
-    separator = max(SEPARATORS, key=re.sub('"[^"]*"', "", header).count)
+    separator = _separator(path)
     csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE_CHARACTERS))
     reader = csv.reader(_lines(path), delimiter=separator, skipinitialspace=True, strict=True)
     number = 0
     try:
         for row in reader:
             number = reader.line_num
-            if any(cells := [cell.strip() for cell in row]):
+            is_declaration = number == 1 and row == ["sep=", ""]  # Excel's way to name the separator.
+            if any(cells := [cell.strip() for cell in row]) and not is_declaration:
                 yield number, cells
     except csv.Error as error:
         raise EvalError(f"{path}, line {number + 1} is not CSV: {error}. Check its quotes.") from None
+
+
+def _separator(path: Path) -> str:
+    header = next((line for line in _lines(path) if line.strip(SEPARATORS + " \r\n")), "")
+    return max(SEPARATORS, key=re.sub('"[^"]*"', "", header).count)
 
 
 def _without_blank_end(cells: list[str]) -> list[str]:
@@ -141,12 +150,19 @@ class _Column:
     texts: int = 0
     has_comma_number: bool = False
     first_text: tuple[int, str] | None = None
+    first_grouped: tuple[int, str] | None = None
+    """A cell like 2.000, whose point may mark thousands."""
+    has_decimal_point: bool = False
 
     def survey(self, line: int, cell: str) -> None:
         if not cell or self.is_text:
             return
         if _value_of(cell) is not _TEXT:
             self.values += 1
+            if _GROUPED.fullmatch(cell):
+                self.first_grouped = self.first_grouped or (line, cell)
+            elif "." in cell:
+                self.has_decimal_point = True
             return
         self.first_text = self.first_text or (line, cell)
         if _NUMBER_LIKE.fullmatch(cell[:40]):
@@ -154,6 +170,15 @@ class _Column:
             self.has_comma_number |= bool(_NUMBER_WITH_COMMA.fullmatch(cell[:40]))
         else:
             self.texts += 1
+
+    def refuse_thousands_points(self, path: Path) -> None:
+        """For a table with semicolons, which is how a spreadsheet saves where 2.000 means two thousand."""
+        if self.first_grouped and not (self.has_decimal_point or self.first_text):
+            line, cell = self.first_grouped
+            raise EvalError(
+                f"{path}, line {line}: the point in {cell!r}, in column {self.name!r}, may mark thousands or "
+                f"decimals. Write {cell.replace('.', '')} or {cell}0."
+            )
 
     def reader(self, path: Path) -> Callable[[str], Any]:
         """How to read this column's cells; refuse numbers among which something else has slipped in."""

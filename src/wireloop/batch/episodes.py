@@ -152,7 +152,7 @@ def _check_size(count: int) -> None:
 
 
 def _episode(position: int, index: int, inputs: Row, labels: Row, selectors: dict[str, Any]) -> Episode:
-    names = {str(name).casefold(): value for name, value in (*inputs.items(), *labels.items())}
+    names = {_folded(name): value for name, value in (*inputs.items(), *labels.items())}
     identity = next((str(names[name]) for name in ID_COLUMNS if name in names), "")
     grouping = {TASK_COLUMN: str(names[TASK_COLUMN])} if TASK_COLUMN in names else {}
     try:
@@ -170,6 +170,11 @@ def _episode(position: int, index: int, inputs: Row, labels: Row, selectors: dic
         "selectors": summarise(grouping | selectors),
     }
     return Episode(position, payload, known)
+
+
+def _folded(title: object) -> str:
+    """A column's title as a name: "Task ID" is `task_id`."""
+    return "_".join(str(title).casefold().split())
 
 
 def _stand_in(value: Any) -> Any:
@@ -200,7 +205,7 @@ class _Columns:
             if (name := self._meanings[column]) is None:
                 labels[column] = value
             elif name in inputs:
-                raise EvalError(f"Episode {index} gives the input {name!r} twice, in different letter case.")
+                raise EvalError(f"Episode {index} gives the input {name!r} twice, in different spellings.")
             else:
                 inputs[name] = value
                 self._uses[name] += 1
@@ -210,13 +215,13 @@ class _Columns:
     def _input_named(self, column: str) -> str | None:
         if self._inputs is None or column in self._inputs:
             return column
-        alike = [name for name in self._inputs if name.casefold() == str(column).strip().casefold()]
+        alike = [name for name in self._inputs if _folded(name) == _folded(column)]
         return alike[0] if len(alike) == 1 else None
 
     def check(self) -> None:
         """Refuse a column that was surely meant as an input, and point out an input that has gaps."""
         others = [str(column) for column, name in self._meanings.items() if name is None]
-        others = [column for column in others if column.casefold() not in (*ID_COLUMNS, TASK_COLUMN)]
+        others = [column for column in others if _folded(column) not in (*ID_COLUMNS, TASK_COLUMN)]
         unfilled = [name for name in self._inputs or () if name not in self._meanings.values()]
         for column in others:
             near = did_you_mean(column, unfilled, cutoff=0.75)
