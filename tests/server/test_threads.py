@@ -121,6 +121,17 @@ def test_a_changed_setting_holds_from_the_next_step(serve):
     assert server.get("/threads/t/steps/5")["state"][0]["value"] == [1, 2, 3, 7, 11]
 
 
+@pytest.mark.parametrize(("choice", "result"), [({}, 7), ({"graph": "g"}, 4)])
+def test_a_posted_graph_outlives_its_server_and_is_not_taken_for_its_namesake(serve, choice, result):
+    server = serve({"g": graphs.counter(4)})
+    server.post("/threads", definition=graphs.counter(7).to_dict(), thread_id="t", steps=1, wait=True)
+    for body in ({**choice, "steps": 1}, {}):
+        server.close()
+        server = serve({"g": graphs.counter(4)})
+        thread = server.post("/threads/t/resume", **body, wait=True)
+    assert thread["outputs"]["result"] == result
+
+
 def test_a_moved_node_does_not_restart_a_paused_run(serve):
     graph = graphs.counter()
     graph.add("served__lock")  # With this value in it, the run could not be restarted.

@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 
 from wireloop.checkpoint import timeline
 from wireloop.checkpoint.base import BaseCheckpointSaver
+from wireloop.checkpoint.claim import Claim
 from wireloop.checkpoint.errors import UnknownCheckpointError, UnknownThreadError, UnreadableValueError
 from wireloop.checkpoint.records import TaskResult, public
 from wireloop.checkpoint.view import Checkpoint
@@ -18,8 +19,16 @@ from wireloop.server.board import Activity
 T = TypeVar("T")
 
 CHECKPOINTS_RECALLED = 1000
+POSTED_NAMESPACE = "~posted"
 
 STATUS_OF_THREAD = {"interrupted": "waiting", "failed": "error", "paused": "stopped", "cancelled": "stopped"}
+
+
+def keep_definition(claim: Claim, definition: dict[str, Any] | None) -> None:
+    """A posted graph is in no file, so its thread holds it. None records that a served graph runs instead."""
+    writer = claim.writer(POSTED_NAMESPACE)
+    if definition is not None or writer.checkpoint_id:
+        writer.commit({"definition": definition}, step=0)
 
 
 @dataclass
@@ -59,6 +68,11 @@ class StoredThread:
     def error(self) -> str | None:
         tasks = self.head.tasks.values() if self.head else ()
         return "; ".join(f"{task.node}: {task.error}" for task in tasks if task.error) or None
+
+    def posted_definition(self) -> dict[str, Any] | None:
+        """The graph that last ran on this thread, unless that was a served one."""
+        posted = self.saver.load(self.id, POSTED_NAMESPACE)
+        return None if posted is None else posted.values["definition"]
 
     def outputs(self) -> dict[str, Any]:
         if self.head is None:

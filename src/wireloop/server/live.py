@@ -16,6 +16,7 @@ from wireloop.kernel.wording import headline
 from wireloop.server.board import Board, Shot
 from wireloop.server.feed import Bell
 from wireloop.server.frames import Narrator
+from wireloop.server.history import keep_definition
 from wireloop.server.steering import FlowSteering, SuperStepSteering
 from wireloop.targets import RunReport, Target
 
@@ -52,6 +53,8 @@ class Launch:
     steps: int | None = None
     step_delay_ms: float = 0
     step_budget: int | None = None
+    definition: dict[str, Any] | None = None
+    """The graph as it was posted, if it was."""
 
 
 class LiveRun:
@@ -167,6 +170,8 @@ class LiveRun:
 
     def _begin(self, event: RunEvent) -> None:
         self.step = max(event.step, 0)
+        if self.launch.target.kind == "dataflow" and event.run is not None:
+            keep_definition(event.run.claim, self.launch.definition)
         self.steering.attach(event.run)
         with self._lock:
             self.has_begun = True

@@ -21,18 +21,20 @@ async def plan_resume(
     """A launch that continues the thread with the graph that is asked for, or else with its own."""
     library, run = service.library, service.runs.by_thread.get(thread_id)
     if run is not None and graph is None and definition is None:
-        graph, target = run.launch.graph, run.launch.target
+        graph, target, definition = run.launch.graph, run.launch.target, run.launch.definition
     else:
         if run is None:
-            written_by = (await run_in_threadpool(StoredThread, service.runs.saver, thread_id)).info.graph
-            graph = graph or library.name_for(written_by)
+            stored = await run_in_threadpool(StoredThread, service.runs.saver, thread_id)
+            if graph is None and definition is None:
+                definition = await run_in_threadpool(stored.posted_definition)
+            graph = graph or library.name_for(stored.info.graph)
             if graph is None and definition is None:
                 raise BadInputError(
-                    f"Thread {thread_id!r} is of {written_by!r}; give `graph` or `definition`."
+                    f"Thread {thread_id!r} is of {stored.info.graph!r}; give `graph` or `definition`."
                 )
         graph, target = await run_in_threadpool(library.choose, graph, definition)
     budget = run.launch.step_budget if run else None
-    return Launch(target, thread_id, graph, resume=True, step_budget=budget, **options)
+    return Launch(target, thread_id, graph, resume=True, step_budget=budget, definition=definition, **options)
 
 
 async def resume(service: Service, launch: Launch, as_current: bool) -> LiveRun:

@@ -36,7 +36,7 @@ async def start_run(
     is_taken = await service.runs.has_thread(execution_id)
     thread_id = f"{execution_id}-{new_id()}" if is_taken else execution_id
     service.require_idle()
-    launch = Launch(target, thread_id, name, inputs, step_delay_ms=step_delay_ms)
+    launch = Launch(target, thread_id, name, inputs, step_delay_ms=step_delay_ms, definition=loop_definition)
     await service.runs.start(launch, Board(), execution_id)
     return {**OK, "execution_id": execution_id}
 

@@ -66,7 +66,14 @@ async def start_thread(
         await service.runs.require_unused(thread_id)
     thread_id = thread_id or new_id()
     launch = Launch(
-        target, thread_id, name, inputs, steps=steps, step_delay_ms=step_delay_ms, step_budget=step_budget
+        target,
+        thread_id,
+        name,
+        inputs,
+        steps=steps,
+        step_delay_ms=step_delay_ms,
+        step_budget=step_budget,
+        definition=definition,
     )
     return await _reply(service, await service.start(launch, Board(), current), wait)
 
