@@ -28,6 +28,7 @@ from wireloop import (
     StopExecution,
     register_node,
 )
+from wireloop.kernel import monitor
 
 
 def waiting_for(event, **more):
@@ -50,6 +51,13 @@ def test_siblings_run_at_once_and_gather_in_edge_order(mode):
         return independent(lambda inputs, ctx: {"value": number, "place": barrier.wait()})
 
     assert finish(branches(*([sibling(n)] for n in range(5))), mode, {"x": 0})["y"] == [0, 1, 2, 3, 4]
+
+
+@both_ways
+def test_quick_independent_nodes_share_a_thread_until_the_queue_is_held_up(mode, monkeypatch):
+    monkeypatch.setattr(monitor, "watch", lambda _: None)  # No firing is slow, however busy the machine.
+    quick = independent(lambda inputs, ctx: {"value": threading.get_ident()})
+    assert len(set(finish(branches(*([quick] for _ in range(5))), mode, {"x": 0})["y"])) == 1
 
 
 @both_ways

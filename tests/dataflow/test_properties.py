@@ -11,7 +11,9 @@ from tests.dataflow import random_graphs
 from tests.dataflow.random_graphs import MOSTLY_INDEPENDENT, ORDINARY, calls, random_graph, summary
 from wireloop.checkpoint.base import BaseCheckpointSaver
 from wireloop.checkpoint.memory import InMemorySaver, MemoryStorage
+from wireloop.dataflow import lookahead
 from wireloop.errors import JournalError
+from wireloop.kernel import monitor
 
 SCALE = int(os.environ.get("WIRELOOP_TRIALS", "1"))
 
@@ -37,8 +39,10 @@ def test_overlap_gives_the_serial_results_and_events(seed, monkeypatch):
     graph = random_graph(seed)
     serial = trace(graph, "run", max_concurrency=1)
     monkeypatch.setitem(random_graphs.delays, "most", 0.001)
+    monkeypatch.setattr(monitor, "TICK_SECONDS", 0.0001)
+    monkeypatch.setattr(lookahead, "_ALERT_SECONDS", seed // 6 % 2)
     calls.clear()
-    # Under a limit the lookahead is awake from the start; without one, it wakes at any point.
+    # Under a limit the lookahead is awake from the start; without one, it wakes and dozes at any point.
     assert trace(graph, ["run", "arun"][seed % 2], max_concurrency=[None, 100, 2][seed % 3]) == serial
     assert set(calls.values()) == {1}
     assert summary(graph, graph.run({"x": 1})) == serial[0]

@@ -1,7 +1,6 @@
 """`wireloop examples`: the examples, for those who have the package but not the repository."""
 
 import shutil
-from importlib.metadata import files
 from pathlib import Path
 
 import click
@@ -16,6 +15,8 @@ INSTALLED_UNDER = "share/wireloop/examples/"
 @click.argument("folder", default="examples", type=click.Path(path_type=Path))
 def examples(folder: Path) -> None:
     """Copy the examples into a new FOLDER (by default, examples)."""
+    from importlib.metadata import files  # Here, since `wireloop --help` imports every command.
+
     try:
         folder.mkdir(parents=True)
     except OSError as error:

@@ -1,6 +1,5 @@
 """`wireloop serve`."""
 
-import secrets
 import socket
 from contextlib import ExitStack, suppress
 from urllib.parse import quote
@@ -45,6 +44,8 @@ def command(
         import uvicorn
     except ModuleNotFoundError as error:
         raise MissingExtraError("The server", "server") from error
+
+    import secrets
 
     from wireloop.checkpoint import open_saver, redact
     from wireloop.server.app import create_app, default_journal

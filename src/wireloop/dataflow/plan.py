@@ -138,7 +138,7 @@ class Wire:
         self.position = edge.index
         self.source, self.handle = edge.source, edge.source_handle
         self.declared = declared
-        """The keys that its source may return; None if that is a control node, which misspells nothing."""
+        """The keys that its source may return; None for our own nodes, which misspell nothing."""
         self.target = target
         self.port = edge.target_handle
         self.gathers = self.port in target.gathers
@@ -187,7 +187,7 @@ class Plan:
         for name, output in graph.run_outputs.items():
             nodes[output.index].output_name = name
         for node in nodes:
-            declared = None if node.is_control else frozenset(node.flat.outputs)
+            declared = None if node.cls.__module__.startswith("wireloop.") else frozenset(node.flat.outputs)
             node.wires = tuple(Wire(edge, nodes[edge.target.index], declared) for edge in node.flat.outgoing)
             if node.loop is None and (scope := node.flat.owner or graph.primary):
                 self.loops[scope.index].settled.add(node)

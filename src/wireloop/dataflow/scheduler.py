@@ -293,7 +293,7 @@ def _turn(run: FlowRun, loop: PlannedLoop, state: LoopState, result: Values) -> 
     if run.checkpoints is not None and loop.is_primary:
         run.checkpoints.save(run.warn)
     try:
-        goes_on = state.count < run.budgets[loop.index] and not (result.get("stop"))
+        goes_on = state.count < run.budgets[loop.index] and not result.get("stop")
     except ValueError as error:
         _fail(run, loop.iter_out, f"its 'stop' is neither true nor false: {error}", error)
         goes_on = False

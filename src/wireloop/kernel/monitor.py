@@ -3,9 +3,10 @@
 Its thread exists only while fan-outs do, and for a moment after, in case the next is near.
 """
 
+from collections.abc import Sized
 from threading import Lock, Thread
 from time import monotonic, sleep
-from typing import Any, Protocol
+from typing import Protocol
 
 from wireloop.forking import after_fork
 from wireloop.kernel.ctrl_c import ctrl_c_deferred
@@ -17,7 +18,8 @@ SLOW_SECONDS = 0.0002
 
 
 class FanOut(Protocol):
-    waiting: Any
+    @property
+    def waiting(self) -> Sized: ...
 
     def widen(self) -> None: ...
 
