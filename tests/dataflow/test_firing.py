@@ -12,6 +12,7 @@ import numpy
 import pytest
 
 from tests.dataflow.running import LOG, add_one, both_ways, chain, doing, finish, log_and_add, looping
+from tests.waiting import eventually
 from wireloop import (
     CachePolicy,
     FireList,
@@ -391,7 +392,8 @@ def test_a_finished_run_frees_its_values_without_a_garbage_collection(mode):
     gc.disable()
     try:
         finish(graph, mode, {"x": 0})
-        assert [reference() for reference in made] == [None] * 3
+        # A worker thread lets go of its job just after it has reported.
+        eventually(lambda: [reference() for reference in made] == [None] * 3)
     finally:
         gc.enable()
 

@@ -1,6 +1,5 @@
 """Dataflow graphs and topologies store a value exactly, or refuse it and go on once it is mended."""
 
-import gc
 import sys
 import threading
 import types
@@ -11,6 +10,7 @@ import pytest
 
 from tests.graph.faults.support import in_turn
 from tests.graph.faults.test_values import awkward_values, exactly
+from tests.waiting import assert_freed
 from wireloop import interrupt
 from wireloop.cache.memory import InMemoryCache
 from wireloop.checkpoint import open_saver, timeline
@@ -127,8 +127,7 @@ class Parcel:
 def test_a_finished_run_keeps_no_reference_to_its_values(build, saver, siblings):
     graph = build({"a": lambda value: Parcel()}, *siblings, saver=saver)
     parcel = weakref.ref(graph.run().values["a"])
-    gc.collect()
-    assert parcel() is None
+    assert_freed(parcel)
 
 
 def test_a_cache_entry_belongs_to_its_callable_and_to_its_exact_input(build):

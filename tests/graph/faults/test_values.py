@@ -19,6 +19,7 @@ import pytest
 from pydantic import BaseModel, PrivateAttr, ValidationError
 
 from tests.graph.faults.support import THREAD, build, history, in_turn
+from tests.waiting import assert_freed
 from wireloop.cache.memory import InMemoryCache
 from wireloop.checkpoint import open_saver
 from wireloop.checkpoint.errors import UnreadableValueError, UnstorableValueError
@@ -246,8 +247,7 @@ def test_a_finished_run_keeps_no_reference_to_its_values(invoke, saved):
         InMemorySaver() if saved else None
     )
     kept = weakref.ref(invoke(graph, {}, THREAD)["value"])
-    gc.collect()
-    assert kept() is None
+    assert_freed(kept)
 
 
 def file_under(folders, new):
