@@ -42,7 +42,7 @@ def timeline(
     return {
         **(info._asdict() if info else {"thread_id": thread}),
         "ns": ns,
-        "namespaces": saver.namespaces(thread),
+        "namespaces": [ns for ns in saver.namespaces(thread) if not ns.startswith(PRIVATE)],
         "steps": steps[::-1],
         "step": end.step,
         "next": _waiting(end),
