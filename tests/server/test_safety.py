@@ -1,3 +1,4 @@
+import asyncio
 import json
 import sys
 
@@ -99,6 +100,21 @@ def test_serve_says_at_once_which_files_cannot_run(tmp_path, capfd):
         assert server.http.get("/openapi.json", headers={"Authorization": ""}).status_code == 401
     said = capfd.readouterr().err
     assert "--allow-hooks" in said and "new.json has no graph yet" in said
+
+
+def test_a_client_that_leaves_in_mid_request_is_no_fault_of_the_server():
+    app, sent = create_app(token=TOKEN, saver=InMemorySaver()), []
+    headers = [(b"host", b"localhost"), (b"authorization", f"Bearer {TOKEN}".encode())]
+    scope = {"type": "http", "method": "POST", "path": "/api/outline", "headers": headers}
+
+    async def receive():
+        return {"type": "http.disconnect"}
+
+    async def send(message):
+        sent.append(message)
+
+    asyncio.run(app(scope, receive, send))
+    assert sent[0]["status"] == 400
 
 
 def test_a_body_that_is_too_large_too_deep_or_not_json_is_refused(serve, monkeypatch):

@@ -11,7 +11,7 @@ from typing import Annotated, Any, TypeVar, Union, get_args, get_origin
 
 from starlette.concurrency import run_in_threadpool
 from starlette.exceptions import HTTPException
-from starlette.requests import Request
+from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 from starlette.routing import Route
 
@@ -96,10 +96,13 @@ async def _read_body(request: Request) -> dict[str, Any]:
     if int(request.headers.get("content-length", 0)) > MAX_BODY_BYTES:
         raise too_large
     data = bytearray()
-    async for chunk in request.stream():
-        data += chunk
-        if len(data) > MAX_BODY_BYTES:
-            raise too_large
+    try:
+        async for chunk in request.stream():
+            data += chunk
+            if len(data) > MAX_BODY_BYTES:
+                raise too_large
+    except ClientDisconnect:
+        raise BadInputError("The request's body was cut short.") from None
     body = parse_json(bytes(data), "The request's body") if data else {}
     if not isinstance(body, dict):
         raise BadInputError(f"The request's body must be a JSON object, not {JSON_TYPES[type(body)]}.")
