@@ -64,14 +64,17 @@ def set_up(
 ) -> None:
     """Give `run` all that the graph, the caller and the task around it ask for. Nothing runs or is stored."""
     run.name, run.store, run.cache = graph.name, graph.store, graph.cache
-    outer = run.variables.run(interop.enter)
-    parent = _parent_task(config, graph.config, outer) if config or graph.config or outer else current_task()
-    if parent is not None:
-        _nest(run, parent, graph)
-    if config or graph.config or outer:
-        _use_config(run, outer, graph.config, config)
-        _use_callbacks(run)
-    if graph.checkpointer is not None and graph.checkpointer is not False and parent is None:
+    outer, task = interop.enter(run.variables), current_task()
+    if outer or graph.config or task is not None:
+        _use_layers(run, graph, outer, config)
+    elif config:
+        # The commonest config is only this, and is not worth a dict until somebody reads it.
+        limit = config.get("recursion_limit") if type(config) is dict and len(config) == 1 else None
+        if type(limit) is int and limit > 0:
+            run.stop = run.recursion_limit = limit
+        else:
+            _use_layers(run, graph, outer, config)
+    if graph.checkpointer is not None and graph.checkpointer is not False and run.parent is None:
         _use_saver(run, graph)
     if graph.interrupt_before_nodes or graph.interrupt_after_nodes:
         run.interrupt_before = _breakpoints(run, graph.interrupt_before_nodes, "interrupt_before")
@@ -90,7 +93,13 @@ def set_up(
         show(run, options, debug=graph.debug if options.get("debug") is None else options["debug"])
 
 
-def _use_callbacks(run: StepRun) -> None:
+def _use_layers(run: StepRun, graph: CompiledStateGraph, outer: Any, config: Any) -> None:
+    has_config = config or graph.config or outer
+    if (parent := _parent_task(config, graph.config, outer) if has_config else current_task()) is not None:
+        _nest(run, parent, graph)
+    if not has_config:
+        return
+    _use_config(run, outer, graph.config, config)
     if run.watch is None and (watch := interop.reporter(run.config["callbacks"])) is not None:
         run.watch, run.plain = watch, False
 

@@ -85,6 +85,7 @@ class NodeExecutor:
         assert isinstance(start, StartNode)
         self.start = start
         self.has_joins = any(spec.barriers or spec.defer for spec in specs)
+        self.has_expiry = bool(self.reducers.transient)
         self.has_handlers = any(spec.handler for spec in specs)
         self.has_cached_nodes = any(spec.cache_policy for spec in specs)
         self.awaits = any(
@@ -121,15 +122,6 @@ class NodeExecutor:
             return self._settle_known_first(run, tasks)
         return self._dispatch(run, tasks)
 
-    def run_plain_tasks(self, run: StepRun, tasks: list[StepTask]) -> Awaitable[None] | None:
-        """`run_tasks` in a plain run. Returns None if they were all done at once."""
-        if self.needs_kernel:
-            return self.run_tasks(run, tasks)
-        run.tasks = tasks
-        if len(tasks) == 1:
-            return self._start(tasks[0])
-        return Overlap(run, self._start, run.max_concurrency).begin_all(tasks)
-
     def _dispatch(self, run: StepRun, tasks: list[StepTask]) -> Awaitable[None]:
         if run.step_timeout is None and len(tasks) == 1:
             return self._finish(tasks[0])
@@ -165,7 +157,7 @@ class NodeExecutor:
         try:
             run.variables.copy().run(StepTask.call, task)
         except GraphBubbleUp as signal:
-            task.signal, run.halted = signal.with_traceback(None), True
+            task.halt(signal)
         return None
 
     async def _finish(self, task: StepTask) -> None:
@@ -176,7 +168,7 @@ class NodeExecutor:
             await node.invoke(task)
             task.finished = True
         except GraphBubbleUp as signal:
-            task.signal, run.halted = signal.with_traceback(None), True
+            task.halt(signal)
             task.emit("task_pause")
         except Exception as error:
             task.finished = False

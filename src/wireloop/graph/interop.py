@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping
-from contextvars import ContextVar
+from contextvars import Context, ContextVar
 from functools import cache
 from typing import TYPE_CHECKING, Any
 
@@ -81,18 +81,18 @@ def _silent_callbacks() -> Any:
 _TASK_CONFIG = _TaskConfig()
 
 
-def enter() -> dict[str, Any] | None:
-    """Have LangChain's calls in this context pick up the config of the task that makes them.
+def enter(context: Context) -> dict[str, Any] | None:
+    """Have LangChain's calls in `context` pick up the config of the task that makes them.
 
     Returns what the run inherits from LangChain: the config of a calling runnable or tool, or a tracer.
     """
     if "langchain_core.runnables.config" not in _modules:
         return None
     variable, is_traced = _meet_langchain()
-    outer: dict[str, Any] | None = variable.get()
+    outer: dict[str, Any] | None = context.get(variable)
     if outer is _TASK_CONFIG:  # type: ignore[comparison-overlap]
         return None
-    variable.set(_TASK_CONFIG)
+    context.run(variable.set, _TASK_CONFIG)
     if outer is None and is_traced():
         from langchain_core.callbacks import CallbackManager
 

@@ -2,13 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Collection, Iterable, Mapping
+from typing import Any
 
 from wireloop.graph.node import StepNode, Targets, in_write_order
-
-if TYPE_CHECKING:
-    from wireloop.graph.task import StepTask
 
 
 class Joins:
@@ -26,46 +23,43 @@ class Joins:
 
     def use_up(self, nodes: Collection[StepNode] | None = None) -> None:
         """Forget what planned `nodes`, or the whole open step."""
-        for cause, node in tuple(self.due.items()):
+        for cause, node in [*self.due.items()]:
             if nodes is None or node in nodes:
                 del self.due[cause]
                 self.arrived.pop(cause, None)
 
-    def advance(
-        self, triggered: Targets, tasks: Sequence[StepTask], nodes: Mapping[str, StepNode]
-    ) -> Targets:
-        """Note the arrivals of `tasks`, and return the next step's nodes."""
-        arrived = self.arrived
+    def advance(self, triggered: Targets, ran: Iterable[StepNode], nodes: Mapping[str, StepNode]) -> Targets:
+        """Note the arrivals of the nodes that `ran`, and return the next step's nodes."""
+        arrived, due = self.arrived, self.due
         goes_on = False
-        for task in tasks:
-            node = task.invoker
-            for name, sources, target in node.spec.barriers:
-                if name in arrived:
-                    arrived[name].add(node.name)
-                else:
-                    arrived[name] = {node.name}
-                if len(arrived[name]) == len(sources) and name not in self.due:
-                    deferred = nodes[target].spec.defer
-                    (self.held if deferred else self.due)[name] = nodes[target]
+        for node in ran:
+            for name, sources, target in node.barriers:
+                if name not in arrived:
+                    arrived[name] = set()
+                (there := arrived[name]).add(node.name)
+                if len(there) == len(sources) and name not in due:
+                    deferred = nodes[target].deferred
+                    (self.held if deferred else due)[name] = nodes[target]
                     goes_on = goes_on or not deferred
-        for node in triggered if self.due else ():
-            self.due.pop(node.name, None)  # A released node that an update triggers again waits again.
-        triggered = self.hold_back(triggered)
+        for node in triggered if due else ():
+            due.pop(node.name, None)  # A released node that an update triggers again waits again.
+        if triggered:
+            triggered = self.hold_back(triggered)
         if self.held and not (triggered or goes_on):
-            self.due |= self.held
+            due |= self.held
             self.held = {}
-        if not self.due:
+        if not due:
             return triggered
-        if not triggered and len(self.due) == 1:
-            return tuple(self.due.values())
-        return in_write_order((*triggered, *self.due.values()))
+        if not triggered and len(due) == 1:
+            return (*due.values(),)
+        return in_write_order((*triggered, *due.values()))
 
     def hold_back(self, triggered: Targets) -> Targets:
         """`triggered` without its deferred nodes, which now wait."""
         for node in triggered:
-            if node.spec.defer:
-                self.held.update((node.name, node) for node in triggered if node.spec.defer)
-                return tuple(node for node in triggered if not node.spec.defer)
+            if node.deferred:
+                self.held.update((node.name, node) for node in triggered if node.deferred)
+                return tuple(node for node in triggered if not node.deferred)
         return triggered
 
     def causes(self) -> dict[str, Any]:

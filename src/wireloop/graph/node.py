@@ -51,7 +51,17 @@ def in_write_order(nodes: Iterable[StepNode]) -> Targets:
 
 
 class StepNode(Invoker):
-    __slots__ = ("body", "instant", "known_keys", "plain", "plain_keys", "read", "routers", "successors")
+    __slots__ = (
+        "body",
+        "instant",
+        "known_keys",
+        "plain",
+        "plain_keys",
+        "quick_keys",
+        "read",
+        "routers",
+        "successors",
+    )
 
     body: Body
     """The user's sync function, with its extra parameters filled: it takes only the input."""
@@ -85,6 +95,7 @@ class StepNode(Invoker):
 
     def _describe(self, spec: NodeSpec, reducers: Reducers) -> None:
         self.spec, self.reducers = spec, reducers
+        self.barriers, self.deferred = spec.barriers, spec.defer
         self.alone: Targets = (self,)
         self.read = None if spec.view.managed else spec.view.read
         self.plain_keys, self.known_keys = reducers.plain_keys, reducers.known_keys
@@ -102,6 +113,13 @@ class StepNode(Invoker):
         if self.spec.routers:
             self.routers = tuple(StepRouter(router, targets, self.reducers) for router in self.spec.routers)
             self.awaits = self.awaits or any(router.coroutine for router in self.routers)
+        self._find_quick_keys()
+
+    def _find_quick_keys(self) -> None:
+        """An update of only the `quick_keys` needs no task: it is applied as it is, and has one route."""
+        routers = self.routers
+        one_route = not routers or (len(routers) == 1 and routers[0].reads_as_is and not self.successors)
+        self.quick_keys = self.plain_keys if one_route else frozenset()
 
     def input_for(self, run: StepRun) -> Any:
         """The input of a node that has no `read`."""
@@ -144,6 +162,7 @@ class StartNode(StepNode):
         self.accepts = view
         self.plain_keys = self.reducers.plain_keys.intersection(view.keys)
         self.known_keys = self.reducers.known_keys.intersection(view.keys)
+        self._find_quick_keys()
 
     def perform(self, task: Any) -> Awaitable[Any]:  # type: ignore[override]
         return task.conclude(task.input)  # type: ignore[no-any-return]
@@ -164,7 +183,7 @@ class MissingNode(StepNode):
     """Stands for a node that a saved thread waits on and the graph no longer has."""
 
     def __init__(self, name: str) -> None:
-        self.name, self.successors = name, ()
+        self.name, self.successors, self.alone = name, (), (self,)
 
 
 class StepRouter:

@@ -113,7 +113,7 @@ class RemoteAttempt:
         task = _RemoteTask(pickle.loads(self.request))
         value, error, trace = None, None, ""
         context = task.enter()
-        context.run(interop.enter)
+        interop.enter(context)
         try:
             value = context.run(bodies(Callee(task.request.function, task.name), task.name)[0], task.input)
         except ParentCommand as signal:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextvars import copy_context
 from itertools import chain
 from operator import attrgetter
@@ -12,12 +12,12 @@ from typing import TYPE_CHECKING, Any
 from wireloop.graph.configs import DEFAULT_RECURSION_LIMIT, Config, inherited_config
 from wireloop.graph.joins import Joins
 from wireloop.graph.layout import Values
-from wireloop.graph.node import Targets, in_write_order
+from wireloop.graph.node import StepNode, Targets, in_write_order
 from wireloop.graph.reducing import Write
 from wireloop.graph.results import halt_of
 from wireloop.graph.task import StepTask
 from wireloop.kernel.run import Run
-from wireloop.kernel.task import Task
+from wireloop.kernel.task import Task, Ticket
 
 if TYPE_CHECKING:
     from wireloop.graph.answers import Answers
@@ -31,7 +31,10 @@ if TYPE_CHECKING:
     from wireloop.store.base import BaseStore
     from wireloop.types import Interrupt, Send
 
-_node_of, _name_of = attrgetter("node"), attrgetter("name")
+NODE, UPDATE, TASK = 1, 5, 6
+"""Places in a ticket: `[run, node, input, step, index, update]`, and then its task once it has one."""
+
+_node_of, _name_of, _invoker_of = attrgetter("node"), attrgetter("name"), attrgetter("invoker")
 
 
 class StepRun(Run):
@@ -111,50 +114,46 @@ class StepRun(Run):
         """A task of the open step has paused, or has a command for the parent graph."""
         self.plain = True
 
-    def plan(self) -> list[StepTask]:
-        """The open step's tasks, in write order."""
+    def tickets(self) -> list[Ticket]:
+        """One for each task of the open step, in write order."""
         step, values = self.step + 1, self.values
-        tasks = []
+        tickets: list[Ticket] = []
         for node in self.ready:
             read = node.read
-            tasks.append(StepTask(self, node, read(values) if read else node.input_for(self), step))
+            tickets.append([self, node, read(values) if read else node.input_for(self), step, None, None])
         if self.sends:
             nodes = self.executor.nodes
             for index, send in enumerate(self.sends):
-                task = StepTask(self, nodes[send.node], send.arg, step, index)
-                if send.timeout is not None:
-                    task.timeout = send.timeout
-                tasks.append(task)
+                tickets.append([self, nodes[send.node], send.arg, step, index, None])
+        return tickets
+
+    def redeem(self, ticket: Ticket) -> StepTask:
+        """The ticket's task. Threads that race for it all get the first one made."""
+        if len(ticket) == TASK:
+            ticket.append(StepTask(self, ticket[1], ticket[2], ticket[3], ticket[4]))
+        return ticket[TASK]  # type: ignore[no-any-return]
+
+    def plan(self) -> list[StepTask]:
+        """The open step's tasks, in write order."""
+        tasks = []
+        for _, node, input, step, index, _ in self.tickets():
+            tasks.append(task := StepTask(self, node, input, step, index))
+            if index is not None and (timeout := self.sends[index].timeout) is not None:
+                task.timeout = timeout
         return tasks
 
     def commit(self, tasks: Sequence[StepTask]) -> Values:
         """Apply the results of `tasks`, all or none, and move the frontier. Returns the keys that changed."""
         if self.halted:
             raise halt_of(tasks)
-        reducers = self.executor.reducers
-        if len(tasks) == 1:
-            task = tasks[0]
-            changes = task.changes
-            if changes is None:
-                changes = reducers.fold(self, (task.writes,))
-            self.ready, self.sends = task.goto, task.sends
-        else:
-            changes = self._gather(tasks)
-        if reducers.transient:
-            self._apply_with_expiry(changes)
-        else:
-            values = self.values
-            size = len(values)
-            values |= changes
-            if len(values) != size and len(values) > 1:
-                self.values = reducers.ordered(values)
-        if not self.has_output:
-            self.has_output = not self.output_keys.isdisjoint(changes)
-        if self.joins is not None:
-            if self.joins.due:
-                self.joins.use_up()
-            self.ready = self.joins.advance(self.ready, tasks, self.executor.nodes)
-        self.step += 1
+        if len(tasks) != 1:
+            return self._gather(tasks)
+        task = tasks[0]
+        changes = task.changes
+        if changes is None:
+            changes = self.executor.reducers.fold(self, (task.writes,))
+        self.sends = task.sends
+        self.advance(changes, task.invoker.alone, task.goto)
         return changes
 
     def _gather(self, tasks: Sequence[StepTask]) -> Values:
@@ -167,10 +166,40 @@ class StepRun(Run):
                 routes.append(task.goto)
             if task.sends:
                 sends += task.sends
+        return self.commit_all(writes, routes, sends, map(_invoker_of, tasks))
+
+    def commit_all(
+        self,
+        writes: list[Collection[Write]],
+        routes: list[Targets],
+        sends: Sequence[Send],
+        ran: Iterable[StepNode],
+    ) -> Values:
+        """`commit`, given what the tasks left. The first of the `routes` is empty."""
         changes = self.executor.reducers.fold(self, writes)
-        self.ready = routes[-1] if len(routes) < 3 else in_write_order(chain(*routes))
         self.sends = sends
+        self.advance(changes, ran, routes[-1] if len(routes) < 3 else in_write_order(chain(*routes)))
         return changes
+
+    def advance(self, changes: Values, ran: Iterable[StepNode], ready: Targets) -> Targets:
+        """End the step in which nodes `ran`, made `changes` and triggered `ready`. Returns the next nodes."""
+        if self.executor.has_expiry:
+            self._apply_with_expiry(changes)
+        else:
+            values = self.values
+            size = len(values)
+            values |= changes
+            if len(values) != size and len(values) > 1:
+                self.values = self.executor.reducers.ordered(values)
+        if not self.has_output:
+            self.has_output = not self.output_keys.isdisjoint(changes)
+        if self.joins is not None:
+            if self.joins.due:
+                self.joins.use_up()
+            ready = self.joins.advance(ready, ran, self.executor.nodes)
+        self.ready = ready
+        self.step += 1
+        return ready
 
     def _apply_with_expiry(self, changes: Values) -> None:
         if not self.output_keys.isdisjoint(changes):
@@ -205,7 +234,7 @@ class StepRun(Run):
     @property
     def config(self) -> Config:
         if self._config is None:
-            self._config = inherited_config(self.parent)
+            self._config = inherited_config(self.parent) | {"recursion_limit": self.recursion_limit}
         return self._config
 
     @config.setter

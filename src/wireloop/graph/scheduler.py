@@ -17,6 +17,7 @@ from wireloop.errors import (
 from wireloop.graph.ending import announce, end_early, end_run
 from wireloop.graph.layout import Values
 from wireloop.graph.outputs import last_output
+from wireloop.graph.plain import Siblings, take_input, take_lone_steps
 from wireloop.graph.results import check_command
 from wireloop.graph.run import StepRun
 from wireloop.graph.task import StepTask
@@ -27,8 +28,6 @@ STEPS_PER_TURN = 64
 
 # What the invoker reports of an attempt.
 _KERNEL_KINDS = frozenset({"node_start", "node_finish", "node_error", "node_interrupt"})
-
-_call = StepTask.call
 
 
 async def run_graph(run: StepRun, input: Any) -> None:
@@ -41,22 +40,19 @@ async def run_graph(run: StepRun, input: Any) -> None:
         if not run.plain:
             await _begin_run(run)
         elif (start := run.executor.start).instant:  # Taking the input in runs none of the user's code.
-            task = StepTask(run, start, input, 0)
-            task.accept(input)
-            changes = run.commit((task,))
+            changes = take_input(run, start, input)
         while (ready := run.ready) or run.sends:
-            if run.plain and len(ready) == 1 and not run.sends and (node := ready[0]).plain:
-                # A lone task that needs nothing of the kernel is a plain call.
-                read = node.read
-                task = StepTask(run, node, read(run.values) if read else node.input_for(run), run.step + 1)
-                run.variables.copy().run(_call, task)
-                changes = run.commit((task,))
-            elif run.plain:
-                if (rest := run.executor.run_plain_tasks(run, tasks := run.plan())) is not None:
-                    await rest
+            if not run.plain:
+                changes = await _attend_step(run, run.plan())
+            elif len(ready) == 1 and not run.sends and ready[0].plain:
+                changes = take_lone_steps(run, ready[0])
+            elif run.executor.needs_kernel:
+                await run.executor.run_tasks(run, tasks := run.plan())
                 changes, run.tasks = run.commit(tasks), ()
             else:
-                changes = await _attend_step(run, run.plan())
+                if (rest := (siblings := Siblings()).begin(run)) is not None:
+                    await rest
+                changes, run.tasks = siblings.commit(run), ()
             if run.step >= run.stop:
                 raise _out_of_steps(run)
         if run.executor.reducers.model is not None and run.journal is None:

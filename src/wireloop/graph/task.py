@@ -107,35 +107,56 @@ class StepTask(Task):
         context.run(set_current, self)
         return context
 
-    def call(self) -> None:
+    def call(self) -> StepTask:
         """Do a plain node's whole task. Run this in a copy of the run's context variables."""
         set_current(self)
+        try:
+            value = self.invoker.body(self.input)
+        except BaseException as error:
+            return self.finish(None, error)
+        return self.finish(value)
+
+    def finish(self, value: Any, raised: BaseException | None = None) -> StepTask:
+        """The rest of `call`, once the body has returned `value` or has `raised`."""
         node = self.invoker
         try:
-            try:
-                value = node.body(self.input)
-            except ParentCommand as signal:
-                value = commands_in(signal)
-            except BaseException as error:
-                self.note_ending(error)
-                raise
-            finally:
-                if self.calls is not None:
-                    self.calls.join()
+            if raised is not None or self.calls is not None:
+                value = self._end_body(value, raised)
             self.accept(value)
-            if node.routers and (self.changes is value or not self.for_parent):
+            if node.routers and not self.for_parent:
                 for router in node.routers:
                     follow(self, router, router.body(self.state_for(router, value)))
-        except GraphBubbleUp:
-            raise
-        except Exception as error:
-            self.blame(error)
-            raise
         except BaseException as error:
-            if cancelled_itself(self, error):
-                raise NodeCancelledError(node.name) from error
+            raised = None  # The traceback holds this frame.
+            self.explain(error)
             raise
         self.finished = True
+        return self
+
+    def _end_body(self, value: Any, raised: BaseException | None) -> Any:
+        try:
+            if isinstance(raised, ParentCommand):
+                return commands_in(raised)
+            if raised is not None:
+                self.note_ending(raised)
+                raise raised
+            return value
+        finally:
+            raised = None
+            if self.calls is not None:
+                self.calls.join()
+
+    def explain(self, error: BaseException) -> None:
+        """Prepare what a plain call has raised for the caller, or raise what stands for it."""
+        if isinstance(error, Exception):
+            if not isinstance(error, GraphBubbleUp):
+                self.blame(error)
+        elif cancelled_itself(self, error):
+            raise NodeCancelledError(self.name) from error
+
+    def halt(self, signal: Exception) -> None:
+        """End with `signal`, which lets the siblings finish and keeps the step from committing."""
+        self.signal, self.run.halted = signal.with_traceback(None), True
 
     def note_ending(self, error: BaseException) -> None:
         """Tell its `@task` calls, before they are joined, that its body has raised."""

@@ -196,7 +196,10 @@ def _save(
     if joins is not None:
         joins.use_up(used)
         joins.forget_missing(run.executor.nodes)
-        run.joins, run.ready = joins, joins.advance(run.ready, tasks, run.executor.nodes)
+        run.joins, run.ready = (
+            joins,
+            joins.advance(run.ready, [task.invoker for task in tasks], run.executor.nodes),
+        )
     if reducers.model is not None:
         reducers.validate(run, changes)
     again = {id(task): task for task in left if _is_planned(run, task)}

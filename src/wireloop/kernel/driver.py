@@ -122,5 +122,7 @@ def _tidy(run: Run, pressed: bool) -> None:
 
 def running_loop() -> AbstractEventLoop | None:
     """The event loop running on this thread, found without importing asyncio."""
-    find = getattr(sys.modules.get("asyncio"), "_get_running_loop", None)
-    return find() if find else None
+    try:
+        return sys.modules["asyncio"]._get_running_loop() if "asyncio" in sys.modules else None
+    except AttributeError:  # Another thread is importing it.
+        return None

@@ -20,12 +20,19 @@ if TYPE_CHECKING:
     from wireloop.kernel.policies import RetryPolicy, TimeoutPolicy
     from wireloop.kernel.run import Run
 
-_current: ContextVar[Task | None] = ContextVar("wireloop_task", default=None)
+Ticket = list[Any]
+"""Stands for a task that nobody has asked for yet. Its first item is the run, which can `redeem` it."""
+
+_current: ContextVar[Task | Ticket | None] = ContextVar("wireloop_task", default=None)
 set_current = _current.set
-current_task = _current.get
-"""The task whose node is running this code, or None."""
 _branch: ContextVar[tuple[Task, int, Iterator[int]] | None] = ContextVar("wireloop_branch", default=None)
 _numbering = allocate_lock()
+
+
+def current_task() -> Task | None:
+    """The task whose node is running this code, or None."""
+    found = _current.get()
+    return found[0].redeem(found) if type(found) is list else found  # type: ignore[return-value]
 
 
 def digest(*parts: object) -> str:
