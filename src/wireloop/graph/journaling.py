@@ -36,6 +36,8 @@ class StepJournal:
     ran: Sequence[str] = ()
     caller: str | None = None
     kept: Sequence[str] = ()
+    ranks: tuple[int | None, Mapping[str, int]] = (None, {})
+    """A step, and by key each task's position among those of its node. Stateful subgraphs fill it in."""
     _new_metadata: Mapping[str, Any] | None = None
     _private: Iterable[str] = ()
     """The private keys that the open checkpoint has."""

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Iterator
+from itertools import count
 from typing import TYPE_CHECKING, Any
 
 from wireloop.graph.configs import checkpoint_metadata
@@ -16,6 +18,7 @@ from wireloop.types import Command
 
 if TYPE_CHECKING:
     from wireloop.checkpoint.view import Checkpoint
+    from wireloop.kernel.run import Run
 
 
 async def open_subgraph(run: StepRun, input: Any) -> None:
@@ -25,6 +28,8 @@ async def open_subgraph(run: StepRun, input: Any) -> None:
         check_command(input)
     if run.saver.blocking:
         await run.off_loop()
+    if run.stateful:
+        run.namespace = _lasting_namespace(run)
     outer, ns = run.parent.run, run.ns
     if isinstance(outer, StepRun):
         reentry, run.addressed = outer.reentry, outer.addressed
@@ -52,6 +57,36 @@ async def open_subgraph(run: StepRun, input: Any) -> None:
         go_on(run, input, head, "resume")
     else:
         begin(run, input, head)
+
+
+def _lasting_namespace(run: Run) -> tuple[str, ...]:
+    """Where a stateful subgraph keeps its state.
+
+    Tasks of one node that run side by side would race for it, so each after the first has a place of its own.
+    """
+    namespace = [*run.namespace]
+    while (task := run.parent) is not None:
+        run = task.run
+        if isinstance(run, StepRun):
+            if rank := _rank(run, task):
+                namespace.insert(len(run.namespace) + 1, f".{rank}")
+            if run.stateful:  # Its namespace has the ranks of the tasks around it.
+                break
+    return tuple(namespace)
+
+
+def _rank(run: StepRun, task: Any) -> int:
+    """How many tasks of the same node come before this one in its step, and may run beside it."""
+    while task.caller is not None:
+        task = task.caller
+    if task.index is None or run.max_concurrency == 1:
+        return 0
+    assert run.journal is not None
+    if run.journal.ranks[0] != run.step:
+        counts: defaultdict[str, Iterator[int]] = defaultdict(count)
+        ranks = {one.key: next(counts[one.handles.node if one.handles else one.name]) for one in run.tasks}
+        run.journal.ranks = run.step, ranks
+    return run.journal.ranks[1][task.key]
 
 
 def _open(run: StepRun, checkpoint_id: str | None = None, *, fresh: bool = False) -> Checkpoint | None:

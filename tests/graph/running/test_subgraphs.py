@@ -218,3 +218,32 @@ def test_a_command_for_the_parent_ends_no_task_in_the_stream(way):
     child = chain(Inner, leave=lambda state: Command(graph=Command.PARENT, update={"value": 1})).compile()
     chunks = way(chain(child=child).compile()).stream({}, stream_mode="tasks", subgraphs=True)
     assert [chunk["name"] for _, chunk in chunks if "result" in chunk] == ["child"]
+
+
+def sending_twice(node):
+    builder = StateGraph(State).add_node("a", node)
+    return saved(builder.add_conditional_edges(START, lambda state: [Send("a", n) for n in (1, 2)]))
+
+
+@pytest.mark.parametrize("overlap", [True, False])
+@pytest.mark.parametrize("between", [None, True, "nothing"])
+def test_parallel_sends_each_keep_their_own_state_in_a_stateful_subgraph(way, overlap, between):
+    both = threading.Barrier(2 if overlap else 1, timeout=PATIENCE)
+
+    def note(state):
+        both.wait()
+        return {"steps": [state["value"]]}
+
+    child = inner = chain(Inner, x=note).compile(checkpointer=True)
+    if between != "nothing":
+        child = chain(m=lambda state: {"value": inner.invoke(state)["steps"]}).compile(checkpointer=between)
+    key = "steps" if child is inner else "value"
+    graph = way(sending_twice(lambda item: {"log": [child.invoke({"value": item})[key]]}))
+    graph.invoke(NEW, THREAD)
+    assert graph.invoke(NEW, THREAD) == {"log": [[1], [2], [1, 1], [2, 2]]}
+
+
+def test_sends_that_take_turns_share_the_state_of_a_stateful_subgraph(way):
+    child = chain(Inner, x=lambda state: {"steps": [state["value"]]}).compile(checkpointer=True)
+    graph = way(sending_twice(lambda item: {"log": [child.invoke({"value": item})["steps"]]}))
+    assert graph.invoke(NEW, THREAD | {"max_concurrency": 1}) == {"log": [[1], [1, 2]]}
