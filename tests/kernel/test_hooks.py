@@ -12,6 +12,7 @@ from tests.fuzzing import seeded
 from tests.kernel.support import both_drivers, fire, play
 from tests.waiting import PATIENCE, eventually
 from wireloop.errors import BadInputError
+from wireloop.kernel import commands
 from wireloop.kernel.commands import HookFailure, read_reply
 from wireloop.kernel.files import parse_json
 from wireloop.kernel.hooks import POST, PRE, Hook, load_hooks
@@ -162,3 +163,18 @@ def test_any_reply_is_understood_or_is_a_hook_failure(output):
     except HookFailure:
         return
     assert not changes or changes == parse_json(output, "")["modified_data"]
+
+
+def test_ctrl_c_during_the_kill_of_a_timed_out_hook_still_ends_it(monkeypatch):
+    kill, processes = commands._kill_with_children, []
+
+    def pressed_once(process):
+        processes.append(process)
+        if len(processes) == 1:
+            raise KeyboardInterrupt
+        kill(process)
+
+    monkeypatch.setattr(commands, "_kill_with_children", pressed_once)
+    with pytest.raises(KeyboardInterrupt):
+        commands.ask_command("sleep 30", {}, 0.01)
+    assert processes[0].poll() is not None

@@ -135,3 +135,23 @@ def test_items_started_from_other_items_are_all_joined(mode, on_loop):
     fan_out = Overlap(run, work, 3)
     play(mode, steps(), run)
     assert len(done) == 2**8 - 1
+
+
+@both_drivers
+def test_sync_tasks_beside_async_ones_keep_to_the_cap_on_threads(mode, monkeypatch):
+    monkeypatch.setattr("wireloop.kernel.overlap.MAX_THREADS", 3)
+    begun, at_once, gate = [], [], threading.Event()
+
+    def block(task):
+        begun.append(task)
+        assert gate.wait(PATIENCE)
+
+    async def count(task):
+        while len(begun) < 3:
+            await asyncio.sleep(0.001)
+        await asyncio.sleep(0.05)  # Time for any others to begin.
+        at_once.append(len(begun))
+        gate.set()
+
+    overlap(mode, [Invoker("count", None, count), *sync_nodes(12, block)])
+    assert (at_once, len(begun)) == ([3], 12)

@@ -54,15 +54,20 @@ def _output_of(command: str, payload: dict[str, Any], seconds: float) -> bytes:
     done: SimpleQueue[workers.Outcome] = SimpleQueue()
     process = None
     try:
-        with ctrl_c_deferred():
-            process = _start(command, payload)
-            workers.borrow().submit(partial(_read_and_reap, process), done.put)
-        output: bytes = done.get(timeout=seconds).unwrap()
-    except BaseException as error:
-        if process is not None:
+        try:
+            with ctrl_c_deferred():
+                process = _start(command, payload)
+                workers.borrow().submit(partial(_read_and_reap, process), done.put)
+            output: bytes = done.get(timeout=seconds).unwrap()
+        except Exception:
             _kill_with_children(process)
-        if isinstance(error, Empty):
-            raise HookFailure(f"was killed after its timeout of {seconds * 1000:g} ms.") from None
+            raise
+    except Empty:
+        raise HookFailure(f"was killed after its timeout of {seconds * 1000:g} ms.") from None
+    except Exception:
+        raise
+    except BaseException:  # Ctrl-C, which may have cut the kill above short.
+        _kill_with_children(process)
         raise
     return output
 
@@ -96,7 +101,9 @@ def _read_and_reap(process: subprocess.Popen[bytes]) -> bytes:
     return output
 
 
-def _kill_with_children(process: subprocess.Popen[bytes]) -> None:
+def _kill_with_children(process: subprocess.Popen[bytes] | None) -> None:
+    if process is None:
+        return
     if hasattr(os, "killpg"):
         with suppress(ProcessLookupError, PermissionError):
             os.killpg(process.pid, signal.SIGKILL)

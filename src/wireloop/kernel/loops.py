@@ -65,16 +65,24 @@ async def drive_async(
     pinned: bool = False,
     lane: bool = False,
     worker: workers.Worker | None = None,
+    threads: asyncio.Semaphore | None = None,
 ) -> T:
     """Run `steps` to its end for an async caller.
 
     With `pinned`, every stay off the loop is on one `worker`, and a cancelled call waits for it.
-    A `lane` is one strand of a run: cancelling it leaves the run going.
+    A `lane` is one strand of a run: cancelling it leaves the run going. Lanes that share `threads` wait for
+    one of those before they leave the loop.
     """
     loop = run.loop = asyncio.get_running_loop()
     cancelled = untold = None
     try:
         while (result := await relay(steps, SWITCH, untold)) is SWITCH:
+            if threads is not None:
+                try:
+                    await threads.acquire()
+                except asyncio.CancelledError as error:
+                    cancelled = untold = error
+                    continue
             trip, untold = _Trip(loop), None
             borrowed, worker = worker or workers.borrow(), None
             borrowed.submit(partial(copy_context().run, advance, steps), trip.end, keep=pinned)
@@ -86,6 +94,9 @@ async def drive_async(
                 await (
                     _wait_for_pinned(trip, steps, run, borrowed) if pinned else _wind_down(trip, run, lane)
                 )
+            finally:
+                if threads is not None:
+                    threads.release()
             worker = borrowed if pinned else None
             assert trip.outcome is not None
             if untold is not None and trip.outcome.value is not SWITCH:

@@ -60,6 +60,7 @@ class Overlap(Generic[Item]):
         "_failures",
         "_items",
         "_tasks",
+        "_threads",
         "lanes",
         "limit",
         "run",
@@ -78,6 +79,7 @@ class Overlap(Generic[Item]):
         self._failures: Sequence[tuple[Item, BaseException]] = ()
         self._items: Sequence[Item] = ()
         self._tasks: set[asyncio.Task[None]] | None = None
+        self._threads: asyncio.Semaphore | None = None
         self._caller_works = False
 
     async def run_all(self, items: Sequence[Item], *, on_loop: bool = False, inline: bool = True) -> None:
@@ -86,6 +88,10 @@ class Overlap(Generic[Item]):
         self._items = items
         if on_loop:
             await run.on_loop()
+            if self.limit is None and len(items) > MAX_THREADS:
+                from asyncio import Semaphore
+
+                self._threads = Semaphore(MAX_THREADS)
             self.waiting.extend(items)
             self._add_lanes(1, on_loop=True)
             # This runs once the first lane has had to wait, if any items are left by then.
@@ -132,8 +138,9 @@ class Overlap(Generic[Item]):
 
     def start(self, item: Item, *, on_loop: bool = False) -> None:
         """Begin `item` now, or when the limit allows. Safe from any thread, and from `work`."""
-        self.waiting.append(item)
-        self._add_lanes(1, on_loop)
+        with ctrl_c_deferred():  # A lane that is counted but never begun would be waited for for ever.
+            self.waiting.append(item)
+            self._add_lanes(1, on_loop)
 
     async def join(self) -> None:
         """Wait until no item is left or running, then raise the first failure."""
@@ -246,7 +253,7 @@ class Overlap(Generic[Item]):
         from wireloop.kernel.loops import drive_async
 
         try:
-            await drive_async(self._drain(), self.run, lane=True)
+            await drive_async(self._drain(), self.run, lane=True, threads=self._threads)
         except (KeyboardInterrupt, SystemExit):  # Noted as a failure; from here it would stop the loop.
             pass
 
