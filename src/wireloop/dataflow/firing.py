@@ -87,10 +87,10 @@ class DirectFirings(Firing):
         return task_id(super().id, (), (self.run.firings, self.run.winding_down))
 
 
-class NodeInvoker(Invoker):
+class NodeInvoker(Invoker[Firing]):
     """Makes one attempt the whole of a node's work: set-up, `forward`, and the children of a `FireList`."""
 
-    async def call(self, task: Any) -> Values:
+    async def call(self, task: Firing) -> Values:
         run, node = task.run, task.node
         if node.has_lifecycle and node not in run.instances:
             await run.initialize(node)

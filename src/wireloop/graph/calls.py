@@ -19,6 +19,8 @@ from wireloop.graph.run import StepRun
 from wireloop.graph.schema import has_fields
 from wireloop.kernel.suggest import did_you_mean
 from wireloop.kernel.task import Task, current_task
+from wireloop.kernel.wording import quoted
+from wireloop.typing import DURABILITIES
 from wireloop.unsupported import refuse_keywords
 
 if TYPE_CHECKING:
@@ -26,8 +28,6 @@ if TYPE_CHECKING:
     from wireloop.kernel.events import OnEvent
     from wireloop.runtime import RunControl
     from wireloop.types import All, Durability, StreamMode
-
-_DURABILITIES = ("sync", "async", "exit")
 
 
 class RunOptions(TypedDict, total=False):
@@ -207,7 +207,7 @@ def _use_options(run: StepRun, graph: CompiledStateGraph, options: Mapping[str, 
     if names := options.get("interrupt_after"):
         run.interrupt_after = _breakpoints(run, names, "interrupt_after")
     if (durability := options.get("durability")) is not None:
-        run.durability = one_of("durability", durability, _DURABILITIES)
+        run.durability = one_of("durability", durability, DURABILITIES)
     if (version := options.get("version")) is not None:
         one_of("version", version, ("v1", "v2"))
     if (keys := options.get("output_keys")) is not None:
@@ -245,6 +245,6 @@ def listed(given: str | Collection[str]) -> Collection[str]:
 
 def one_of(what: str, given: Any, known: Collection[str]) -> Any:
     if given not in known:
-        advice = did_you_mean(given, known) or f" Use one of {', '.join(map(repr, known)):.300}."
+        advice = did_you_mean(given, known) or f" Use one of {quoted(known):.300}."
         raise ValueError(f"Unknown {what}: {given!r}.{advice}")
     return given

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping
+from collections.abc import AsyncIterator, Callable, Coroutine, Iterator, Mapping
 from contextvars import Context, ContextVar
 from functools import cache
 from typing import TYPE_CHECKING, Any
@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from wireloop.graph.langchain_runnable import GraphRunnable
     from wireloop.kernel.task import Task
 
-Reporter = Callable[..., Awaitable[Any]]
+Reporter = Callable[..., Coroutine[Any, Any, Any]]
 
 _modules = sys.modules
 _HEARD = frozenset({"message", "token", "model_start", "model_end"})

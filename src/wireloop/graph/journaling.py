@@ -48,7 +48,7 @@ class StepJournal:
         self._commits = commits
         self.finished_children: list[Writer] = []
         run.journal, run.writer = self, writer
-        run.use_recorder(self)  # type: ignore[arg-type]
+        run.use_recorder(self)
 
     def open_on(self, checkpoint: Checkpoint) -> None:
         self.source, self.metadata = checkpoint.source, checkpoint.metadata

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Awaitable, Callable, Iterable, Sequence
+from collections.abc import Callable, Coroutine, Iterable, Sequence
 from functools import cached_property, partial
 from operator import attrgetter
 from typing import TYPE_CHECKING, Any
@@ -50,7 +50,7 @@ def in_write_order(nodes: Iterable[StepNode]) -> Targets:
     return tuple(sorted(set(nodes), key=_name))
 
 
-class StepNode(Invoker):
+class StepNode(Invoker["StepTask"]):
     __slots__ = (
         "body",
         "instant",
@@ -129,16 +129,16 @@ class StepNode(Invoker):
     def is_graph(self) -> bool:
         return self.spec.callee is not None and _is_graph(self.spec.callee)
 
-    def perform(self, task: Any) -> Awaitable[Any]:  # type: ignore[override]
+    def perform(self, task: StepTask) -> Coroutine[Any, Any, Any]:
         if self.plain and task.run.direct and not (task.answers or task.caller or task.run.cancelled):
-            return task.call_directly()  # type: ignore[no-any-return]
+            return task.call_directly()
         return super().perform(task)
 
-    def call(self, task: Any) -> Awaitable[Any]:  # type: ignore[override]
+    def call(self, task: StepTask) -> Coroutine[Any, Any, Any]:
         run = task.run
         if run.watch is not None:
             attempt = partial(Invoker.call, self, task)
-            return run.watch(run, self.name, task.config, task.input, attempt, task.step)  # type: ignore[no-any-return]
+            return run.watch(run, self.name, task.config, task.input, attempt, task.step)
         if self._unawaited is not None and len(run.tasks) == 1 and task.index is None:
             return self._unawaited.call(task)
         return Invoker.call(self, task)
@@ -164,8 +164,8 @@ class StartNode(StepNode):
         self.known_keys = self.reducers.known_keys.intersection(view.keys)
         self._find_quick_keys()
 
-    def perform(self, task: Any) -> Awaitable[Any]:  # type: ignore[override]
-        return task.conclude(task.input)  # type: ignore[no-any-return]
+    def perform(self, task: StepTask) -> Coroutine[Any, Any, Any]:
+        return task.conclude(task.input)
 
 
 class EntryNode(StartNode):
@@ -175,7 +175,7 @@ class EntryNode(StartNode):
         StepNode.__init__(self, spec, reducers, hooks)
         self.read = None
 
-    def perform(self, task: Any) -> Awaitable[Any]:  # type: ignore[override]
+    def perform(self, task: StepTask) -> Coroutine[Any, Any, Any]:
         return Invoker.perform(self, task)
 
 

@@ -266,10 +266,6 @@ class StepRun(Run):
                 yield run.answers
             run = None if run.parent is None else run.parent.run
 
-    def release(self) -> None:
-        if self.parent is None and self.claim is not None:
-            self.claim.close("cancelled", check=False)
-
 
 def _random_stem() -> str:
     digits = os.urandom(10).hex()

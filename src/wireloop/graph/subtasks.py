@@ -5,7 +5,7 @@ from __future__ import annotations
 import sys
 import warnings
 from collections import Counter
-from collections.abc import Awaitable, Generator
+from collections.abc import Coroutine, Generator
 from concurrent.futures import Future
 from contextlib import nullcontext
 from contextvars import Context, copy_context
@@ -64,12 +64,12 @@ class TaskNode(StepNode):
         coroutine = callee.coroutine and partial(await_body, self._spread)
         Invoker.__init__(self, name, function, coroutine, cache=cache, cache_owner=callee.target, **policies)
 
-    def call(self, task: Any) -> Awaitable[Any]:  # type: ignore[override]
+    def call(self, task: StepTask) -> Coroutine[Any, Any, Any]:
         run = task.run
         if run.watch is None:
             return Invoker.call(self, task)
         attempt = partial(Invoker.call, self, task)
-        return run.watch(run, self.name, task.config, task.shown_inputs(), attempt, task.step, is_call=True)  # type: ignore[no-any-return]
+        return run.watch(run, self.name, task.config, task.shown_inputs(), attempt, task.step, is_call=True)
 
     def _spread(self, arguments: Arguments) -> Any:
         """Call the function, filling those of the engine's parameters that the caller left out."""

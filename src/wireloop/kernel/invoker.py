@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Awaitable, Callable, Sequence
 from time import perf_counter, time
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Generic
 
 from wireloop.errors import (
     GraphBubbleUp,
@@ -24,11 +24,19 @@ from wireloop.kernel.wording import message_of
 if TYPE_CHECKING:
     from datetime import timedelta
 
+    from typing_extensions import TypeVar
+
     from wireloop.kernel.caching import NodeCache
     from wireloop.kernel.hooks import Hook, NodeHooks
 
+    TaskT = TypeVar("TaskT", bound=Task, default=Any)
+else:
+    from typing import TypeVar
 
-class Invoker:
+    TaskT = TypeVar("TaskT")
+
+
+class Invoker(Generic[TaskT]):
     """One node's static configuration. All that varies comes in with the task and its run.
 
     `function` and `afunction` take the task. With both, an async run uses the second. A function
@@ -77,7 +85,7 @@ class Invoker:
         """Whether the node is awaited, in a run of that kind."""
         return self.afunction is not None and (is_async or self.function is None or self.timeout is not None)
 
-    async def invoke(self, task: Task) -> Any:
+    async def invoke(self, task: TaskT) -> Any:
         """Return the task's result, recorded before anyone can apply it; or raise what ended it."""
         run = task.run
         recorder = run.recorder
@@ -100,7 +108,7 @@ class Invoker:
                 recorder.record(task, None if failure else result, failure)
             failure = None
 
-    async def perform(self, task: Task) -> Any:
+    async def perform(self, task: TaskT) -> Any:
         """`invoke` without the journal: the attempts, with their hooks and events."""
         run = task.run
         hooks = self._hooks_for(task) if self.hooks or run.hooks else None
@@ -136,7 +144,7 @@ class Invoker:
         if self.cache is not None and task.run.cache is not None and task.cache_key is None:
             self.cache.look_up(task.run.cache, task)
 
-    async def _call_or_reuse(self, task: Task) -> Any:
+    async def _call_or_reuse(self, task: TaskT) -> Any:
         self.look_up(task)
         if task.cached:
             return task.cached_value
@@ -145,7 +153,7 @@ class Invoker:
             self.cache.store(task.run.cache, task, value)
         return value
 
-    async def call(self, task: Task) -> Any:
+    async def call(self, task: TaskT) -> Any:
         """One attempt of the node's own function, in its place, its context and its time limit."""
         run = task.run
         awaited = self.afunction is not None and (task.timeout is not None or self.wants_loop(run.is_async))

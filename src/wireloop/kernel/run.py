@@ -31,16 +31,19 @@ _tallying = allocate_lock()
 
 
 class Recorder(Protocol):
-    """A scheduler's link to the journal, used at the kernel's one record-and-replay point."""
+    """A scheduler's link to the journal, used at the kernel's one record-and-replay point.
+
+    Its tasks are of that scheduler's own class.
+    """
 
     @property
     def blocking(self) -> bool:
         """Whether `record` may wait on storage, and so must not run on the event loop."""
 
-    def replay(self, task: Task) -> Any:
+    def replay(self, task: Any) -> Any:
         """Return the task's recorded result; or give it its answers so far and return `NOT_RECORDED`."""
 
-    def record(self, task: Task, result: Any, error: Exception | None) -> None:
+    def record(self, task: Any, result: Any, error: Exception | None) -> None:
         """Store how the task ended: its result, its error, or (a `GraphInterrupt`) its questions."""
 
 
@@ -133,6 +136,8 @@ class Run:
 
     def release(self) -> None:
         """Free the journal's thread now. Called from another thread when the run is abandoned."""
+        if self.parent is None and self.claim is not None:
+            self.claim.close("cancelled", check=False)
 
     def _shared(self, name: str, make: Callable[[], Any]) -> Any:
         """A collection that few runs need, made on first use by whichever thread comes first."""

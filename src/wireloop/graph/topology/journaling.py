@@ -86,7 +86,7 @@ class TopologyJournal:
         assert self.head is not None
         return [(name, value) for name, value in self.head.values.get(_WRITES, ())]
 
-    def replay(self, task: Any) -> Any:
+    def replay(self, task: TopologyTask) -> Any:
         result = self._results.get(task.key)
         if result is None or result.node != task.label:
             return NOT_RECORDED
@@ -95,7 +95,7 @@ class TopologyJournal:
             task.goto, task.sends = result.extra
         return None
 
-    def record(self, task: Any, result: None, error: Exception | None) -> None:
+    def record(self, task: TopologyTask, result: None, error: Exception | None) -> None:
         if isinstance(error, GraphInterrupt):
             self.writer.record_interrupts(task.key, task.label, questions_of(error.interrupts))
         elif error is not None:

@@ -75,10 +75,6 @@ class TopologyRun(Run):
     def checkpoint_id(self) -> str | None:
         return self.journal.writer.checkpoint_id if self.journal else None
 
-    def release(self) -> None:
-        if self.claim is not None and self.parent is None:
-            self.claim.close("cancelled", check=False)
-
     def take_answer(self, task: Task, interrupt_id: str) -> Any:
         while task.run is not self and task.run.parent is not None:  # Asked inside a graph that a node calls.
             task = task.run.parent
