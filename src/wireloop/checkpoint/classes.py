@@ -18,7 +18,7 @@ from functools import lru_cache, partial
 from typing import Any
 from zlib import crc32
 
-from wireloop.checkpoint.codec import Kind, Unfit
+from wireloop.checkpoint.codec import ATOMS, Kind, Unfit, thaw_part
 
 _unreachable: dict[str, dict[int, weakref.ref[type]]] = {}
 """Classes that no module holds, such as those made inside a function: by name and outline, then by serial."""
@@ -147,13 +147,8 @@ def _recipe(cls: Any) -> Kind | None:
         return Kind("", _named_tuple_fields, partial(_build_named_tuple, cls), "fields")
     pydantic = sys.modules.get("pydantic.main")
     if pydantic and pydantic.BaseModel in cls.__mro__:
-        return Kind(
-            "",
-            partial(_model_fields, cls.model_fields.keys()),
-            _model_builder(cls),
-            "fields",
-            _model_attributes,
-        )
+        encode = partial(_model_fields, cls.model_fields.keys())
+        return Kind("", encode, _model_builder(cls), "fields", _model_attributes, thaws_payload=True)
     if dataclasses.is_dataclass(cls) and _is_pure_python(cls):
         slots = _slots(cls)
         return Kind(
@@ -285,7 +280,7 @@ def _model_attributes(model: Any, stored: dict[str, Any]) -> dict[str, Any] | No
     fields: dict[str, Any] = model.__dict__
     if len(stored) != len(fields) + 1 or model.__pydantic_extra__ or model.__pydantic_private__:
         return None
-    return fields if model.__pydantic_fields_set__ == _names_in(stored["~set"]) else None
+    return fields if model.__pydantic_fields_set__ == _names_in[stored["~set"]] else None
 
 
 @lru_cache(maxsize=1024)
@@ -294,15 +289,23 @@ def _one_text(names: frozenset[str]) -> str | list[str]:
     return " ".join(sorted(names)) if all(name.isidentifier() for name in names) else sorted(names)
 
 
-@lru_cache(maxsize=1024)
-def _names_in(text: str) -> frozenset[str]:
-    return frozenset(text.split())
+class _NamesIn(dict[str, frozenset[str]]):
+    """The inverse of `_one_text`. A dict answers in half the time of `lru_cache`."""
+
+    def __missing__(self, text: str) -> frozenset[str]:
+        if len(self) >= 1024:
+            self.clear()
+        return self.setdefault(text, frozenset(text.split()))
 
 
-def _model_builder(cls: Any) -> Callable[[dict[str, Any]], Any]:
-    declared = list(cls.model_fields)
+_names_in = _NamesIn()
+
+
+def _model_builder(cls: Any) -> Callable[[dict[str, Any], dict[str, Kind]], Any]:
+    """One pass both thaws the declared fields and finds that they are all there, as is usual."""
+    declared = tuple(cls.model_fields)
     allows_extra = cls.model_config.get("extra") == "allow"
-    has_private = bool(cls.__private_attributes__)
+    usual_size = None if cls.__private_attributes__ else len(declared)
     base = vars(sys.modules["pydantic.main"].BaseModel)
     set_fields, set_given, set_extra, set_private = (
         base[name].__set__
@@ -310,18 +313,23 @@ def _model_builder(cls: Any) -> Callable[[dict[str, Any]], Any]:
     )
     new = object.__new__
 
-    def build(stored: dict[str, Any]) -> Any:
-        model = new(cls)
+    def build(tree: dict[str, Any], kinds: dict[str, Kind]) -> Any:
+        stored = tree.copy()
         given = stored.pop("~set", "")
-        set_given(model, set(_names_in(given) if type(given) is str else given))
-        extra: Any = {} if allows_extra else None
-        private = None
-        if has_private or [*stored] != declared:
-            extra = stored.pop("~extra", extra)
-            if has_private or "~private" in stored:
-                private = _private_attributes(cls, stored.pop("~private", {}))
-            _add_new_fields(cls, stored)
-        set_extra(model, extra)
+        is_usual = len(stored) == usual_size
+        for name in declared:
+            try:
+                item = stored[name]
+                if type(item) not in ATOMS:
+                    stored[name] = thaw_part(item, kinds) if item else item.copy()
+            except KeyError:
+                is_usual = False
+            except Unfit as unfit:
+                raise unfit.inside(name) from unfit.__cause__
+        extra, private = (None, None) if is_usual else _complete(cls, declared, stored, kinds)
+        model = new(cls)
+        set_given(model, {*(_names_in[given] if type(given) is str else given)})
+        set_extra(model, {} if allows_extra and extra is None else extra)
         set_private(model, private)
         set_fields(model, stored)
         return model
@@ -329,13 +337,21 @@ def _model_builder(cls: Any) -> Callable[[dict[str, Any]], Any]:
     return build
 
 
-def _add_new_fields(cls: Any, stored: dict[str, Any]) -> None:
+def _complete(
+    cls: Any, declared: tuple[str, ...], stored: dict[str, Any], kinds: dict[str, Kind]
+) -> tuple[Any, Any]:
+    """Thaw what is not declared, and add new fields. Takes out the extra and the private attributes."""
+    stored |= thaw_part({name: item for name, item in stored.items() if name not in declared}, kinds)
+    extra, private = stored.pop("~extra", None), None
+    if cls.__private_attributes__ or "~private" in stored:
+        private = _private_attributes(cls, stored.pop("~private", {}))
     absent = stored.pop("~absent", ())
     for name, field in cls.model_fields.items():
         if name not in stored and name not in absent:
             if field.is_required():
                 raise _missing_field(cls, name)
             stored[name] = field.get_default(call_default_factory=True, validated_data=stored)
+    return extra, private
 
 
 def _private_attributes(cls: Any, stored: dict[str, Any]) -> dict[str, Any]:

@@ -7,7 +7,7 @@ pass for an object. A tree shares nothing mutable with the value that it was mad
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import cache
 from itertools import repeat
 from operator import is_
@@ -34,12 +34,14 @@ class Kind(NamedTuple):
 
     tag: str
     encode: Callable[[Any], Any]
-    decode: Callable[[Any], Any]
+    decode: Callable[..., Any]
     shape: str = ""
     """For naming a place inside the payload: `fields` if it is a dict of attributes, and `wrapped` if it is
     a list of settings that ends with the content."""
     attributes: Callable[[Any, Any], dict[str, Any] | None] | None = None
     """A short cut for `matches`: an instance's own dict, if the rest of the given payload is true of it."""
+    thaws_payload: bool = False
+    """If so, `decode` is given the payload as a tree, and `kinds` for `thaw_part`."""
 
 
 class Unfit(Exception):
@@ -104,9 +106,11 @@ def thaw(tree: Any, name: str = "value") -> Any:
     if type(tree) in ATOMS:
         return tree
     try:
-        return _thaw(tree, {})
+        return thaw_part(tree, {})
     except Unfit as unfit:
         raise UnreadableValueError(f"Cannot read {unfit.path(name)}: {unfit.reason}") from unfit.__cause__
+    except RecursionError as error:
+        raise UnreadableValueError(f"Cannot read {name}: it is nested too deeply.") from error
 
 
 def dumps(value: Any, name: str = "value") -> bytes:
@@ -184,36 +188,37 @@ def _freeze_object(value: Any, room: int) -> Any:
         raise Unfit(f"encoding this {type(value).__qualname__} raised {error!r}.") from error
 
 
-def _thaw(tree: Any, kinds: dict[str, Kind]) -> Any:
-    """`kinds` has the tags met so far, so a class is looked up once for each read."""
-    kind = None
-    cls = type(tree)
-    if cls is dict and "$" in tree:
+def thaw_part(tree: Any, kinds: dict[str, Kind]) -> Any:
+    """Thaw what is no atom. `kinds` has the tags met so far, so a class is looked up once for each read."""
+    if type(tree) is dict and "$" in tree:
         try:
-            kind, tree = kinds[tree["$"]], tree["v"]
+            kind, payload = kinds[tree["$"]], tree["v"]
         except (KeyError, TypeError):
-            kind, tree = _look_up(tree, kinds), tree["v"]
-        cls = type(tree)
+            kind, payload = _look_up(tree, kinds), tree["v"]
+        try:
+            if kind.thaws_payload:
+                return kind.decode(payload, kinds)
+            return kind.decode(payload if type(payload) in ATOMS else thaw_part(payload, kinds))
+        except Unfit as unfit:
+            raise unfit.inside_payload(kind) from unfit.__cause__
+        except Exception as error:
+            raise Unfit(f"rebuilding it raised {error!r}.") from error
+    if type(tree) is dict:
+        places: Iterable[tuple[Any, Any]] = tree.items()
+    elif type(tree) is not list:
+        raise Unfit(f"wireloop stores no {type(tree).__name__}; the journal is damaged.")
+    elif ATOMS.issuperset(map(type, tree)):
+        return tree.copy()
+    else:
+        places = enumerate(tree)
+    value = tree.copy()
     try:
-        if cls is list or (cls is dict and "$" not in tree):
-            value = tree.copy()
-            if cls is list and kind is None and ATOMS.issuperset(map(type, tree)):
-                return value
-            for place, item in tree.items() if cls is dict else enumerate(tree):
-                if type(item) not in ATOMS:
-                    try:
-                        value[place] = _thaw(item, kinds) if item else item.copy()
-                    except Unfit as unfit:
-                        raise unfit.inside(place) from unfit.__cause__
-        elif cls is dict or cls in ATOMS:
-            value = _thaw(tree, kinds) if cls is dict else tree
-        else:
-            raise Unfit(f"wireloop stores no {cls.__name__}; the journal is damaged.")
-        return value if kind is None else kind.decode(value)
+        for place, item in places:
+            if type(item) not in ATOMS:
+                value[place] = thaw_part(item, kinds) if item else item.copy()
     except Unfit as unfit:
-        raise unfit.inside_payload(kind) if kind else unfit from unfit.__cause__
-    except Exception as error:
-        raise Unfit(f"rebuilding it raised {error!r}.") from error
+        raise unfit.inside(place) from unfit.__cause__
+    return value
 
 
 def _look_up(tree: dict[str, Any], kinds: dict[str, Kind]) -> Kind:
@@ -234,7 +239,16 @@ def matches(value: Any, tree: Any) -> bool:
 
 def _matches(value: Any, tree: Any, kinds: dict[type, Kind]) -> bool:
     cls = type(value)
-    if cls is list or cls is dict:
+    if cls in kinds:
+        kind = kinds[cls]
+        if tree["$"] != kind.tag:
+            return False
+        tree, attributes = tree["v"], kind.attributes
+        fields = attributes and attributes(value, tree)
+        if not fields:
+            return _matches(kind.encode(value), tree, kinds)
+        value = fields
+    elif cls is list or cls is dict:
         if type(tree) is not cls or len(value) != len(tree):
             return False
         if cls is list:
@@ -244,22 +258,15 @@ def _matches(value: Any, tree: Any, kinds: dict[type, Kind]) -> bool:
     elif cls in ATOMS:
         return type(tree) is cls and value == tree and (cls is not float or repr(value) == repr(tree))
     else:
-        kind = kinds.get(cls) or kinds.setdefault(cls, _kind_of(cls))
-        if tree["$"] != kind.tag:
-            return False
-        tree = tree["v"]
-        attributes = kind.attributes and kind.attributes(value, tree)
-        if not attributes:
-            return _matches(kind.encode(value), tree, kinds)
-        value = attributes
+        kinds[cls] = _kind_of(cls)
+        return _matches(value, tree, kinds)
     for key, item in value.items():
-        stored = tree[key]
-        if item is stored:  # A tree shares its atoms with the value.
-            continue
-        cls = type(item)
-        is_empty = cls is type(stored) and (cls is dict or cls is list) and not (item or stored)
-        if not (is_empty or _matches(item, stored, kinds)):
-            return False
+        if item is not tree[key]:  # A tree shares its atoms with the value.
+            cls, stored = type(item), tree[key]
+            if (cls is dict or cls is list) and cls is type(stored) and not (item or stored):
+                continue
+            if not _matches(item, stored, kinds):
+                return False
     return True
 
 

@@ -191,6 +191,8 @@ class MessageMerger:
         given = left[start:]
         converted = _convert(given, self._format)
         self._extend(converted)
+        if converted is given:
+            return len(left)
         changed = compress(count(start), map(is_not, given, converted))
         return next(changed, len(left))
 
