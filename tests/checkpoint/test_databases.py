@@ -250,6 +250,15 @@ def test_a_thread_that_only_langgraph_has_is_an_error(location):
         assert (len(chat(saver, 1, "new")), len(saver.threads())) == (1, 1)
 
 
+@pytest.mark.parametrize("table", ["checkpoints", "{schema}.checkpoints"])
+def test_langgraphs_table_is_found_on_the_search_path_and_in_the_savers_schema(postgres_url, table):
+    with PostgresSaver(postgres_url, schema=f"beside_{len(table)}") as saver:
+        chat(saver, 1, "earlier")
+        saver.database.execute(f"CREATE TABLE {table} AS SELECT 't' AS thread_id, '' AS checkpoint_ns")
+        with pytest.raises(ForeignThreadError):
+            chat(saver, 1)
+
+
 def test_a_thread_id_that_sql_cannot_hold_is_refused(location):
     with open_saver(location, create=True) as saver:
         assert chat(saver, 1, "'; DROP TABLE --?%s{}é")
@@ -443,6 +452,32 @@ def test_steps_that_a_crashed_server_forgot_are_never_built_on_or_reported_done(
                 if commits_again:
                     writer.commit({"lost": 2}, step=2)
         assert "lost" not in saver.load("t").values
+
+
+def test_a_new_log_is_not_built_on_steps_that_a_crashed_server_forgot(postgres_url):
+    with PostgresSaver(postgres_url) as saver:
+        claim = saver.claim("t")
+        root = claim.writer()
+        root.commit({"lost": 1}, step=0)
+        saver.database.execute("DELETE FROM {prefix}records")
+        with pytest.raises(StorageError, match="no longer has the latest steps"):
+            claim.writer("child", parent=root).commit({"lost": 2}, step=0)
+        claim.close("failed")
+        assert saver.load("t", "child") is None
+
+
+def test_a_new_thread_takes_a_round_trip_for_its_claim_each_checkpoint_and_its_release(postgres_url):
+    with PostgresSaver(postgres_url) as saver:
+        chat(saver, 1)
+        execute, statements = saver.database._execute, []
+        saver.database._execute = lambda *arguments: statements.append(arguments[1]) or execute(*arguments)
+        claim = saver.claim("new")
+        writer = claim.writer()
+        for step in range(3):
+            writer.commit({"n": step}, step=step)
+        claim.close("done")
+        assert len(statements) == 5
+        assert [checkpoint.values["n"] for checkpoint in saver.history("new")] == [2, 1, 0]
 
 
 def test_a_server_that_stays_away_is_an_error_and_the_same_saver_works_when_it_is_back():

@@ -213,7 +213,8 @@ class Claim:
         if self.note:
             return log
         try:
-            log = log or self._storage.create_log(self.lease, ns, anchor)
+            if not log:
+                return self._storage.start_log(self.lease, ns, anchor, rows, self._sync)
             self._storage.append(self.lease, log, first, rows, self._sync)
         except JournalError as error:
             self.failure = error

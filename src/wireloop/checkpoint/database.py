@@ -50,6 +50,8 @@ class Database(Presence, ABC):
     blocking = True
     may_forget = False
     """Whether a commit that was not synced can be lost while this process lives on."""
+    nests_writes = False
+    """Whether a statement can use the rows that a write in its WITH clause returns."""
     closed = False
     patience = 10.0
     """For how many seconds a passing failure is retried."""

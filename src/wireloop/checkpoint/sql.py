@@ -52,13 +52,19 @@ _NOTHING_LOST = "(? = 0 OR EXISTS (SELECT 1 FROM {prefix}records WHERE id = ?))"
 _HAS_LOG = "EXISTS (SELECT 1 FROM {prefix}logs WHERE thread = name)"
 _THREADS = "SELECT name, owner, parked, status, updated, step, graph, kind, note FROM {prefix}threads WHERE "
 
-_ACQUIRE = """
-    INSERT INTO {prefix}threads AS old SELECT ?, ?, 0, 'crashed', ?, NULL, ?, ?, '' WHERE {commit_mode}
+# On one line, since SQLite reads what follows `returning` as a comment.
+_SEES_FOREIGN_TABLE = (
+    "EXISTS (SELECT 1 FROM pg_class WHERE relname = 'checkpoints' AND (pg_table_is_visible(oid) "
+    "OR relnamespace = (SELECT relnamespace FROM pg_class WHERE oid = old.tableoid)))"
+)
+
+_ACQUIRE = f"""
+    INSERT INTO {{prefix}}threads AS old SELECT ?, ?, 0, 'crashed', ?, NULL, ?, ?, '' WHERE {{commit_mode}}
     ON CONFLICT (name) DO UPDATE SET owner = excluded.owner, parked = 0, status = CASE
         WHEN old.owner IS NULL OR old.owner = excluded.owner THEN old.status
         WHEN old.parked = 1 THEN 'paused' ELSE 'crashed' END
     WHERE old.owner IS NULL OR old.parked = 1 OR old.owner IN (excluded.owner, ?)
-    {returning} xmax = 0"""
+    {{returning}} xmax = 0, {_SEES_FOREIGN_TABLE}"""
 _END = f"""
     UPDATE {{prefix}}threads SET owner = NULL, parked = 0, status = ?, updated = ?, step = COALESCE(?, step),
         note = ?, graph = COALESCE(NULLIF(?, ''), graph), kind = COALESCE(NULLIF(?, ''), kind)
@@ -72,6 +78,10 @@ _CREATE_LOG = f"""
     INSERT INTO {{prefix}}logs (thread, ns, prunings, anchor_ns, anchor_number)
     SELECT ?, ?, ?, ?, CAST(? AS BIGINT) WHERE EXISTS ({_OWNED}) AND {{commit_mode}}
     ON CONFLICT DO NOTHING {{returning}} id"""
+_START_LOG = f"""
+    WITH log AS ({_CREATE_LOG})
+    INSERT INTO {{prefix}}records SELECT log.id * {_SPAN} + 1, ? FROM log WHERE {_NOTHING_LOST}
+    ON CONFLICT DO NOTHING RETURNING id"""
 _FIND_LOG = "SELECT id FROM {prefix}logs WHERE thread = ? AND ns = ?"
 _READ = "SELECT id, body FROM {prefix}records WHERE id BETWEEN ? AND ? ORDER BY id"
 _READ_FORWARD, _READ_BACKWARD = f"{_READ} LIMIT ?", f"{_READ} DESC LIMIT ?"
@@ -129,7 +139,8 @@ class SqlStorage(Storage):
             ):
                 if owner:
                     return str(owner)
-        lease.is_empty = outcome[0] == [(True,)]  # `xmax` is 0 in a row that was inserted, not updated.
+        if outcome[0]:  # `xmax` is 0 in a row that was inserted, not updated.
+            lease.is_empty, lease.may_be_foreign = outcome[0][0]
         return None
 
     def set_parked(self, lease: Lease, parked: bool) -> None:
@@ -160,6 +171,24 @@ class SqlStorage(Storage):
         ):
             return int(log)
         raise taken(lease.name)
+
+    def start_log(
+        self, lease: Lease, ns: str, anchor: Anchor | None, rows: Sequence[bytes], sync: bool
+    ) -> int:
+        if self.database.nests_writes and len(rows) == 1 and len(rows[0]) <= _LARGEST_RECORD:
+            lease.is_empty = False
+            values = (
+                *_log_fields(lease, ns, 0, anchor),
+                seal(rows[0], 1),
+                lease.last_write,
+                lease.last_write,
+            )
+            for (key,) in self._database.query(_START_LOG, values, sync):
+                lease.last_write = key
+                lease.appends += 1
+                return int(key) // _SPAN
+        # If that wrote nothing, it had landed before its connection broke, or these steps will say why not.
+        return super().start_log(lease, ns, anchor, rows, sync)
 
     def append(self, lease: Lease, log: int, first: int, rows: Sequence[bytes], sync: bool) -> None:
         database, base = self._database, log * _SPAN

@@ -40,7 +40,7 @@ class ThreadRow(NamedTuple):
 class Lease:
     """A claim as storage sees it. Every write names one, and fails unless it still holds the thread."""
 
-    __slots__ = ("appends", "graph", "is_empty", "kind", "last_write", "name", "owner")
+    __slots__ = ("appends", "graph", "is_empty", "kind", "last_write", "may_be_foreign", "name", "owner")
 
     def __init__(self, name: str, owner: str, graph: str, kind: str) -> None:
         self.name = name
@@ -50,6 +50,8 @@ class Lease:
         self.kind = kind
         self.is_empty = False
         """If set, the thread is known to have no log."""
+        self.may_be_foreign = True
+        """If not, the database is known to have no table of another engine's."""
         self.appends = 0
         self.last_write = 0
         """Storage's own mark of the last record appended; 0 until there is one."""
@@ -110,6 +112,14 @@ class Storage(ABC):
     @abstractmethod
     def append(self, lease: Lease, log: int, first: int, rows: Sequence[bytes], sync: bool) -> None:
         """Add `rows`, numbered from `first`, all or none."""
+
+    def start_log(
+        self, lease: Lease, ns: str, anchor: Anchor | None, rows: Sequence[bytes], sync: bool
+    ) -> int:
+        """Create a log and append its first rows. A failure may leave the log there, empty."""
+        log = self.create_log(lease, ns, anchor)
+        self.append(lease, log, 1, rows, sync)
+        return log
 
     @abstractmethod
     def add_logs(self, lease: Lease, logs: Sequence[WholeLog]) -> None:

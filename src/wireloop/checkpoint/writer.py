@@ -53,7 +53,8 @@ class Writer:
             log, start = reader.log(thread, self.ns, importing=True), None
         elif self._claim.lease.is_empty and not (self.ns or checkpoint_id):
             log = start = None
-            reader.storage.refuse_foreign(thread)
+            if self._claim.lease.may_be_foreign:
+                reader.storage.refuse_foreign(thread)
         else:
             log, start = reader.open(thread, self.ns, checkpoint_id, live=True)
         self._log_id = log.info.id if log else 0
