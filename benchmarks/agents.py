@@ -224,7 +224,7 @@ def store_rows(kind, stores):
     }
     for name, (operation, check) in operations.items():
         figures = race({engine: partial(operation, store) for engine, store in stores.items()}, check)
-        yield Row(f"store {kind}: {name}", "µs", figures, goal=FIVE_TIMES)
+        yield Row(f"store {kind}: {name}", "µs", figures, FIVE_TIMES, THIRTY_TIMES)
 
 
 def similarity_search():

@@ -14,6 +14,7 @@ import psycopg
 from langgraph.channels.delta import DeltaChannel
 from langgraph.checkpoint.postgres import PostgresSaver as TheirPostgresSaver
 from langgraph.checkpoint.sqlite import SqliteSaver as TheirSqliteSaver
+from psycopg.conninfo import make_conninfo
 
 from benchmarks.graph_workloads import Counter, Gathering, api_of, chain_of, loop_of, new_thread
 from benchmarks.harness import OURS, Row, at_most, faster, race, within
@@ -251,15 +252,13 @@ def reading(files: Files) -> Iterator[Row]:
         calls = {engine: partial(graph.get_state, THREAD) for engine, graph in graphs.items()}
         figures = race(calls, lambda state, steps=steps: state.values["n"] == steps)
         where = f"{thread} of {steps:,} steps, on SQLite"
-        yield Row(f"get_state again of {where}", "µs", figures, faster(2.5, THEIRS), FIVE_TIMES, note=note)
+        yield Row(f"get_state again of {where}", "µs", figures, FIVE_TIMES, THIRTY_TIMES, note=note)
 
         calls = {
             engine: lambda graph=graph: [*graph.get_state_history(THREAD)] for engine, graph in graphs.items()
         }
         figures = race(calls, lambda history, steps=steps: len(history) == steps + 2, per=steps + 2)
-        yield Row(
-            f"history of {where}; per checkpoint", "µs", figures, faster(2, THEIRS), FIVE_TIMES, note=note
-        )
+        yield Row(f"history of {where}; per checkpoint", "µs", figures, FIVE_TIMES, THIRTY_TIMES, note=note)
 
 
 def listing(files: Files) -> Iterator[Row]:
@@ -284,9 +283,13 @@ def listing(files: Files) -> Iterator[Row]:
 def postgres() -> Iterator[Row]:
     steps = 200
     server = PostgresServer(fsync=True)
+    with psycopg.connect(server.url, autocommit=True) as admin:
+        admin.execute(
+            "CREATE DATABASE theirs"
+        )  # Beside LangGraph's tables, each new thread is looked for there.
     with (
         PostgresSaver.from_conn_string(server.url) as ours,
-        TheirPostgresSaver.from_conn_string(server.url) as theirs,
+        TheirPostgresSaver.from_conn_string(make_conninfo(server.url, dbname="theirs")) as theirs,
         psycopg.connect(server.url, autocommit=True) as bare,
     ):
         theirs.setup()
@@ -327,8 +330,8 @@ def postgres() -> Iterator[Row]:
             "a one-step run on a new thread, on Postgres",
             "µs",
             race(calls, lambda made: made == 1),
-            faster(3, THEIRS),
             FIVE_TIMES,
+            within(1.5, "floor"),
             note="The floor is five INSERTs, the last synced: the claim, three checkpoints and the release.",
         )
     server.remove()
