@@ -32,7 +32,7 @@ def counts_to(expected: int) -> Callable:
 def rows() -> Iterator[Row]:
     yield from scheduling()
     yield from overlapping()
-    yield doorkey()
+    yield from doorkey()
     yield from features()
     yield from start_up()
     yield from growth()
@@ -81,7 +81,7 @@ def overlapping() -> Iterator[Row]:
     yield Row("120 ms beside a chain of three of 40 ms, then a 10 ms join", "ms", figures, at_most(140))
 
 
-def doorkey() -> Row:
+def doorkey() -> Iterator[Row]:
     import gymnasium
 
     from wireloop.nodes.simulator import Simulator
@@ -90,9 +90,10 @@ def doorkey() -> Row:
     import doorkey_nodes as agent
 
     graph, resources = Graph.load(EXAMPLES / "doorkey.json"), {"gym": Simulator()}
-    env = gymnasium.make("minigrid:MiniGrid-DoorKey-8x8-v0")
+    make_env = partial(gymnasium.make, "minigrid:MiniGrid-DoorKey-8x8-v0")
+    kept_env = make_env()
 
-    def plain_episode(seed):
+    def plain_episode(seed, env):
         observation, _ = env.reset(seed=seed)
         known, place, action, thoughts, total = {}, (0, 0), None, [], 0.0
         for steps in count(1):
@@ -108,15 +109,22 @@ def doorkey() -> Row:
                 return {"success": total > 0, "steps": steps}
 
     seeds = range(10)
-    calls = {
-        OURS: lambda: [graph.run({"seed": seed}, resources=resources).outputs for seed in seeds],
-        "plain loop": lambda: [plain_episode(seed) for seed in seeds],
+    ways = {
+        "each in a new environment, as by default": {
+            OURS: lambda: [graph.run({"seed": seed}).outputs for seed in seeds],
+            "plain loop": lambda: [plain_episode(seed, make_env()) for seed in seeds],
+        },
+        "in one environment, as in an evaluation": {
+            OURS: lambda: [graph.run({"seed": seed}, resources=resources).outputs for seed in seeds],
+            "plain loop": lambda: [plain_episode(seed, kept_env) for seed in seeds],
+        },
     }
-    expected = calls["plain loop"]()
+    expected = [plain_episode(seed, kept_env) for seed in seeds]
     steps = sum(episode["steps"] for episode in expected)
-    figures = race(calls, expected.__eq__, per=steps, batches=100, batch_seconds=0.01)
-    name = "MiniGrid DoorKey episodes; per step"
-    return Row(name, "µs", figures, within(1.3, "plain loop"), within(1.1, "plain loop"))
+    for way, calls in ways.items():
+        figures = race(calls, expected.__eq__, per=steps, batches=100, batch_seconds=0.01)
+        name = f"MiniGrid DoorKey episodes, {way}; per step"
+        yield Row(name, "µs", figures, within(1.3, "plain loop"), within(1.1, "plain loop"))
 
 
 def features() -> Iterator[Row]:
