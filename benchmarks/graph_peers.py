@@ -34,8 +34,10 @@ def _neograph(functions, channels, edges, steps=50, **more) -> Callable[[], obje
     }
     engine = ng.GraphEngine.compile(topology, ng.NodeContext(), None, registry, stderr_notices=False)
 
+    config = ng.RunConfig(input={"n": 0}, max_steps=steps + 1)
+
     def run():
-        output = engine.run(ng.RunConfig(input={"n": 0}, max_steps=steps + 1)).output
+        output = engine.run(config).output
         return {"n": output["channels"]["n"]["value"]}
 
     return run

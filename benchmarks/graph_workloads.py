@@ -272,6 +272,28 @@ def cache_hits(api):
     return invoking(loop_of(api, policies={"cache_policy": api.CachePolicy()}, cache=api.InMemoryCache()))
 
 
+def with_limit(api):
+    graph = chain_of(api, add_one, 1)
+    return lambda: [graph.invoke({"n": number}, {"recursion_limit": 10}) for number in range(STEPS)][-1]
+
+
+def late_barrier(api):
+    names = [f"source{number}" for number in range(STEPS - 1)]
+    builder = api.StateGraph(Counter).add_node("join", add_one)
+    for source, name in pairwise([START, *names]):
+        builder.add_node(name, add_one).add_edge(source, name)
+    return on_new_threads(builder.add_edge(names, "join").compile(checkpointer=api.InMemorySaver()))
+
+
+def async_batches(api):
+    graph = chain_of(api, add_one_async, 1)
+
+    async def call():
+        return (await graph.abatch([{"n": number} for number in range(STEPS)]))[-1]
+
+    return call
+
+
 def saved_steps(api):
     return on_new_threads(loop_of(api, checkpointer=api.InMemorySaver()))
 
@@ -370,5 +392,8 @@ FEATURES = {
     "get_state_history; per checkpoint": history,
     "update_state; per call": updates,
     "batch; per input": batches,
+    "abatch; per input": async_batches,
+    "one node, with a recursion_limit; per call": with_limit,
+    "barrier whose sources arrive singly, in memory; per step": late_barrier,
     "build and compile; per node": compiling,
 }

@@ -86,6 +86,12 @@ def freeze(value: Any, name: str = "value", node: str | None = None) -> Any:
     """The plain tree of `value`. A refusal calls the value `name`, and blames `node`."""
     if type(value) in ATOMS:
         return value
+    if type(value) is list:  # Most are flat, such as a step's routes or new texts.
+        for item in value:
+            if type(item) not in ATOMS:
+                break
+        else:
+            return value.copy()
     try:
         return _freeze(value, MAX_DEPTH)
     except Unfit as unfit:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from operator import is_
 from typing import Any
 
 from wireloop.checkpoint.changes import (
@@ -149,13 +148,23 @@ class Tracker:
         if len(results) != 1 or type(old) is not list or type(value) is not list or key in self.amended:
             return None
         result, record = results[0]
-        tail = None
-        for index, (name, live) in enumerate(result.writes if result else ()):
+        tail, size = None, len(old)
+        index = -1
+        for name, live in result.writes if result is not None else ():
+            index += 1
             if name == key:
                 patch = record[WRITES][index][1]
-                fits = type(live) is list and patch[0] == SET and len(old) + len(live) == len(value)
-                if tail is not None or not (fits and all(map(is_, live, value[len(old) :]))):
+                if (
+                    tail is not None
+                    or type(live) is not list
+                    or patch[0] != SET
+                    or size + len(live) != len(value)
+                ):
                     return None
+                for item in live:
+                    if item is not value[size]:
+                        return None
+                    size += 1
                 tail = patch[1]
         return tail
 

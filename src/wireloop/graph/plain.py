@@ -7,7 +7,7 @@ Most plain nodes return a dict and never ask which task they are, so each gets o
 
 from __future__ import annotations
 
-from collections.abc import Awaitable, Collection, Sequence
+from collections.abc import Awaitable, Sequence
 from contextvars import Context
 from operator import itemgetter
 from typing import Any
@@ -15,7 +15,6 @@ from typing import Any
 from wireloop.errors import GraphBubbleUp, RunCancelled
 from wireloop.graph.layout import Values
 from wireloop.graph.node import StartNode, StepNode, Targets
-from wireloop.graph.reducing import Write
 from wireloop.graph.results import follow
 from wireloop.graph.run import NODE, TASK, UPDATE, StepRun
 from wireloop.graph.task import StepTask
@@ -109,16 +108,17 @@ class Siblings(Sequence[StepTask]):
         return Overlap(run, _call_sibling, run.max_concurrency).begin_all(self.tickets)
 
     def commit(self, run: StepRun) -> Values:
-        writes: list[Collection[Write]] = []
+        updates: list[Values] = []
         goto: Targets = ()
         routes = [goto]
         for ticket in self.tickets:
             if (update := ticket[UPDATE]) is None:
                 return run.commit([*self])
-            writes.append(update.items())
+            updates.append(update)
             if ticket[NODE].successors != goto:
                 routes.append(goto := ticket[NODE].successors)
-        return run.commit_all(writes, routes, (), () if run.joins is None else map(_node_of, self.tickets))
+        ran = () if run.joins is None else map(_node_of, self.tickets)
+        return run.commit_all(map(dict.items, updates), routes, (), ran)
 
 
 def _call_sibling(ticket: Ticket) -> None:

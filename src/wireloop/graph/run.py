@@ -135,6 +135,8 @@ class StepRun(Run):
 
     def plan(self) -> list[StepTask]:
         """The open step's tasks, in write order."""
+        if len(self.ready) == 1 and not self.sends and (read := self.ready[0].read) is not None:
+            return [StepTask(self, self.ready[0], read(self.values), self.step + 1)]
         tasks = []
         for _, node, input, step, index, _ in self.tickets():
             tasks.append(task := StepTask(self, node, input, step, index))
@@ -170,7 +172,7 @@ class StepRun(Run):
 
     def commit_all(
         self,
-        writes: list[Collection[Write]],
+        writes: Iterable[Iterable[Write]],
         routes: list[Targets],
         sends: Sequence[Send],
         ran: Iterable[StepNode],

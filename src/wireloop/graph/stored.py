@@ -115,7 +115,7 @@ def dump_result(task: StepTask, key: str) -> TaskResult:
     if task.for_parent:
         extra = {"parent": [[command.update, command.goto] for command in task.for_parent]}
     elif task.goto is not node.successors:
-        extra = [target.name for target in task.goto]
+        extra = [task.goto[0].name] if len(task.goto) == 1 else [target.name for target in task.goto]
     return TaskResult(key, node.name, writes, extra, task.duration_ms / 1000, task.attempt)
 
 
