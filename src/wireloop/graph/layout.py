@@ -80,7 +80,7 @@ class Layout:
 class View:
     """The state as one schema sees it."""
 
-    __slots__ = ("_builds", "_layout", "keys", "managed", "read", "root", "schema")
+    __slots__ = ("_layout", "builds", "keys", "managed", "read", "root", "schema")
 
     read: Callable[[Values], Any]
     """A node's input: a dict or an object of its own, or the one value of a state without fields."""
@@ -90,10 +90,10 @@ class View:
         self.keys = tuple(schema.channels)
         self.root = self.keys == (ROOT,)
         self.managed = schema.managed
-        self._builds = schema.builds
+        self.builds = schema.builds
         self._layout = layout
         sees_all = len(self.keys) == len(layout.channels) and self.keys == tuple(layout.channels)
-        if self._builds:
+        if self.builds:
             self.read = self._construct if sees_all else self._pick_and_construct
         else:
             self.read = dict.copy if sees_all and not self.root else self.pick
@@ -106,7 +106,7 @@ class View:
 
     def coerce(self, picked: Any) -> Any:
         """What `pick` gave, as an instance of the schema if that is a dataclass or a model."""
-        return self.schema(**picked) if self._builds else picked
+        return self.schema(**picked) if self.builds else picked
 
     def read_at(self, values: Values, remaining_steps: int) -> Any:
         """Like `read`, with the managed keys computed."""

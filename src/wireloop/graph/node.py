@@ -118,7 +118,7 @@ class StepNode(Invoker["StepTask"]):
     def _find_quick_keys(self) -> None:
         """An update of only the `quick_keys` needs no task: it is applied as it is, and has one route."""
         routers = self.routers
-        one_route = not routers or (len(routers) == 1 and routers[0].reads_as_is and not self.successors)
+        one_route = not routers or (len(routers) == 1 and routers[0].is_quick and not self.successors)
         self.quick_keys = self.plain_keys if one_route else frozenset()
 
     def input_for(self, run: StepRun) -> Any:
@@ -197,6 +197,10 @@ class StepRouter:
         if spec.path_map is not None:
             self.routes = {label: targets[name] for label, name in spec.path_map.items() if name in targets}
         self.reads_as_is = spec.view.read is dict.copy and not (spec.view.managed or reducers.transient)
+        self.is_quick = self.reads_as_is or (
+            spec.view.builds and not (spec.view.managed or reducers.transient)
+        )
+        """It reads the merged values, or an instance of its schema made from them."""
         self.sees_extras = spec.sees_extras and not spec.view.root
 
     @cached_property

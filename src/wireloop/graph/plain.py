@@ -71,7 +71,8 @@ def take_lone_steps(run: StepRun, node: StepNode) -> Values:
 def _route(run: StepRun, ticket: Ticket, update: Values) -> Targets:
     router = ticket[NODE].routers[0]
     try:
-        label = router.body(run.values | update)
+        state = run.values | update
+        label = router.body(state if router.reads_as_is else router.spec.view.read(state))
         if type(label) is str and label in router.routes:
             return router.routes[label]  # type: ignore[no-any-return]
         follow(task := run.redeem(ticket), router, label)
@@ -131,12 +132,12 @@ def _call_sibling(ticket: Ticket) -> None:
         update = context.run(node.body, input)
     except BaseException as error:
         return _finish_sibling(run.redeem(ticket), context, None, error)
-    if type(update) is not dict or not update or len(ticket) > TASK or node.routers:
+    if not ((type(update) is dict and update) or update is None) or len(ticket) > TASK or node.routers:
         return _finish_sibling(run.redeem(ticket), context, update)
-    for key in update:
+    for key in update or ():
         if key not in node.known_keys:
             return _finish_sibling(run.redeem(ticket), context, update)
-    ticket[UPDATE] = update
+    ticket[UPDATE] = update or {}
 
 
 def _finish_sibling(
