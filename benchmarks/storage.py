@@ -238,6 +238,22 @@ def reading(files: Files) -> Iterator[Row]:
         note="The time depends on how far back the last snapshot is.",
     )
 
+    def read_in_turn(engine):
+        graph = loop_of(APIS[engine], steps=3, schema=Counter, checkpointer=files.saver(engine))
+        threads = [new_thread() for _ in range(STEPS)]
+        for thread in threads:
+            graph.invoke({"n": 0}, thread)
+        return lambda: all(graph.get_state(thread).values == {"n": 3} for thread in threads)
+
+    yield Row(
+        f"get_state of each of {STEPS:,} short threads, on SQLite; per thread",
+        "µs",
+        race({engine: read_in_turn(engine) for engine in (OURS, THEIRS)}, bool, per=STEPS),
+        FIVE_TIMES,
+        THIRTY_TIMES,
+        note="There are more threads than a saver remembers, so each state is replayed from its records.",
+    )
+
     def chatted(engine):
         graph = loop_of(APIS[engine], talk, 200, Gathering, checkpointer=files.saver(engine))
         graph.invoke({"n": 0}, THREAD)

@@ -268,6 +268,36 @@ def test_reading_again_gives_new_values_and_sees_what_another_process_did(locati
         assert read() is None
 
 
+def stop_often(saver, times):
+    with writing(saver) as writer:
+        for number in range(times):
+            writer.stop(f"stop {number}", ["talk"])
+
+
+@pytest.mark.parametrize(
+    "meddle",
+    [
+        pytest.param(lambda other: None, id="nothing"),
+        pytest.param(lambda other: chat(other, 1), id="a step"),
+        pytest.param(lambda other: stop_often(other, 1), id="a record"),
+        pytest.param(lambda other: stop_often(other, 20), id="many records"),
+        pytest.param(lambda other: prune(other, keep_last=1), id="pruning"),
+        pytest.param(lambda other: (chat(other, 9), prune(other, keep_last=1)), id="steps and pruning"),
+        pytest.param(lambda other: (other.delete_thread("t"), chat(other, 3)), id="a new thread"),
+    ],
+)
+def test_the_first_read_after_a_run_sees_what_another_process_did(location, meddle):
+    with open_saver(location, create=True) as saver, open_saver(location) as other:
+        chat(saver, 3)
+        meddle(other)
+        ours, theirs = (
+            (head.id, head.parent_id, head.stop, head.metadata, head.values)
+            for head in (saver.load("t"), cold(other).load("t"))
+        )
+        assert ours == theirs
+        assert chat(saver, 1) == cold(other).load("t").values["messages"]
+
+
 def test_a_thread_that_crashed_just_now_is_not_old(saver, monkeypatch):
     with monkeypatch.context() as long_ago:
         long_ago.setattr("wireloop.checkpoint.claim._now", lambda: 1)

@@ -38,6 +38,7 @@ from wireloop.errors import JournalError
 NONSENSE = (LookupError, TypeError, ValueError, AttributeError, OverflowError, RecursionError)
 _LARGEST_PAGE = 2048
 _PAGE_BYTES = 2 << 20
+_SHORT_TAIL = 8
 _STATES_KEPT = 128
 """How many states a walk through history gets from one replay."""
 
@@ -66,7 +67,7 @@ class State:
         return self.base_size + self.cost
 
     def copy(self) -> State:
-        state = State()
+        state = object.__new__(State)
         state.number, state.time, state.metadata = self.number, self.time, self.metadata
         state.cost, state.snapshot_due, state.base_size = self.cost, self.snapshot_due, self.base_size
         state.trees, state.homes = self.trees.copy(), self.homes.copy()
@@ -108,6 +109,22 @@ class Log:
         self._head = 0
         self._page = 4
         self._enclosing: dict[str, Any] | None = None
+
+    @classmethod
+    def standing_at(cls, storage: Storage, thread: str, version: tuple[int, int], known: State) -> Log | None:
+        """A thread's root log, opened by one read, if its head is still the checkpoint of `known`."""
+        id, prunings = version
+        log = cls(storage, thread, LogInfo(id, "", 0, prunings, None), known)
+        rows = log._fetch(
+            max(1, known.number - 1), _SHORT_TAIL, True
+        )  # The one before is usually its parent.
+        if not 0 < len(rows) < _SHORT_TAIL:
+            return None
+        log.info = LogInfo(id, "", rows[-1][0], prunings, None)
+        with log.checked:
+            return (
+                log if log.head() == known.number and log.has_checkpoint(known.time, known.number) else None
+            )
 
     def _fetch_anew(self, start: int, count: int, forward: bool) -> list[tuple[int, bytes]]:
         try:

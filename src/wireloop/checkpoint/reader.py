@@ -84,7 +84,14 @@ class Reader:
         recent = self._recent.get((thread, ns))
         if recent and (head := recent.head) and head.log.still_ends_with(head.number):
             return head.copy()
-        head = self.open(thread, ns, None, live=True)[1]
+        log = None
+        if recent and not (recent.head or ns) and self.storage.blocking:  # After a run, this saves a query.
+            log = Log.standing_at(self.storage, thread, recent.version, recent.state)
+        if log:
+            with log.checked:
+                head = Checkpoint(log, log.head(), live=True, plain=False).fetch()
+        else:
+            head = self.open(thread, ns, None, live=True)[1]
         if head:
             info, state = head.log.info, head.stored
             # After a replay the log holds all that it has read, which is too much to keep.
