@@ -5,6 +5,7 @@ import os
 import platform
 import re
 import sys
+from math import inf
 from pathlib import Path
 from statistics import geometric_mean
 
@@ -13,6 +14,7 @@ from benchmarks.harness import OURS, Row, Target
 
 DOCS = Path(__file__).parent.parent / "docs"
 HEADER = "| Workload | wireloop | Beside it (its figure ÷ ours) | Must | Goal |\n|---|--:|---|---|---|"
+PEERS = ("LangGraph", "NeoGraph", "PocketFlow")
 TIMES = ("µs", "ms", "s")
 
 
@@ -30,7 +32,12 @@ def figure(value: float) -> str:
 
 
 def verdict(row: Row, target: Target | None) -> str:
-    return "" if target is None else f"{target.text}: {'met' if row.meets(target) else '**missed**'}"
+    if target is None:
+        return ""
+    text = f"{target.text}: {'met' if row.meets(target) else '**missed**'}"
+    if target.peer and target.factor >= 1:  # A ceiling, which the column before gives upside down.
+        text += f" at {figure(row.figures[OURS] / row.figures[target.peer])}x"
+    return text
 
 
 def line(row: Row) -> str:
@@ -66,9 +73,20 @@ def tables(by_title: dict[str, list[Row]]) -> str:
     return "\n\n".join([summary, *sections])
 
 
+def peers_ahead(rows: list[Row]) -> str:
+    lines = [
+        f"- {row.workload}: {peer} by {figure(row.figures[OURS] / row.figures[peer])}x"
+        for row in rows
+        for peer in PEERS
+        if row.figures.get(peer, inf) < row.figures[OURS]
+    ]
+    return "\n".join(["### Where a peer is ahead\n", *(lines or ["In no row."])])
+
+
 def publish(by_title: dict[str, list[Row]]) -> None:
-    _fill_in(DOCS / "performance.md", tables(by_title))
-    chosen = headlines.pick([row for rows in by_title.values() for row in rows])
+    every_row = [row for rows in by_title.values() for row in rows]
+    _fill_in(DOCS / "performance.md", f"{tables(by_title)}\n\n{peers_ahead(every_row)}")
+    chosen = headlines.pick(every_row)
     labels = {
         title: {engine: f"{figure(cost)} {row.unit}" for engine, cost in row.figures.items()}
         for title, row in chosen.items()
