@@ -394,3 +394,47 @@ def test_answering_an_earlier_step_again_makes_a_branch_and_keeps_the_first(mode
     first = saver.load("t")
     assert finish(graph, mode, from_step=0, resume="no", **thread)["y"] == "no"
     assert saver.load("t", "", first.id).values == first.values
+
+
+@register_node
+class Child(Node):
+    node_type = "test__child"
+    calls = Counter()
+
+    def forward(self, inputs, ctx):
+        value = inputs["value"]
+        self.calls[value] += 1
+        if value == "crash" and self.calls[value] == 1:
+            raise KeyboardInterrupt
+        if value == "log":
+            ctx.graph_state.write("log", value)
+        return {"value": threading.Lock() if value == "lock" else value}
+
+
+def spawning(values):
+    def spawn(inputs, ctx):
+        return FireList([FireSpec("test__child", {"value": value}) for value in values])
+
+    Child.calls.clear()
+    return doing(spawn, aggregate=lambda self, results: {"value": len(results)})
+
+
+@both_ways
+def test_a_crash_among_children_repeats_only_those_that_left_no_whole_result(mode, saver):
+    graph = looping(2, LOG, a=spawning(["one", "log", "lock", "two", "crash"]))
+    thread = {"checkpointer": saver, "thread_id": "t"}
+    with pytest.raises(KeyboardInterrupt):
+        finish(graph, mode, {"x": 0}, **thread)
+    result = finish(graph, mode, **thread)
+    assert Child.calls == {"one": 2, "two": 2, "log": 3, "lock": 3, "crash": 3}
+    assert (result["y"], result.containers["graph_state"]["log"]) == (5, ["log", "log"])
+    assert not [name for name in saver.load("t").values if name.startswith("~child")]
+
+
+def test_a_child_whose_spec_has_changed_since_the_crash_runs(thread):
+    graph = chain(a=spawning(values := ["one", "crash"]))
+    with pytest.raises(KeyboardInterrupt):
+        graph.run({"x": 0}, **thread)
+    values[0] = "other"
+    graph.run(**thread)
+    assert Child.calls == {"one": 1, "other": 1, "crash": 2}

@@ -24,7 +24,7 @@ async def fire_children(parent: Firing, fire_list: FireList) -> Values:
         raise TypeError("it returned a FireList, which the child of a FireList may not.")
     results = []
     for position, spec in enumerate(fire_list.specs):
-        result = await _fire_child(parent, spec, f"{parent.name}::dyn{position}")
+        result = await _result_of_child(parent, spec, position)
         wanted = spec.capture_outputs
         results.append(result if wanted is None else {key: result[key] for key in wanted if key in result})
     if fire_list.aggregator:
@@ -35,11 +35,30 @@ async def fire_children(parent: Firing, fire_list: FireList) -> Values:
     return {**fire_list.spawner_outputs, **(combined or {})}
 
 
-async def _fire_child(parent: Firing, spec: FireSpec, child_id: str) -> Values:
-    run = parent.run
+async def _result_of_child(parent: Firing, spec: FireSpec, position: int) -> Values:
+    node, journal = _plan_child(parent, spec, f"{parent.name}::dyn{position}"), parent.run.journal
+    if journal is None:
+        return await _fire_child(parent, spec, node)
+    from wireloop.dataflow.children import signature
+
+    signed = signature(spec)
+    result: Values | None = journal.children.take(parent.name, position, signed)
+    if result is not None:
+        parent.used_answer = True  # The child may have, so the parent's result must not be cached.
+        return result
+    with journal.watching_shared_state() as was_used:
+        result = await _fire_child(parent, spec, node)
+        # Shared state is stored with the parent's firing, so a child that has used it must run again.
+        can_be_skipped = not (was_used() or any(port.transient for port in node.flat.outputs.values()))
+    if signed is not None and can_be_skipped:
+        await journal.commit_child(parent, position, signed, result)
+    return result
+
+
+async def _fire_child(parent: Firing, spec: FireSpec, node: PlannedNode) -> Values:
+    run, child_id = parent.run, node.id
     if run.controls is not None:
         await run.controls.hold_within_firing()
-    node = _plan_child(parent, spec, child_id)
     child = Firing(run, node, dict(spec.inputs))
     child.parent_node_id = parent.name
     child.path = parent.path and (*parent.path, child_id)

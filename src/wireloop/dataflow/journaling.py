@@ -10,13 +10,17 @@ committed, which leaves the thread just before it.
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from itertools import chain, islice
 from threading import RLock
 from typing import TYPE_CHECKING, Any
 
+from wireloop.checkpoint.codec import freeze
+from wireloop.checkpoint.errors import UnstorableValueError
 from wireloop.checkpoint.records import TaskResult, questions_of
 from wireloop.constants import START
+from wireloop.dataflow.children import Children
 from wireloop.dataflow.keys import VERSION, Sections, key
 from wireloop.dataflow.ledger import Changes, Ledger, holds_lost
 from wireloop.dataflow.loading import Loader
@@ -53,6 +57,7 @@ class FlowJournal:
         self._loose_answers: list[Any] = []
         """One for whichever question comes first."""
         self._early: dict[tuple[str, int], Values] = {}
+        self.children = Children({})
         self._results: list[TaskResult] = []
         self._used_ports: list[str] = []
         self._has_news = False
@@ -102,14 +107,20 @@ class FlowJournal:
         self._name = dict(sections["~run"])[()][1]
         self._answers = {asked: pair for (asked,), pair in sections.get("~answer", ())}
         self._early = {(node_id, int(nth)): result for (node_id, nth), result in sections.get("~early", ())}
+        self.children = Children(sections)
         self._position = {"step": start.step, "next": start.next, "frontier": start.frontier}
         self._is_frozen = "done" in start.frontier and not opening.is_rewind
         self._loose_answers = opening.loose_answers
         self._store_answers(self._ledger.changes, opening.answers)
         if opening.is_rewind:
             self._rename()
+            self._drop_children()
         if opening.answers or opening.is_rewind or not start.is_head:
             self._commit(None, step=start.step, source="fork" if opening.is_rewind else "resume")
+
+    def _drop_children(self) -> None:
+        for node_id in [*self.children.stored]:
+            self._ledger.changes.removed += self.children.drop(node_id)
 
     def _rename(self) -> None:
         self._name = os.urandom(8).hex()
@@ -176,6 +187,8 @@ class FlowJournal:
         recorded = TaskResult(str(len(self._results)), node.id, ())
         self._results.append(recorded)
         self._has_news |= not (node.is_echoed and self._run.plain)
+        if self.children.stored:
+            changes.removed += self.children.drop(node.id)
         if node in self._makers:
             changes.values[key("~made", node.id)] = self._run.writer.checkpoint_id
         if task is None or node.is_control:
@@ -237,6 +250,7 @@ class FlowJournal:
         else:
             for node in list(self._ledger.tickets):
                 self._ledger.dequeued(node)
+            self._drop_children()
             self._ledger.changes.removed += [key("~early", node_id, str(nth)) for node_id, nth in self._early]
         self._early.clear()
 
@@ -291,6 +305,34 @@ class FlowJournal:
             self._ledger.save_state(changes, task.node)
             self._write(changes, source="ahead", **self._position | {"step": task.step + 1})
             self._early[task.path[1:]] = result
+
+    async def commit_child(self, parent: Firing, position: int, signed: str, result: Values) -> None:
+        """Store the result of a `FireList`'s child. One that cannot be stored is made again by a resume."""
+        if self._is_frozen or not parent.is_durable or parent.node in self._makers:
+            return
+        try:
+            freeze(result)  # A refusal from the writer itself could leave the whole run unrecorded.
+        except UnstorableValueError:
+            return
+        await self._leave_loop()
+        changes = Changes({self.children.add(parent.name, position): [signed, result]})
+        with self._lock:
+            self._write(changes, source="ahead", **self._position | {"step": parent.step + 1})
+
+    @contextmanager
+    def watching_shared_state(self) -> Iterator[Callable[[], bool]]:
+        """Gives a test of whether a container has been used inside the block, or a resource log has grown."""
+        ledger = self._ledger
+
+        def logged() -> int:
+            return sum(map(len, tuple(ledger.resource_logs.values())))
+
+        before, used = logged(), set(ledger.partitions)
+        ledger.partitions.clear()
+        try:
+            yield lambda: bool(ledger.partitions) or logged() != before
+        finally:
+            ledger.partitions |= used
 
     def _write(self, changes: Changes, **details: Any) -> None:
         self._run.writer.commit(changes.values, removed=changes.removed, appended=changes.appended, **details)

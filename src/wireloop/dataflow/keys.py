@@ -16,6 +16,7 @@ metrics                      the run's metrics
 ~last/ID/PORT                its last values
 ~closing/ID/PORT             its iterOut's result, while the iteration settles
 ~early/NODE/N                the result of the node's Nth firing, which finished ahead of its turn
+~child/NODE/N                a digest of the spec, and the result, of the Nth child of its unfinished FireList
 ~made/NODE                   the checkpoint before its last firing, if it makes transient values
 ~answer/ID                   a question's payload and its answer
 ~resource/SET                a node set's resource log
