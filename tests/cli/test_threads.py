@@ -7,6 +7,7 @@ from tests.cli.test_running import DOORKEY
 PROGRAM = """
     import operator, pathlib
     from typing import Annotated, TypedDict
+    from wireloop import Graph
     from wireloop.graph import START, StateGraph
     from wireloop.types import interrupt
 
@@ -34,6 +35,18 @@ PROGRAM = """
     nested, nested_renamed = (
         StateGraph(Topic).add_node("inner", inner).add_edge(START, "inner").compile()
         for inner in (graph, renamed)
+    )
+
+    def in_dataflow(inner):
+        flow = Graph()
+        node = flow.add(inner, id="inner")
+        flow.graph_in("topic").out("value") >> node.in_("topic")
+        return flow
+
+    flow, flow_renamed = map(in_dataflow, (graph, renamed))
+    deep, deep_renamed = (
+        StateGraph(Topic).add_node("flow", inner).add_edge(START, "flow").compile()
+        for inner in (flow, flow_renamed)
     )
 """
 DB = ["--db", "runs.db"]
@@ -74,10 +87,11 @@ def test_the_timeline_keeps_errors_and_answers_and_spells_values_plainly(wireloo
     assert "open" not in wireloop("show", "first", *DB, "--step", "1").stdout
 
 
-def test_a_thread_that_waits_on_a_renamed_node_of_a_subgraph_is_found(wireloop, program):
-    wireloop("run", f"{program}:nested", "--input", "topic=bees", *THREAD, status=3)
-    wireloop("check", f"{program}:nested", *DB)
-    assert "'inner|approve'" in wireloop("check", f"{program}:nested_renamed", *DB, status=2).stderr
+@pytest.mark.parametrize(("name", "path"), [("nested", "inner"), ("flow", "inner"), ("deep", "flow|inner")])
+def test_a_thread_that_waits_on_a_renamed_node_of_a_subgraph_is_found(wireloop, program, name, path):
+    wireloop("run", f"{program}:{name}", "--input", "topic=bees", *THREAD, status=3)
+    wireloop("check", f"{program}:{name}", *DB)
+    assert f"'{path}|approve'" in wireloop("check", f"{program}:{name}_renamed", *DB, status=2).stderr
 
 
 def test_going_back_asks_again(wireloop, program, waiting):

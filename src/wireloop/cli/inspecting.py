@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import redirect_stdout
 from typing import Any
 
@@ -47,8 +47,8 @@ def _stranded_threads(target: Target, db: str) -> list[Issue]:
     from wireloop.checkpoint import waiting_nodes
 
     known, issues = {*target.node_names, START}, []
-    nested = dict(target.graph.get_subgraphs(recurse=True)) if hasattr(target.graph, "get_subgraphs") else {}
-    known.update(f"{path}|{name}" for path, graph in nested.items() for name in graph.nodes)
+    nested = dict(_nested_graphs(target.graph))
+    known.update(f"{path}|{name}" for path, names in nested.items() for name in names)
     with options.open_journal(db) as saver:
         for thread, waiting in waiting_nodes(saver):
             for name in waiting:
@@ -60,6 +60,25 @@ def _stranded_threads(target: Target, db: str) -> list[Issue]:
                 )
                 issues.append(Issue("stranded_thread", message + did_you_mean(name, known), name))
     return issues
+
+
+def _nested_graphs(*around: Any) -> Iterator[tuple[str, Collection[str]]]:
+    """The path and the nodes of each graph, of either kind, inside the last of `around`."""
+    for name, graph in _graph_of_each_node(around[-1]).items():
+        if graph is not None:
+            yield name, _graph_of_each_node(graph).keys()
+            if graph not in around:  # A graph may call itself.
+                yield from ((f"{name}|{path}", names) for path, names in _nested_graphs(*around, graph))
+
+
+def _graph_of_each_node(graph: Any) -> dict[str, Any]:
+    if hasattr(graph, "flat"):
+        return {node.id: getattr(node.cls, "nested_graph", None) for node in graph.flat.nodes}
+    if not hasattr(graph, "get_subgraphs"):
+        return {}
+    targets = {name: node.callee and node.callee.target for name, node in graph.nodes.items()}
+    dataflow = {name: found if hasattr(type(found), "flat") else None for name, found in targets.items()}
+    return dataflow | dict(graph.get_subgraphs())
 
 
 @click.command()

@@ -40,6 +40,7 @@ def graph_node(compiled: Nestable) -> type[Node]:
         input_ports = [Port(name, optional=True) for name in inner.inputs]
         output_ports = [Port(name) for name in inner.outputs]
         waits_for_wired_inputs = True
+        nested_graph = compiled
 
         async def forward(self, inputs: dict[str, Any], ctx: Any) -> dict[str, Any]:
             return await inner.afunction(inputs)
