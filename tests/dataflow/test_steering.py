@@ -27,6 +27,7 @@ from tests.dataflow.running import (
     looping,
 )
 from tests.waiting import PATIENCE
+from wireloop.kernel import loops
 
 
 @contextmanager
@@ -301,3 +302,20 @@ def test_ctrl_c_ends_the_run_cleanly_and_leaves_no_thread(kind, request):
             assert child.stdout.read().splitlines() == ["shut", "cancelled", "threads 1"]
         finally:
             child.kill()
+
+
+@pytest.mark.parametrize("hop", [1, 2])
+def test_ctrl_c_between_two_thread_hops_still_shuts_the_nodes_down(hop, monkeypatch):
+    shut, hops, visit = [], itertools.count(1), loops._Visit
+
+    def pressed_before(*arguments):
+        if next(hops) == hop:
+            raise KeyboardInterrupt
+        return visit(*arguments)
+
+    first = doing(add_one, shutdown=lambda self: shut.append("a"))
+    graph = chain(a=first, b=doing(_add_one_later), c=add_one, d=doing(_add_one_later))
+    monkeypatch.setattr(loops, "_Visit", pressed_before)
+    with pytest.raises(KeyboardInterrupt):
+        graph.run({"x": 0})
+    assert shut == ["a"]

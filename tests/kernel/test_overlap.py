@@ -1,4 +1,5 @@
 import asyncio
+import signal
 import threading
 import time
 
@@ -6,6 +7,7 @@ import pytest
 
 from tests.kernel.support import both_drivers, fire, play
 from tests.waiting import PATIENCE
+from wireloop.kernel import workers
 from wireloop.kernel.invoker import Invoker
 from wireloop.kernel.overlap import Overlap
 from wireloop.kernel.run import Run
@@ -155,3 +157,16 @@ def test_sync_tasks_beside_async_ones_keep_to_the_cap_on_threads(mode, monkeypat
 
     overlap(mode, [Invoker("count", None, count), *sync_nodes(12, block)])
     assert (at_once, len(begun)) == ([3], 12)
+
+
+def test_ctrl_c_as_a_lane_is_added_leaves_none_counted_that_never_began(monkeypatch):
+    borrow, done = workers.borrow, threading.Event()
+
+    def pressed():
+        signal.raise_signal(signal.SIGINT)
+        return borrow()
+
+    monkeypatch.setattr(workers, "borrow", pressed)
+    with pytest.raises(KeyboardInterrupt):
+        Overlap(Run(), lambda item: done.set()).start("item")
+    assert done.wait(PATIENCE)

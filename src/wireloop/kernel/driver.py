@@ -79,10 +79,24 @@ def drive(steps: Steps[T], run: Run, returns: bool = True, lane: bool = False) -
         return result  # type: ignore[no-any-return]
     except KeyboardInterrupt:
         pressed = True
+        if getattr(steps, "cr_suspended", False) and not run.cancelled:
+            _wind_down(steps, run)
         raise
     finally:
         if (pressed or run.lent_loop is not None) and not lane:
             _tidy(run, pressed)
+
+
+def _wind_down(steps: Steps[Any], run: Run) -> None:
+    """Ctrl-C struck between two places, so `steps` has not heard of it, and has yet to clear up."""
+    from contextlib import suppress
+
+    from wireloop.errors import RunCancelled
+    from wireloop.kernel.loops import visit_loop
+
+    run.cancel()
+    with suppress(RunCancelled):
+        visit_loop(steps, run)
 
 
 def call_async(steps: Steps[T], run: Run) -> Awaitable[T]:

@@ -216,14 +216,14 @@ class Run:
 
     async def on_loop(self) -> None:
         """Go on inside an asyncio Task, where the user's coroutines can be awaited."""
-        if not self.is_on_loop():
+        while not self.is_on_loop():
             if self.abandoned:
                 raise RunCancelled
             await signal(SWITCH)
 
     async def off_loop(self) -> None:
         """Go on where blocking does no harm."""
-        if self.is_on_loop():
+        while self.is_on_loop():  # After Ctrl-C the driver may not know which move was asked for.
             await signal(SWITCH)
 
     # Waiting and cancelling
