@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from itertools import count
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from wireloop.checkpoint.records import TaskResult, TaskState
@@ -12,6 +14,7 @@ from wireloop.graph.configs import (
     Config,
     checkpoint_config,
     namespace_of,
+    rank_part,
     thread_of,
     without_task_ids,
 )
@@ -151,12 +154,17 @@ def _tasks(
     namespace = namespace_of(place.ns)
     nodes = executor.nodes if executor else {}
     tasks = []
+    ranks: defaultdict[str, Iterator[int]] = defaultdict(count)
     for name, index in planned:
         path = task_path(name, index)
         id = task_id(checkpoint_id, namespace, path)
         child = None
-        if name in nodes and nodes[name].spec.subgraph is not None:
+        if name in nodes and (subgraph := nodes[name].spec.subgraph) is not None:
             ns = "|".join((*namespace, f"{name}:{id}"))
+            if subgraph.checkpointer is True and (rank := next(ranks[name])):
+                own = "|".join(without_task_ids((*namespace, name, rank_part(rank))))
+                if place.saver.load(place.thread_id, own) is not None:  # Tasks that took turns have none.
+                    ns += f"|{rank_part(rank)}"
             child = {"configurable": {"thread_id": place.thread_id, "checkpoint_ns": ns}}
         state = recorded.get(task_key(name, index))
         if state is None:

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from itertools import count
 from typing import TYPE_CHECKING, Any
 
-from wireloop.graph.configs import checkpoint_metadata
+from wireloop.graph.configs import checkpoint_metadata, rank_part
 from wireloop.graph.journaling import StepJournal
 from wireloop.graph.opening import Reentry, attach, begin, go_on
 from wireloop.graph.results import check_command
@@ -69,7 +69,7 @@ def _lasting_namespace(run: Run) -> tuple[str, ...]:
         run = task.run
         if isinstance(run, StepRun):
             if rank := _rank(run, task):
-                namespace.insert(len(run.namespace) + 1, f".{rank}")
+                namespace.insert(len(run.namespace) + 1, rank_part(rank))
             if run.stateful:  # Its namespace has the ranks of the tasks around it.
                 break
     return tuple(namespace)

@@ -247,3 +247,13 @@ def test_sends_that_take_turns_share_the_state_of_a_stateful_subgraph(way):
     child = chain(Inner, x=lambda state: {"steps": [state["value"]]}).compile(checkpointer=True)
     graph = way(sending_twice(lambda item: {"log": [child.invoke({"value": item})["steps"]]}))
     assert graph.invoke(NEW, THREAD | {"max_concurrency": 1}) == {"log": [[1], [1, 2]]}
+
+
+def test_each_parallel_call_of_a_stateful_subgraph_is_read_and_edited_apart(way):
+    child = chain(Inner, x=logs("x", "steps"), y=asks("?", "steps")).compile(checkpointer=True)
+    graph = way(sending_twice(lambda item: {"log": [child.invoke({"value": item})["steps"]]}))
+    graph.invoke(NEW, THREAD)
+    assert [task.state.values["value"] for task in graph.get_state(THREAD, subgraphs=True).tasks] == [1, 2]
+    graph.update_state(graph.get_state(THREAD).tasks[1].state, {"steps": ["edit"]})
+    answers = {asked.id: "yes" for asked in graph.invoke(None, THREAD)["__interrupt__"]}
+    assert graph.invoke(Command(resume=answers), THREAD) == {"log": [["x", "yes"], ["x", "edit", "yes"]]}
