@@ -63,6 +63,7 @@ def take_lone_steps(run: StepRun, node: StepNode) -> Values:
             len(ready) != 1
             or run.sends
             or run.step >= run.stop
+            or run.control is not None
             or not (run.plain and (node := ready[0]).plain)
         ):
             return update

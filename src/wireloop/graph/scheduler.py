@@ -44,6 +44,8 @@ async def run_graph(run: StepRun, input: Any) -> None:
         while (ready := run.ready) or run.sends:
             if not run.plain:
                 changes = await _attend_step(run, run.plan())
+            elif run.control is not None and _can_drain(run):  # A plain run has one only once it is drained.
+                raise GraphDrained(run.control.drain_reason or "")
             elif len(ready) == 1 and not run.sends and ready[0].plain:
                 changes = take_lone_steps(run, ready[0])
             elif run.executor.needs_kernel:

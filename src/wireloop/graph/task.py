@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any
 from wireloop.constants import START
 from wireloop.errors import GraphBubbleUp, NodeCancelledError, NodeError, ParentCommand
 from wireloop.graph.configs import task_config
+from wireloop.graph.control import own_control
 from wireloop.graph.layout import Values, View
 from wireloop.graph.node import StepNode, StepRouter, commands_in
 from wireloop.graph.reducing import Write
@@ -281,7 +282,7 @@ class StepTask(Task):
             heartbeat=self.heartbeat,
             previous=self.previous,
             execution_info=info,
-            control=run.control,
+            control=run.control or own_control(run),
         )
 
     def read_state(self) -> Any:

@@ -1,5 +1,6 @@
 """Reading and editing threads, replaying and forking."""
 
+import os
 import threading
 from typing import Annotated, Any, TypedDict
 
@@ -8,6 +9,7 @@ import pytest
 from tests.graph.running.support import (
     THREAD,
     Flaky,
+    Inner,
     Runs,
     State,
     asks,
@@ -19,7 +21,9 @@ from tests.graph.running.support import (
     side_by_side,
 )
 from wireloop.channels import UntrackedValue
-from wireloop.errors import EmptyInputError, InvalidUpdateError, NodeError
+from wireloop.checkpoint.errors import StorageError
+from wireloop.checkpoint.sqlite import SqliteSaver
+from wireloop.errors import EmptyInputError, GraphDrained, InvalidUpdateError, NodeError
 from wireloop.graph import END, START, StateGraph
 from wireloop.types import Command, Send, StateUpdate
 
@@ -205,3 +209,33 @@ def test_a_breakpoint_after_a_node_holds_when_its_handler_stood_in(way, after):
     graph = way(saved(builder.add_node("c", logs("c")).set_entry_point("a"), interrupt_after=after))
     graph.invoke({}, THREAD)
     assert graph.get_state(THREAD).next == ("c",)
+
+
+def test_a_step_past_the_largest_stored_size_is_refused_and_the_thread_goes_on(tmp_path, monkeypatch):
+    monkeypatch.setattr("wireloop.checkpoint.sql._LARGEST_RECORD", 5_000)
+    sizes = [10_000, 10]
+    with SqliteSaver.from_conn_string(str(tmp_path / "runs.db")) as saver:
+        graph = chain(a=logs("a"), b=lambda state: {"value": os.urandom(sizes.pop(0))}).compile(saver)
+        with pytest.raises(StorageError, match=r"A step of thread 't' takes [\d,]+ bytes.* most is 5,000"):
+            graph.invoke({"log": []}, THREAD)
+        assert graph.get_state(THREAD).next == ("b",)
+        output = graph.invoke(None, THREAD)
+    assert (output["log"], len(output["value"])) == (["a"], 10)
+
+
+@pytest.mark.parametrize("nested", [False, True])
+@pytest.mark.parametrize("saves", [False, True])
+def test_a_node_can_drain_a_run_that_was_given_no_control(way, saves, nested):
+    def drain(state, runtime):
+        assert not runtime.control.drain_requested
+        runtime.control.request_drain("enough")
+        assert runtime.drain_reason == "enough"
+
+    runs = Runs()
+    builder = chain(a=chain(Inner, x=drain).compile() if nested else drain, b=runs.counting("b", logs("b")))
+    graph = way(saved(builder) if saves else builder.compile())
+    with pytest.raises(GraphDrained, match="enough"):
+        graph.invoke({"log": []}, THREAD)
+    assert not runs
+    if saves:
+        assert graph.invoke(None, THREAD) == {"log": ["b"]}
