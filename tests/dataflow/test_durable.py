@@ -398,7 +398,7 @@ def test_answering_an_earlier_step_again_makes_a_branch_and_keeps_the_first(mode
 
 @register_node
 class Child(Node):
-    node_type = "test__child"
+    node_type = "test__stored_child"
     calls = Counter()
 
     def forward(self, inputs, ctx):
@@ -413,7 +413,7 @@ class Child(Node):
 
 def spawning(values):
     def spawn(inputs, ctx):
-        return FireList([FireSpec("test__child", {"value": value}) for value in values])
+        return FireList([FireSpec("test__stored_child", {"value": value}) for value in values])
 
     Child.calls.clear()
     return doing(spawn, aggregate=lambda self, results: {"value": len(results)})
