@@ -28,15 +28,18 @@ def draw(headlines: dict[str, Row], labels: dict[str, dict[str, str]], path: Pat
     """One panel for each row, each on its own linear scale, so that a bar's length is its cost."""
     from matplotlib.figure import Figure
 
-    figure = Figure(figsize=(9, 6.2), layout="constrained")
+    shown = [[engine for engine in COLOURS if engine in row.figures] for row in headlines.values()]
+    heights = [max(map(len, shown[start : start + 2])) for start in range(0, len(shown), 2)]
+    figure = Figure(figsize=(9, 5.2), layout="constrained")
     figure.suptitle("Engine cost (shorter is better)", x=0.01, ha="left", fontweight="bold")
-    for axes, (title, row) in zip(figure.subplots(4, 2).flat, headlines.items(), strict=True):
-        engines = [engine for engine in COLOURS if engine in row.figures]
+    panels = figure.subplots(len(heights), 2, height_ratios=heights).flat
+    for number, (title, row) in enumerate(headlines.items()):
+        axes, engines = panels[number], shown[number]
         costs = [row.figures[engine] for engine in engines]
         colours = [COLOURS[engine] for engine in engines]
         bars = axes.barh(engines, costs, color=colours, edgecolor=colours, height=0.7)
         axes.bar_label(bars, [labels[title][engine] for engine in engines], padding=4, fontsize=9)
-        axes.set(xlim=(0, 1.25 * max(costs)), ylim=(len(COLOURS) - 0.4, -0.6), xticks=[])
+        axes.set(xlim=(0, 1.25 * max(costs)), ylim=(heights[number // 2] - 0.4, -0.6), xticks=[])
         axes.set_title(title, loc="left", fontsize=10)
         axes.tick_params(length=0, labelsize=9)
         axes.spines[:].set_visible(False)
