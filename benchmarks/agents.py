@@ -151,7 +151,12 @@ def turn_of_a_saved_conversation():
 
     figures = race(each_engine(make), check, unit="ms")
     return Row(
-        f"one more turn on a saved thread of {MESSAGES:,} messages", "ms", figures, FIVE_TIMES, THIRTY_TIMES
+        f"one more turn on a saved thread of {MESSAGES:,} messages",
+        "ms",
+        figures,
+        FIVE_TIMES,
+        THIRTY_TIMES,
+        note="Each message is built anew for the call, and checked for changes at its end.",
     )
 
 

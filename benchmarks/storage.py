@@ -259,7 +259,8 @@ def reading(files: Files) -> Iterator[Row]:
         graph.invoke({"n": 0}, THREAD)
         return graph
 
-    note = "Most of the time goes into building the snapshot, which both engines must do."
+    asking = "Much of the time is the query that shows the thread to be unchanged."
+    walking = "Each checkpoint is unpacked and replayed, and its snapshot and tasks are built."
     for thread, steps, make in (
         ("a counter", STEPS, partial(counted, files, STEPS)),
         ("a chat", 200, chatted),
@@ -268,13 +269,15 @@ def reading(files: Files) -> Iterator[Row]:
         calls = {engine: partial(graph.get_state, THREAD) for engine, graph in graphs.items()}
         figures = race(calls, lambda state, steps=steps: state.values["n"] == steps)
         where = f"{thread} of {steps:,} steps, on SQLite"
-        yield Row(f"get_state again of {where}", "µs", figures, FIVE_TIMES, THIRTY_TIMES, note=note)
+        yield Row(f"get_state again of {where}", "µs", figures, FIVE_TIMES, THIRTY_TIMES, note=asking)
 
         calls = {
             engine: lambda graph=graph: [*graph.get_state_history(THREAD)] for engine, graph in graphs.items()
         }
         figures = race(calls, lambda history, steps=steps: len(history) == steps + 2, per=steps + 2)
-        yield Row(f"history of {where}; per checkpoint", "µs", figures, FIVE_TIMES, THIRTY_TIMES, note=note)
+        yield Row(
+            f"history of {where}; per checkpoint", "µs", figures, FIVE_TIMES, THIRTY_TIMES, note=walking
+        )
 
 
 def listing(files: Files) -> Iterator[Row]:

@@ -260,3 +260,10 @@ def test_nonsense_with_a_right_checksum_gives_a_value_or_our_own_error(value, st
         loads(seal(data[:start] + noise + data[start + dropped :]))
     except JournalError as error:
         assert str(error).startswith(("Cannot read", "Stored bytes are damaged"))
+
+
+def test_a_model_with_a_field_named_like_the_tag_comes_back():
+    odd = pydantic.create_model("Odd", **{"$": (list, ...), "v": (tuple, ())})(**{"$": [(1,)]})
+    vars(odd)[(1, 2)] = {3}
+    back = loads(dumps(odd))
+    assert (vars(back), back.model_fields_set) == ({"$": [(1,)], "v": (), (1, 2): {3}}, {"$"})

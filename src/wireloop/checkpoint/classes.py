@@ -341,7 +341,12 @@ def _complete(
     cls: Any, declared: tuple[str, ...], stored: dict[str, Any], kinds: dict[str, Kind]
 ) -> tuple[Any, Any]:
     """Thaw what is not declared, and add new fields. Takes out the extra and the private attributes."""
-    stored |= thaw_part({name: item for name, item in stored.items() if name not in declared}, kinds)
+    for name, item in stored.items():
+        if type(item) not in ATOMS and name not in declared:
+            try:
+                stored[name] = thaw_part(item, kinds)
+            except Unfit as unfit:
+                raise unfit.inside(name) from unfit.__cause__
     extra, private = stored.pop("~extra", None), None
     if cls.__private_attributes__ or "~private" in stored:
         private = _private_attributes(cls, stored.pop("~private", {}))

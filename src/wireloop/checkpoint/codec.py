@@ -41,7 +41,7 @@ class Kind(NamedTuple):
     attributes: Callable[[Any, Any], dict[str, Any] | None] | None = None
     """A short cut for `matches`: an instance's own dict, if the rest of the given payload is true of it."""
     thaws_payload: bool = False
-    """If so, `decode` is given the payload as a tree, and `kinds` for `thaw_part`."""
+    """If so, `decode` is given a dict whose items are still trees, and `kinds` for `thaw_part`."""
 
 
 class Unfit(Exception):
@@ -203,7 +203,7 @@ def thaw_part(tree: Any, kinds: dict[str, Kind]) -> Any:
             kind, payload = _look_up(tree, kinds), tree["v"]
         try:
             if kind.thaws_payload:
-                return kind.decode(payload, kinds)
+                return kind.decode(_unpaired(payload, kinds) if "$" in payload else payload, kinds)
             return kind.decode(payload if type(payload) in ATOMS else thaw_part(payload, kinds))
         except Unfit as unfit:
             raise unfit.inside_payload(kind) from unfit.__cause__
@@ -225,6 +225,11 @@ def thaw_part(tree: Any, kinds: dict[str, Kind]) -> Any:
     except Unfit as unfit:
         raise unfit.inside(place) from unfit.__cause__
     return value
+
+
+def _unpaired(tree: dict[str, Any], kinds: dict[str, Kind]) -> dict[Any, Any]:
+    """The dict that `_freeze_pairs` was given, with its items left as trees."""
+    return dict(zip(thaw_part(tree["v"][::2], kinds), tree["v"][1::2], strict=True))
 
 
 def _look_up(tree: dict[str, Any], kinds: dict[str, Kind]) -> Kind:
