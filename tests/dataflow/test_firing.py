@@ -30,6 +30,7 @@ from wireloop import (
 )
 from wireloop.cache.memory import InMemoryCache
 from wireloop.config import get_stream_writer
+from wireloop.dataflow.plan import Plan
 from wireloop.dataflow.registry import register_nodeset
 
 
@@ -555,3 +556,29 @@ def test_an_async_function_node_behind_a_sync_decorator_is_awaited(mode, config)
     graph.graph_in("x").out("value") >> added.in_("value")
     added.out("value") >> graph.graph_out("y").in_("value")
     assert finish(graph, mode, {"x": 1})["y"] == 2
+
+
+def test_two_long_series_of_inner_loops_run_without_a_search_from_every_pivot(monkeypatch):
+    graph, searched, feeders_of = Graph(), [], Plan.feeders_of
+
+    def once_round(name, seed, body):
+        loop = graph.loop(carry=["x"], id=f"in_{name}", out_id=f"out_{name}")
+        loop.iter_in.set(step_budget=1)
+        loop.seed("x", seed)
+        loop.feed("x", (node := graph.add(doing(add_one))).in_("value"))
+        loop.carry("x", body(node.out("value")))
+        return loop.final("x")
+
+    def two_series(source):
+        join = graph.add(doing(lambda inputs, ctx: inputs, inputs=[Port("value", "LIST[ANY]")]))
+        for side in "ab":
+            last = source
+            for number in range(40):
+                last = once_round(f"{side}{number}", last, lambda value: value)
+            last >> join.in_("value")
+        return join.out("value")
+
+    once_round("outer", graph.graph_in("x").out("value"), two_series) >> graph.graph_out("y").in_("value")
+    monkeypatch.setattr(Plan, "feeders_of", lambda *given: searched.append(given) or feeders_of(*given))
+    assert graph.run({"x": 0})["y"] == [41, 41]
+    assert len(searched) < 10

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -22,10 +22,12 @@ from wireloop.dataflow.flat import (
 )
 from wireloop.dataflow.node import Node
 from wireloop.dataflow.transient import Place, transient_places
-from wireloop.dataflow.walk import components, reach
+from wireloop.dataflow.walk import components, reach, two_orders
 
 CARRY = "iterout_"
 FIRINGS_PER_NODE_AND_STEP = 3
+_MANY_LOOPS = 32
+_SHORT_QUEUE = 32
 
 
 class Feeders(NamedTuple):
@@ -294,6 +296,30 @@ class Plan:
     def sources_of(self, node: PlannedNode) -> list[PlannedNode]:
         return [self.nodes[edge.source.index] for edge in node.flat.incoming]
 
+    @cached_property
+    def _orders_within(self) -> dict[Scope, dict[PlannedNode, tuple[int, int]]]:
+        """`two_orders` of the nodes within one iteration of each loop that holds many others."""
+        orders = {}
+        for outer, held in Counter(loop.scope.parent for loop in self.loops).items():
+            if outer is not None and held >= _MANY_LOOPS:
+                enclosing = _and_ancestors(outer)
+                after = {
+                    node: [self.nodes[e.target.index] for e in node.flat.outgoing] for node in self.nodes
+                }
+                for loop in self.loops:
+                    if loop.scope not in enclosing:
+                        after[loop.iter_out].append(loop.iter_in)
+                orders[outer] = two_orders(self.nodes, after)
+        return orders
+
+    def is_beyond(self, pivot: PlannedNode, queue: Collection[PlannedNode]) -> bool:
+        """True only if no node of `queue` feeds `pivot`. Spares long series of inner loops `feeders_of`."""
+        outer = pivot.loop.scope.parent if pivot.loop else None
+        if outer is None or len(queue) > _SHORT_QUEUE or (ranks := self._orders_within.get(outer)) is None:
+            return False
+        first, second = ranks[pivot]
+        return all(ranks[node][0] > first or ranks[node][1] > second for node in queue)
+
     def feeders_of(
         self, pivot: PlannedNode, has_ended: Callable[[PlannedLoop], bool]
     ) -> frozenset[PlannedNode]:
@@ -305,10 +331,7 @@ class Plan:
         if known is not None and (not known.left_out or all(map(has_ended, known.left_out))):
             return known.nodes
         left_out = []
-        enclosing, scope = set(), pivot.flat.owner
-        while scope is not None:
-            enclosing.add(scope)
-            scope = scope.parent
+        enclosing = _and_ancestors(pivot.flat.owner)
 
         def before(node: PlannedNode) -> Iterator[PlannedNode]:
             if (loop := self._one_way_loops.get(node)) and has_ended(loop):
@@ -327,3 +350,11 @@ class Plan:
         upstream = reach([pivot], before)
         pivot.feeders = known = Feeders(frozenset(upstream - reach([pivot], after)), tuple(left_out))
         return known.nodes
+
+
+def _and_ancestors(scope: Scope | None) -> set[Scope]:
+    scopes = set()
+    while scope is not None:
+        scopes.add(scope)
+        scope = scope.parent
+    return scopes

@@ -134,7 +134,9 @@ async def drain(run: FlowRun, only: set[PlannedNode] | None = None) -> None:
 def _is_sent_back(run: FlowRun, pivot: PlannedNode) -> bool:
     """Put the pivot at the back of the queue if a node there can still feed it."""
     flow, plan = run.flow, run.plan
-    if pivot.feeders is None and plan.before_pivots.isdisjoint(flow.queue):
+    if pivot.feeders is None and (
+        plan.before_pivots.isdisjoint(flow.queue) or plan.is_beyond(pivot, flow.queue)
+    ):
         return False  # Spares a long series of loops from working out every pivot's feeders.
     if flow.queued.isdisjoint(plan.feeders_of(pivot, flow.has_ended)):
         return False

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from itertools import chain
 from typing import TypeVar
 
 T = TypeVar("T", bound=Hashable)
@@ -49,7 +50,7 @@ def post_order(items: Iterable[T], following: Callable[[T], Iterable[T]]) -> Ite
 def components(
     items: Iterable[T], following: Callable[[T], Iterable[T]], preceding: Callable[[T], Iterable[T]]
 ) -> dict[T, T]:
-    """For each item, the leader of its strongly connected component (Kosaraju's algorithm)."""
+    """For each item, the leader of its strongly connected component, upstream ones first (Kosaraju)."""
     leaders: dict[T, T] = {}
 
     def unassigned_before(item: T) -> list[T]:
@@ -59,3 +60,23 @@ def components(
         if leader not in leaders:
             leaders.update(dict.fromkeys(reach([leader], unassigned_before), leader))
     return leaders
+
+
+def two_orders(items: Sequence[T], following: Mapping[T, Sequence[T]]) -> dict[T, tuple[int, int]]:
+    """Two ranks for each item, neither of which falls along a path.
+
+    They take branches in opposite orders, so of items on branches side by side, each tends to lead in one.
+    """
+    preceding: dict[T, list[T]] = {item: [] for item in items}
+    for item in items:
+        for other in following[item]:
+            preceding[other].append(item)
+
+    def ranks(order: Callable[[Sequence[T]], Iterable[T]]) -> dict[T, int]:
+        starts = chain(order([item for item in items if not preceding[item]]), items)
+        leaders = components(starts, lambda item: order(following[item]), preceding.__getitem__)
+        position = {item: index for index, item in enumerate(leaders)}
+        return {item: position[leader] for item, leader in leaders.items()}
+
+    first, second = ranks(iter), ranks(reversed)
+    return {item: (first[item], second[item]) for item in items}
