@@ -26,10 +26,11 @@ async def open_subgraph(run: StepRun, input: Any) -> None:
     assert run.parent is not None
     if isinstance(input, Command):
         check_command(input)
-    if run.saver.blocking:
-        await run.off_loop()
     if run.stateful:
         run.namespace = _lasting_namespace(run)
+        await _take_turn(run)
+    if run.saver.blocking:
+        await run.off_loop()
     outer, ns = run.parent.run, run.ns
     if isinstance(outer, StepRun):
         reentry, run.addressed = outer.reentry, outer.addressed
@@ -57,6 +58,15 @@ async def open_subgraph(run: StepRun, input: Any) -> None:
         go_on(run, input, head, "resume")
     else:
         begin(run, input, head)
+
+
+async def _take_turn(run: StepRun) -> None:
+    """The calls of one `@task` function share a stateful subgraph, and use it in the order of the calls."""
+    task: Any = run.parent
+    while task is not None:
+        if (caller := getattr(task, "caller", None)) is not None:
+            await caller.calls.wait_for_earlier(task, run)
+        task = caller or task.run.parent
 
 
 def _lasting_namespace(run: Run) -> tuple[str, ...]:

@@ -11,6 +11,7 @@ from contextlib import nullcontext
 from contextvars import Context, copy_context
 from functools import partial
 from inspect import BoundArguments, signature
+from itertools import takewhile
 from threading import Lock
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -23,7 +24,7 @@ from wireloop.graph.node import ARGUMENTS, StepNode, await_body, call_body
 from wireloop.graph.spec import RETURN, NodeSpec
 from wireloop.graph.task import PUSH, StepTask
 from wireloop.kernel import monitor
-from wireloop.kernel.driver import drive
+from wireloop.kernel.driver import drive, running_loop
 from wireloop.kernel.interrupts import current_strand, interrupt_id
 from wireloop.kernel.invoker import Invoker
 from wireloop.kernel.overlap import Overlap
@@ -32,6 +33,8 @@ from wireloop.kernel.task import current_task, digest, set_current
 
 if TYPE_CHECKING:
     import asyncio
+
+    from wireloop.kernel.run import Run
 
 T = TypeVar("T")
 Arguments = tuple[tuple[Any, ...], dict[str, Any]]
@@ -226,6 +229,7 @@ class Calls:
         self._run = caller.run
         self._finished: dict[int | str, CallTask] = {}
         self._started: list[CallTask] = []
+        self._futures: dict[CallTask, Any] = {}
         self._counts: Counter[str] = Counter()
         self._lock = Lock()
         self._queue: Overlap[TaskFuture[Any]] = Overlap(caller.run, _fulfil, caller.run.max_concurrency)
@@ -248,7 +252,23 @@ class Calls:
         if "step_start" in self._run.wanted:
             self._run.emit("step_start", step=task.step, data=[task])
         self._started.append(task)
-        return self._start_on_loop(task) if self._run.is_on_loop() else self._start_off_loop(task)
+        future = self._start_on_loop(task) if self._run.is_on_loop() else self._start_off_loop(task)
+        self._futures[task] = future
+        return future
+
+    async def wait_for_earlier(self, task: StepTask, run: Run) -> None:
+        """Hold `run`, which is inside `task`, until the earlier calls of the same function have ended."""
+        for earlier in reversed([*takewhile(lambda other: other is not task, self._started)]):
+            future = self._futures.get(earlier)
+            if earlier.name != task.name or future is None or future.done():
+                continue
+            if isinstance(future, TaskFuture):
+                future.add_done_callback(lambda _: run.wake())
+            elif run.is_async or running_loop() is None:
+                future.get_loop().call_soon_threadsafe(future.add_done_callback, lambda _: run.wake())
+            else:  # A blocking call on the event loop would wait for ever.
+                continue
+            await run.wait(future.done)
 
     def _place_of(self, caller: StepTask, node: TaskNode, arguments: Arguments) -> int | str:
         """What names this call when the caller runs again.
@@ -319,6 +339,7 @@ class Calls:
             monitor.unwatch(self._queue)
         started, self._started = self._started, []
         self._counts.clear()
+        self._futures.clear()
         self._finished.update({task.place: task for task in started if task.finished})
         if any(task.used_answer for task in started):
             started[0].caller.used_answer = True

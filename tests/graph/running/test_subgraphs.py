@@ -22,6 +22,7 @@ from tests.waiting import PATIENCE
 from wireloop.cache.memory import InMemoryCache
 from wireloop.checkpoint.memory import InMemorySaver
 from wireloop.errors import GraphRecursionError, ParentCommand
+from wireloop.func import entrypoint, task
 from wireloop.graph import START, StateGraph
 from wireloop.types import CachePolicy, Command, Send, interrupt
 
@@ -257,3 +258,35 @@ def test_each_parallel_call_of_a_stateful_subgraph_is_read_and_edited_apart(way)
     graph.update_state(graph.get_state(THREAD).tasks[1].state, {"steps": ["edit"]})
     answers = {asked.id: "yes" for asked in graph.invoke(None, THREAD)["__interrupt__"]}
     assert graph.invoke(Command(resume=answers), THREAD) == {"log": [["x", "yes"], ["x", "edit", "yes"]]}
+
+
+@pytest.mark.parametrize("is_async", [False, True])
+@pytest.mark.parametrize("pauses", [False, True])
+def test_parallel_calls_of_a_task_use_a_stateful_subgraph_in_the_order_of_the_calls(is_async, pauses):
+    child = chain(Inner, x=lambda state: {"steps": [interrupt(state["value"]) if pauses else state["value"]]})
+    child, last_has_begun = child.compile(checkpointer=True), threading.Event()
+
+    @task
+    def use(number):
+        if number == 2:
+            last_has_begun.set()
+        assert last_has_begun.wait(PATIENCE)
+        return child.invoke({"value": number})["steps"]
+
+    def main(_):
+        return [future.result() for future in [use(number) for number in range(3)]]
+
+    async def amain(_):
+        return await asyncio.gather(*[use(number) for number in range(3)])
+
+    flow = entrypoint(checkpointer=InMemorySaver())(amain if is_async else main)
+
+    def call(input):
+        return asyncio.run(flow.ainvoke(input, THREAD)) if is_async else flow.invoke(input, THREAD)
+
+    output = call("go")
+    if pauses:
+        answers = {asked.id: asked.value for asked in output["__interrupt__"]}
+        assert call(Command(resume=answers)) == [[0], [1], [2]]
+    else:
+        assert output == [[0], [0, 1], [0, 1, 2]]
