@@ -79,7 +79,7 @@ def make_node(lib, rng, name, goto, asks, flaky):
             return update
         return lib.Command(update=update, goto=[lib.Send(to, {"item": 7}) if sends else to for to in goto])
 
-    return node
+    return node if flaky or streams else lambda state: node(state, None)
 
 
 def add_edges(lib, rng, graph, name, earlier, later):

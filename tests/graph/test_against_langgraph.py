@@ -120,6 +120,22 @@ def test_random_graph_behaves_as_on_langgraph(seed):
         assert found == expected
 
 
+def unsaved_result(package, seed):
+    graph = build(api(package), seed).compile()
+    try:
+        return plain(graph.invoke({"log": ["input"], "total": 1}, {"recursion_limit": 9}))
+    except Exception as error:
+        assert type(error).__name__ in ("InvalidUpdateError", "GraphRecursionError"), repr(error)
+        return type(error).__name__
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_with_no_saver_or_stream_the_result_is_langgraphs_too(seed):
+    expected, found = unsaved_result("langgraph", seed), unsaved_result("wireloop", seed)
+    conflict_beside_question = expected == "InvalidUpdateError" and "__interrupt__" in found
+    assert found == expected or conflict_beside_question
+
+
 def overlaps(graph):
     """LangGraph draws by simulating a run, so it shows a doubled edge, or a bypassed join, by accident."""
     pairs = [*graph.edges, *((name, end) for name, node in graph.nodes.items() for end in node.destinations)]
