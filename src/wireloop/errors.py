@@ -28,10 +28,18 @@ if TYPE_CHECKING:
     from wireloop.types import Command
 
 
+def reduce_without_init(error: Exception) -> tuple[Any, ...]:
+    """A `__reduce__` for any exception. The default passes `args` to an `__init__` that may want others."""
+    return _blank, (type(error),), {**vars(error), "args": error.args}
+
+
+def _blank(cls: type[Exception]) -> Exception:
+    return cls.__new__(cls)
+
+
 class _KeepsItsFacts(Exception):
     def __reduce__(self) -> tuple[Any, ...]:
-        # The default calls the class with `args`, which fails when `__init__` takes anything else.
-        return type(self).__new__, (type(self),), {**vars(self), "args": self.args}
+        return reduce_without_init(self)
 
 
 class WireloopError(_KeepsItsFacts):

@@ -10,7 +10,7 @@ from weakref import ref
 
 import cloudpickle
 
-from wireloop.errors import GraphBubbleUp, ParentCommand
+from wireloop.errors import GraphBubbleUp, ParentCommand, reduce_without_init
 from wireloop.graph import interop
 from wireloop.graph.callee import Callee
 from wireloop.graph.configs import TASK_KEY
@@ -194,16 +194,12 @@ def _crosses(value: Any) -> bool:
 
 
 class _Rebuilt(NamedTuple):
-    """Unpickles as `error` without calling its `__init__`, whose arguments need not be its `args`."""
+    """Unpickles as `error` without calling its `__init__`."""
 
     error: Exception
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _blank, (type(self.error),), {**vars(self.error), "args": self.error.args}
-
-
-def _blank(cls: type[Exception]) -> Exception:
-    return cls.__new__(cls)
+        return reduce_without_init(self.error)
 
 
 def _portable(error: Exception) -> Any:
