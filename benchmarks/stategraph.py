@@ -98,4 +98,4 @@ def features() -> Iterator[Row]:
     yield Row("astream updates of sync nodes; per step", "µs", measured[-1], within(1.5, hop))
     means = {engine: geometric_mean(figures[engine] for figures in measured) for engine in APIS}
     name = f"geometric mean of the {len(measured)} rows above"
-    yield Row(name, "µs", means, faster(5, "LangGraph"), faster(30, "LangGraph"))
+    yield Row(name, "µs", means, faster(5, "LangGraph"), faster(30, "LangGraph"), is_summary=True)
