@@ -13,6 +13,7 @@ SUITES = {
     "workflows": "Workflows and topologies",
     "dataflow": "Dataflow",
     "storage": "Storage",
+    "reading": "Reading",
     "agents": "Agents",
     "evaluation": "Evaluation",
     "server": "Server",
