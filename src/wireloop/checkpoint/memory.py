@@ -146,6 +146,14 @@ class MemoryStorage(Storage):
             span = range(start, start + count) if forward else range(start, start - count, -1)
             return [(number, rows[number]) for number in span if number in rows]
 
+    def tail(self, thread: str, ns: str, count: int) -> tuple[LogInfo, dict[int, bytes]] | None:
+        with self._lock:
+            log = self._threads[thread].logs.get(ns) if thread in self._threads else None
+            if log is None or not (last := log.last):
+                return None
+            # Only the last, since nothing is saved here by reading ahead.
+            return LogInfo(log.id, ns, last, log.prunings, log.anchor), {last: log.rows[last]}
+
     def thread(self, name: str) -> ThreadRow | None:
         thread = self._threads.get(name)
         if thread is None or not thread.logs:

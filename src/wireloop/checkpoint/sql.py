@@ -74,6 +74,14 @@ _LOGS = f"""
         SELECT MAX(record.id) FROM {{prefix}}records AS record
         WHERE record.id > log.id * {_SPAN} AND record.id < (log.id + 1) * {_SPAN})
     FROM {{prefix}}logs AS log WHERE thread = ?"""
+# The limit is a range of keys, for Postgres would sort the whole log to apply a LIMIT to a join.
+_TAIL = f"""
+    SELECT id, body, prunings, anchor_ns, anchor_number FROM (
+        SELECT id * {_SPAN} AS base, prunings, anchor_ns, anchor_number FROM {{prefix}}logs
+        WHERE thread = ? AND ns = ?
+    ) AS log JOIN {{prefix}}records ON id < base + {_SPAN} AND id > COALESCE((
+        SELECT id FROM {{prefix}}records WHERE id > base AND id < base + {_SPAN}
+        ORDER BY id DESC LIMIT 1 OFFSET ?), base)"""
 _CREATE_LOG = f"""
     INSERT INTO {{prefix}}logs (thread, ns, prunings, anchor_ns, anchor_number)
     SELECT ?, ?, ?, ?, CAST(? AS BIGINT) WHERE EXISTS ({_OWNED}) AND {{commit_mode}}
@@ -286,6 +294,19 @@ class SqlStorage(Storage):
         else:
             rows = self._database.query(_READ_BACKWARD, (base, base + start, count))
         return [(key - base, unseal(body, key - base)) for key, body in rows]
+
+    def tail(self, thread: str, ns: str, count: int) -> tuple[LogInfo, dict[int, bytes]] | None:
+        found = self.database.query(_TAIL, (_text(thread), ns and _text(ns), count))
+        if not found:
+            return None
+        rows = {}
+        for row in found:
+            number = row[0] % _SPAN
+            rows[number] = unseal(row[1], number)
+        key, _, prunings, parent, anchor = row
+        return LogInfo(
+            key // _SPAN, ns, max(rows), prunings, None if parent is None else (parent, anchor)
+        ), rows
 
     def thread(self, name: str) -> ThreadRow | None:
         rows = self.database.query(f"{_THREADS} name = ? AND {_HAS_LOG}", (_text(name),))

@@ -141,6 +141,10 @@ class Storage(ABC):
         """Up to `count` numbered records, going backward or forward from `start`."""
 
     @abstractmethod
+    def tail(self, thread: str, ns: str, count: int) -> tuple[LogInfo, dict[int, bytes]] | None:
+        """A log and up to `count` of its newest records, by number; None if it has no record."""
+
+    @abstractmethod
     def thread(self, name: str) -> ThreadRow | None: ...
 
     @abstractmethod
