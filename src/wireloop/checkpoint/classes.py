@@ -23,19 +23,21 @@ from wireloop.checkpoint.codec import ATOMS, Kind, Unfit, thaw_part
 _unreachable: dict[str, dict[int, weakref.ref[type]]] = {}
 """Classes that no module holds, such as those made inside a function: by name and outline, then by serial."""
 _naming = threading.Lock()
+_HOLDERS = (types.ModuleType, type)
 
 
-@lru_cache(maxsize=1024)
 def kind_of(cls: type) -> Kind | None:
     """How to store an instance of `cls`, if that is a data class."""
     recipe = _recipe(cls)
-    return recipe and recipe._replace(tag=_name_for(cls))
+    return recipe and recipe.tagged(_name_for(cls))
 
 
 def kind_named(name: str) -> Kind:
-    if name.startswith("langchain_core.messages.") and "langchain_core" in sys.modules:
-        import langchain_core.messages.utils  # noqa: F401  LangChain loads each message class only on use.
     cls = _held_by_module(name) if "#" not in name else _find_unreachable(name)
+    if cls is None and name.startswith("langchain_core.messages.") and "langchain_core" in sys.modules:
+        import langchain_core.messages.utils  # noqa: F401  LangChain loads each message class only on use.
+
+        cls = _held_by_module(name)
     if cls is None:
         raise Unfit(
             f"its class, {name.partition('#')[0].replace(':', '.')}, is not loaded. Import the module that "
@@ -96,7 +98,7 @@ def _held_by_module(name: str) -> type | None:
         found: Any = sys.modules.get(module)
         for attribute in attributes:
             # Not getattr: a module's `__getattr__` may import.
-            found = vars(found).get(attribute) if isinstance(found, type | types.ModuleType) else None
+            found = found.__dict__.get(attribute) if isinstance(found, _HOLDERS) else None
         if isinstance(found, type):
             return found
     return None
@@ -151,10 +153,11 @@ def _recipe(cls: Any) -> Kind | None:
         return Kind("", encode, _model_builder(cls), "fields", _model_attributes, thaws_payload=True)
     if dataclasses.is_dataclass(cls) and _is_pure_python(cls):
         slots = _slots(cls)
+        declared = dict.fromkeys(field.name for field in dataclasses.fields(cls)).keys()
         return Kind(
             "",
-            partial(_attributes, slots, [field.name for field in dataclasses.fields(cls)]),
-            partial(_build_dataclass, cls, slots),
+            partial(_attributes, slots, declared),
+            partial(_build_dataclass, cls, slots, declared),
             "fields",
         )
     if cls.__module__.startswith(("pydantic.", "pydantic_core.")):
@@ -184,15 +187,15 @@ def _pydantic_value(cls: Any) -> Kind | None:
 
 
 def _enum_name(member: Any) -> str:
-    if type(member).__members__.get(member._name_) is not member:
+    if type(member)._member_map_.get(member._name_) is not member:
         raise Unfit(f"{member!r} is not a declared member of its enum. Store its value instead.")
     return str(member._name_)
 
 
 def _enum_member(cls: Any, name: str) -> Any:
-    if name not in cls.__members__:
+    if name not in cls._member_map_:
         raise Unfit(f"the enum {cls.__qualname__} no longer has the member {name!r}. Add it back.")
-    return cls.__members__[name]
+    return cls._member_map_[name]
 
 
 def _missing_field(cls: type, name: str) -> Unfit:
@@ -212,10 +215,12 @@ def _named_tuple_fields(value: Any) -> dict[str, Any]:
 
 def _build_named_tuple(cls: Any, stored: dict[str, Any]) -> Any:
     attributes = stored.pop("~attributes", None)
-    fields = cls._field_defaults | stored
-    for name in fields.keys() ^ set(cls._fields):
-        raise (_removed_field if name in fields else _missing_field)(cls, name)
-    value = tuple.__new__(cls, [fields[name] for name in cls._fields])
+    if tuple(stored) != cls._fields:
+        fields = cls._field_defaults | stored
+        for name in fields.keys() ^ set(cls._fields):
+            raise (_removed_field if name in fields else _missing_field)(cls, name)
+        stored = {name: fields[name] for name in cls._fields}
+    value = tuple.__new__(cls, stored.values())
     if attributes:
         vars(value).update(attributes)
     return value
@@ -230,20 +235,20 @@ def _slots(cls: Any) -> dict[str, Any]:
     }
 
 
-def _attributes(slots: dict[str, Any], declared: list[str], value: Any) -> dict[str, Any]:
+def _attributes(slots: dict[str, Any], declared: KeysView[str], value: Any) -> dict[str, Any]:
     attributes = dict(getattr(value, "__dict__", ()))
     attributes.pop("__orig_class__", None)  # Left by `Box[int](...)`; it is typing, not content.
     for name in slots:
         if hasattr(value, name):
             attributes[name] = getattr(value, name)
-    if absent := [name for name in declared if name not in attributes]:
-        attributes["~absent"] = absent  # Or they would pass for fields that the class has gained since.
+    if not declared <= attributes.keys():  # Or they would pass for fields that the class has gained since.
+        attributes["~absent"] = [name for name in declared if name not in attributes]
     return attributes
 
 
-def _build_dataclass(cls: Any, slots: dict[str, Any], stored: dict[str, Any]) -> Any:
+def _build_dataclass(cls: Any, slots: dict[str, Any], declared: KeysView[str], stored: dict[str, Any]) -> Any:
     absent = stored.pop("~absent", ())
-    if not cls.__dataclass_fields__.keys() <= stored.keys():
+    if not declared <= stored.keys():
         for field in dataclasses.fields(cls):
             if field.name in stored or field.name in absent:
                 continue

@@ -7,12 +7,11 @@ pass for an object. A tree shares nothing mutable with the value that it was mad
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
-from functools import cache
-from itertools import repeat
+from collections.abc import Callable
+from functools import cache, lru_cache
 from operator import is_
 from types import ModuleType
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
 from wireloop.checkpoint.errors import UnreadableValueError, UnstorableValueError
 
@@ -20,6 +19,8 @@ T = TypeVar("T")
 
 MAX_DEPTH = 200
 ATOMS = frozenset({type(None), bool, int, float, str, bytes})
+_LONG = 8
+"""From this length on, one pass in C over a list's types is quicker than a loop."""
 _OWN_NAMES = (
     (r"^~input:", "the input "),
     (r"^~sends\[(\d+)\]\[1\]", r"Send \1's arg"),
@@ -29,19 +30,31 @@ _OWN_NAMES = (
 """Where the schedulers keep a user's values, and what the user calls them."""
 
 
-class Kind(NamedTuple):
+class Kind:
     """How the instances of one class are stored: as a simpler value, the payload, under a tag."""
 
-    tag: str
-    encode: Callable[[Any], Any]
-    decode: Callable[..., Any]
-    shape: str = ""
-    """For naming a place inside the payload: `fields` if it is a dict of attributes, and `wrapped` if it is
-    a list of settings that ends with the content."""
-    attributes: Callable[[Any, Any], dict[str, Any] | None] | None = None
-    """A short cut for `matches`: an instance's own dict, if the rest of the given payload is true of it."""
-    thaws_payload: bool = False
-    """If so, `decode` is given a dict whose items are still trees, and `kinds` for `thaw_part`."""
+    __slots__ = ("attributes", "decode", "encode", "shape", "tag", "thaws_payload")
+
+    def __init__(
+        self,
+        tag: str,
+        encode: Callable[[Any], Any],
+        decode: Callable[..., Any],
+        shape: str = "",
+        attributes: Callable[[Any, Any], dict[str, Any] | None] | None = None,
+        thaws_payload: bool = False,
+    ) -> None:
+        self.tag, self.encode, self.decode = tag, encode, decode
+        self.shape = shape
+        """For naming a place inside the payload: `fields` if it is a dict of attributes, and `wrapped` if it
+        is a list of settings that ends with the content."""
+        self.attributes = attributes
+        """A short cut for `matches`: an instance's own dict, if the rest of a given payload is true of it."""
+        self.thaws_payload = thaws_payload
+        """If so, `decode` is given a dict whose items are still trees, and `kinds` for `thaw_part`."""
+
+    def tagged(self, tag: str) -> Kind:
+        return Kind(tag, self.encode, self.decode, self.shape, self.attributes, self.thaws_payload)
 
 
 class Unfit(Exception):
@@ -80,18 +93,13 @@ def register_codec(
     """
     kind = Kind(f"!{name or f'{cls.__module__}.{cls.__qualname__}'}", encode, decode)
     _registered[cls] = _registered_tags[kind.tag] = kind
+    _kind_of.cache_clear()
 
 
 def freeze(value: Any, name: str = "value", node: str | None = None) -> Any:
     """The plain tree of `value`. A refusal calls the value `name`, and blames `node`."""
     if type(value) in ATOMS:
         return value
-    if type(value) is list:  # Most are flat, such as a step's routes or new texts.
-        for item in value:
-            if type(item) not in ATOMS:
-                break
-        else:
-            return value.copy()
     try:
         return _freeze(value, MAX_DEPTH)
     except Unfit as unfit:
@@ -143,11 +151,26 @@ def to_json(tree: Any) -> Any:
 def _freeze(value: Any, room: int) -> Any:
     if not room:
         raise Unfit(f"it contains itself, or is nested more than {MAX_DEPTH} levels deep.")
-    cls = type(value)
+    cls: type = type(value)
+    if cls is list:
+        tree = value.copy()
+        if len(tree) >= _LONG and ATOMS.issuperset(map(type, tree)):
+            return tree
+        index = 0
+        try:
+            for item in tree:
+                if type(item) not in ATOMS:
+                    tree[index] = _freeze(item, room - 1)
+                index += 1  # `enumerate` would double the cost of a short list.
+        except Unfit as unfit:
+            raise unfit.inside(index) from unfit.__cause__
+        return tree
     if cls is dict:
         for key in value:
-            if type(key) is not str or key == "$":
+            if type(key) is not str:
                 return _freeze_pairs(value, room)
+        if "$" in value:
+            return _freeze_pairs(value, room)
         tree = value.copy()
         try:
             for key, item in tree.items():
@@ -158,18 +181,14 @@ def _freeze(value: Any, room: int) -> Any:
         except Unfit as unfit:
             raise unfit.inside(key) from unfit.__cause__
         return tree
-    if cls is list:
-        tree = value.copy()
-        if ATOMS.issuperset(map(type, tree)):
-            return tree
-        try:
-            for index, item in enumerate(tree):
-                if type(item) not in ATOMS:
-                    tree[index] = _freeze(item, room - 1)
-        except Unfit as unfit:
-            raise unfit.inside(index) from unfit.__cause__
-        return tree
-    return _freeze_object(value, room)
+    kind = _kind_of(cls)
+    try:
+        payload = kind.encode(value)
+        return {"$": kind.tag, "v": payload if type(payload) in ATOMS else _freeze(payload, room - 1)}
+    except Unfit as unfit:
+        raise unfit.inside_payload(kind) from unfit.__cause__
+    except Exception as error:
+        raise Unfit(f"encoding this {cls.__qualname__} raised {error!r}.") from error
 
 
 def _freeze_pairs(mapping: dict[Any, Any], room: int) -> Any:
@@ -183,48 +202,44 @@ def _freeze_pairs(mapping: dict[Any, Any], room: int) -> Any:
     return {"$": "dict", "v": flat}
 
 
-def _freeze_object(value: Any, room: int) -> Any:
-    kind = _kind_of(type(value))
+def thaw_part(tree: Any, kinds: dict[str, Kind]) -> Any:
+    """Thaw what is no atom. `kinds` has the tags met so far, so a class is looked up once for each read."""
+    if type(tree) is list:
+        value = tree.copy()
+        if len(tree) >= _LONG and ATOMS.issuperset(map(type, tree)):
+            return value
+        index = 0
+        try:
+            for item in tree:
+                if type(item) not in ATOMS:
+                    value[index] = thaw_part(item, kinds)
+                index += 1
+        except Unfit as unfit:
+            raise unfit.inside(index) from unfit.__cause__
+        return value
+    if type(tree) is not dict:
+        raise Unfit(f"wireloop stores no {type(tree).__name__}; the journal is damaged.")
+    if "$" not in tree:
+        mapping = tree.copy()
+        try:
+            for key, item in tree.items():
+                if type(item) not in ATOMS:
+                    mapping[key] = thaw_part(item, kinds) if item else item.copy()
+        except Unfit as unfit:
+            raise unfit.inside(key) from unfit.__cause__
+        return mapping
     try:
-        payload = kind.encode(value)
-        return {"$": kind.tag, "v": payload if type(payload) in ATOMS else _freeze(payload, room - 1)}
+        kind, payload = kinds.get(tree["$"]) or _look_up(tree["$"], kinds), tree["v"]
+    except (KeyError, TypeError):
+        raise Unfit("its tag is malformed; the journal is damaged.") from None
+    try:
+        if kind.thaws_payload:
+            return kind.decode(_unpaired(payload, kinds) if "$" in payload else payload, kinds)
+        return kind.decode(payload if type(payload) in ATOMS else thaw_part(payload, kinds))
     except Unfit as unfit:
         raise unfit.inside_payload(kind) from unfit.__cause__
     except Exception as error:
-        raise Unfit(f"encoding this {type(value).__qualname__} raised {error!r}.") from error
-
-
-def thaw_part(tree: Any, kinds: dict[str, Kind]) -> Any:
-    """Thaw what is no atom. `kinds` has the tags met so far, so a class is looked up once for each read."""
-    if type(tree) is dict and "$" in tree:
-        try:
-            kind, payload = kinds[tree["$"]], tree["v"]
-        except (KeyError, TypeError):
-            kind, payload = _look_up(tree, kinds), tree["v"]
-        try:
-            if kind.thaws_payload:
-                return kind.decode(_unpaired(payload, kinds) if "$" in payload else payload, kinds)
-            return kind.decode(payload if type(payload) in ATOMS else thaw_part(payload, kinds))
-        except Unfit as unfit:
-            raise unfit.inside_payload(kind) from unfit.__cause__
-        except Exception as error:
-            raise Unfit(f"rebuilding it raised {error!r}.") from error
-    if type(tree) is dict:
-        places: Iterable[tuple[Any, Any]] = tree.items()
-    elif type(tree) is not list:
-        raise Unfit(f"wireloop stores no {type(tree).__name__}; the journal is damaged.")
-    elif ATOMS.issuperset(map(type, tree)):
-        return tree.copy()
-    else:
-        places = enumerate(tree)
-    value = tree.copy()
-    try:
-        for place, item in places:
-            if type(item) not in ATOMS:
-                value[place] = thaw_part(item, kinds) if item else item.copy()
-    except Unfit as unfit:
-        raise unfit.inside(place) from unfit.__cause__
-    return value
+        raise Unfit(f"rebuilding it raised {error!r}.") from error
 
 
 def _unpaired(tree: dict[str, Any], kinds: dict[str, Kind]) -> dict[Any, Any]:
@@ -232,55 +247,63 @@ def _unpaired(tree: dict[str, Any], kinds: dict[str, Kind]) -> dict[Any, Any]:
     return dict(zip(thaw_part(tree["v"][::2], kinds), tree["v"][1::2], strict=True))
 
 
-def _look_up(tree: dict[str, Any], kinds: dict[str, Kind]) -> Kind:
-    tag = tree["$"]
-    if type(tag) is not str or "v" not in tree:
-        raise Unfit("its tag is malformed; the journal is damaged.")
-    kinds[tag] = _registered_tags.get(tag) or _kinds().kind_tagged(tag)
-    return kinds[tag]
+def _look_up(tag: Any, kinds: dict[str, Kind]) -> Kind:
+    if type(tag) is not str:
+        raise TypeError
+    kind = kinds[tag] = _registered_tags.get(tag) or _kinds().kind_tagged(tag)
+    return kind
 
 
 def matches(value: Any, tree: Any) -> bool:
     """True only if `freeze(value)` would give `tree`. It builds nothing, so it is several times quicker."""
     try:
-        return _matches(value, tree, {})
+        return _matches(value, tree)
     except Exception:
         return False  # They differ in shape, or the value can no longer be stored.
 
 
-def _matches(value: Any, tree: Any, kinds: dict[type, Kind]) -> bool:
-    cls = type(value)
-    if cls in kinds:
-        kind = kinds[cls]
+def _matches(value: Any, tree: Any) -> bool:
+    cls: type = type(value)
+    if cls is list:
+        if type(tree) is not list or len(value) != len(tree):
+            return False
+        if len(tree) >= _LONG and all(map(is_, value, tree)):
+            return True
+        index = 0
+        for item in value:
+            if item is not tree[index] and not _matches(item, tree[index]):
+                return False
+            index += 1  # noqa: SIM113
+        return True
+    if cls is dict:
+        if type(tree) is not dict or len(value) != len(tree) or "$" in value:
+            return False
+        keys = iter(tree)
+        for key in value:
+            if key is not (stored := next(keys)) and (type(key) is not str or key != stored):
+                return False
+    elif cls in ATOMS:
+        return type(tree) is cls and value == tree and (cls is not float or repr(value) == repr(tree))
+    else:
+        kind = _kind_of(cls)
         if tree["$"] != kind.tag:
             return False
         tree, attributes = tree["v"], kind.attributes
         fields = attributes and attributes(value, tree)
         if not fields:
-            return _matches(kind.encode(value), tree, kinds)
+            return _matches(kind.encode(value), tree)
         value = fields
-    elif cls is list or cls is dict:
-        if type(tree) is not cls or len(value) != len(tree):
-            return False
-        if cls is list:
-            return all(map(is_, value, tree)) or all(map(_matches, value, tree, repeat(kinds)))
-        if "$" in value or not (all(map(is_, value, tree)) or _matches([*value], [*tree], kinds)):
-            return False
-    elif cls in ATOMS:
-        return type(tree) is cls and value == tree and (cls is not float or repr(value) == repr(tree))
-    else:
-        kinds[cls] = _kind_of(cls)
-        return _matches(value, tree, kinds)
     for key, item in value.items():
         if item is not tree[key]:  # A tree shares its atoms with the value.
             cls, stored = type(item), tree[key]
             if (cls is dict or cls is list) and cls is type(stored) and not (item or stored):
                 continue
-            if not _matches(item, stored, kinds):
+            if not _matches(item, stored):
                 return False
     return True
 
 
+@lru_cache(maxsize=1024)
 def _kind_of(cls: type) -> Kind:
     return _registered.get(cls) or _kinds().kind_of(cls)
 

@@ -123,8 +123,6 @@ _BY_TYPE: dict[type, Kind] = dict(
 
 
 def _encode_array(array: Any) -> list[Any]:
-    from numpy.lib.format import dtype_to_descr
-
     dtype = array.dtype
     if dtype.kind == "O":
         return ["O", list(array.shape), list(array.flat)]
@@ -133,7 +131,12 @@ def _encode_array(array: Any) -> list[Any]:
             f"it is a NumPy value of dtype {dtype}, which has no exact form. Convert it with astype()."
         )
     # C's `long long` and `long` are different NumPy types with one description.
-    description = dtype.char if dtype.char in "qQ" and dtype.isnative else dtype_to_descr(dtype)
+    if dtype.char in "qQ" and dtype.isnative:
+        description = dtype.char
+    elif dtype.isbuiltin:
+        description = dtype.str
+    else:
+        description = sys.modules["numpy"].lib.format.dtype_to_descr(dtype)
     return [description, list(array.shape), array.tobytes()]
 
 
@@ -143,13 +146,13 @@ def _decode_array(parts: list[Any]) -> Any:
     description, shape, content = parts
     if description == "O":
         return numpy.fromiter(content, object, len(content)).reshape(shape)
-    dtype = numpy.lib.format.descr_to_dtype(description)
+    dtype = description if type(description) is str else numpy.lib.format.descr_to_dtype(description)
     return numpy.frombuffer(bytearray(memoryview(content)), dtype).reshape(shape)
 
 
 def _encode_scalar(scalar: Any) -> Any:
     # An array would drop the trailing NULs of text.
-    return scalar[:] if isinstance(scalar, str | bytes) else _encode_array(scalar)
+    return scalar[:] if isinstance(scalar, (str, bytes)) else _encode_array(scalar)
 
 
 def _decode_scalar(parts: Any) -> Any:
