@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from wireloop.dataflow.node import FireList
 from wireloop.errors import GraphBubbleUp, GraphInterrupt, StopExecution
-from wireloop.kernel.driver import SWITCH, relay
+from wireloop.kernel.driver import relay
 from wireloop.kernel.hooks import hooks_for_node
 from wireloop.kernel.invoker import Invoker
 from wireloop.kernel.task import Task, task_id
@@ -123,7 +123,7 @@ async def complete(task: Firing, value: Any) -> Values:
     """The result of a firing whose `forward` returned something other than a plain dict."""
     if isawaitable(value):  # An async `forward` behind a sync decorator.
         await task.run.on_loop()
-        value = await relay(value.__await__(), SWITCH, context=task.enter())
+        value = await relay(value.__await__(), task.enter())
     if type(value) is FireList:
         from wireloop.dataflow.dynamic import fire_children
 

@@ -161,7 +161,7 @@ class Lookahead:
         if not task.done:
             await self._run.wait(lambda: task.done)
         if task.rest is not None:
-            return await relay(task.rest, None)  # type: ignore[no-any-return]
+            return await relay(task.rest)  # type: ignore[no-any-return]
         await self._run.deliver_events()
         if task.error is not None:
             raise task.error
@@ -297,7 +297,7 @@ class Lookahead:
         task.emit("node_ahead")
         steps = task.invoker.invoke(task)
         try:
-            outcome = await relay(steps, _WAITS_FOR_TURN)
+            outcome = await relay(steps, until=(_WAITS_FOR_TURN,))
         except BaseException as error:
             task.error = error
             if not (isinstance(error, Exception) or self._run.cancelled or self._is_cancelled):

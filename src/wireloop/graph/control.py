@@ -22,7 +22,7 @@ class _OwnControl(RunControl):
         runs: list[Any] = [root] if (root := self._root()) else []
         for run in runs:
             if getattr(run, "control", self) is None:  # A dataflow run has none.
-                run.control = self
+                run.control, run.plain = self, False
             runs += run._nested_runs()
 
 

@@ -124,11 +124,11 @@ class NodeExecutor:
 
     def _dispatch(self, run: StepRun, tasks: list[StepTask]) -> Awaitable[None]:
         if run.step_timeout is None and len(tasks) == 1:
-            return self._finish(tasks[0])
+            return self.finish(tasks[0])
         on_loop = self.awaits and run.is_async and any(task.invoker.awaits for task in tasks)
         inline = self.pool is None and run.step_timeout is None
         items = [*tasks] if self.has_handlers else tasks
-        return Overlap(run, self._start, run.max_concurrency).run_all(items, on_loop=on_loop, inline=inline)
+        return Overlap(run, self.finish, run.max_concurrency).run_all(items, on_loop=on_loop, inline=inline)
 
     async def _settle_known_first(self, run: StepRun, tasks: list[StepTask]) -> None:
         """Finish the tasks whose results are recorded or cached, and then the others."""
@@ -137,30 +137,20 @@ class NodeExecutor:
                 if (failure := run.journal.failure_to_handle(task)) is not None:
                     task = _hand_to_handler(task, failure)
                 if run.journal.has_result(task):
-                    await self._finish(task)
+                    await self.finish(task)
             tasks = [task for task in tasks if not task.finished]
         if self.has_cached_nodes and run.cache is not None:
             for task in tasks:
                 task.invoker.look_up(task)
             for task in tasks:
                 if task.cached:
-                    await self._finish(task)
+                    await self.finish(task)
             tasks = [task for task in tasks if not task.cached]
         if tasks:
             await self._dispatch(run, tasks)
 
-    def _start(self, task: StepTask) -> Awaitable[None] | None:
-        """Do `task`, or return what to await for it."""
-        run = task.run
-        if not (run.plain and task.invoker.plain):
-            return self._finish(task)
-        try:
-            run.variables.copy().run(StepTask.call, task)
-        except GraphBubbleUp as signal:
-            task.halt(signal)
-        return None
-
-    async def _finish(self, task: StepTask) -> None:
+    async def finish(self, task: StepTask) -> None:
+        """Take `task` through the invoker. It ends finished or halted, or its failure is raised."""
         run, node = task.run, task.invoker
         try:
             if self.retry_policy_for is not None and (policy := self.retry_policy_for(node.name)):
@@ -184,7 +174,7 @@ class NodeExecutor:
                 run.failing = True
                 run.wake()
                 raise
-            return await self._finish(_hand_to_handler(task, error))
+            return await self.finish(_hand_to_handler(task, error))
         if "task_end" in run.wanted:
             task.emit("task_end")
 

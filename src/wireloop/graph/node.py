@@ -53,18 +53,30 @@ def in_write_order(nodes: Iterable[StepNode]) -> Targets:
 class StepNode(Invoker["StepTask"]):
     __slots__ = (
         "body",
+        "coroutine",
         "instant",
+        "is_awaited",
         "known_keys",
+        "needs_more",
         "plain",
         "plain_keys",
         "quick_keys",
         "read",
+        "retry",
         "routers",
         "successors",
     )
 
     body: Body
     """The user's sync function, with its extra parameters filled: it takes only the input."""
+    coroutine: Any
+    """Likewise its async function, or None."""
+    is_awaited: bool
+    """Whether a lone task of it is awaited in an async run."""
+    needs_more: bool
+    """Even in a plain run, its call takes a place or a start time."""
+    plain: bool
+    """The kernel adds nothing to its first attempt, so the scheduler may make that."""
     handler: StepNode | None = None
     declared = 0
     """Its position among the graph's nodes."""
@@ -76,11 +88,11 @@ class StepNode(Invoker["StepTask"]):
 
     def __init__(self, spec: NodeSpec, reducers: Reducers, hooks: Sequence[Hook] = ()) -> None:
         assert spec.callee is not None
-        self.body, coroutine = bodies(spec.callee, f"Node '{spec.name}'")
+        self.body, self.coroutine = bodies(spec.callee, f"Node '{spec.name}'")
         super().__init__(
             spec.name,
             partial(call_body, self.body),
-            coroutine and partial(await_body, coroutine),
+            self.coroutine and partial(await_body, self.coroutine),
             retry=spec.retry,
             timeout=spec.timeout,
             cache=spec.cache_policy,
@@ -90,8 +102,11 @@ class StepNode(Invoker["StepTask"]):
         self._describe(spec, reducers)
         if self.is_graph and not (spec.timeout or spec.callee.target.executor.awaits):
             self._unawaited = Invoker(spec.name, self.function)
+        self.is_awaited = self.coroutine is not None and self._unawaited is None
+        self.needs_more = self.is_awaited or bool(self.retry)
+        self.plain = not (spec.timeout or spec.cache_policy or spec.handler or hooks)
         if spec.handler is not None:
-            self.handler, self.plain = StepNode(spec.handler, reducers), False
+            self.handler = StepNode(spec.handler, reducers)
 
     def _describe(self, spec: NodeSpec, reducers: Reducers) -> None:
         self.spec, self.reducers = spec, reducers
@@ -129,13 +144,10 @@ class StepNode(Invoker["StepTask"]):
     def is_graph(self) -> bool:
         return self.spec.callee is not None and _is_graph(self.spec.callee)
 
-    def perform(self, task: StepTask) -> Coroutine[Any, Any, Any]:
-        if self.plain and task.run.direct and not (task.answers or task.caller or task.run.cancelled):
-            return task.call_directly()
-        return super().perform(task)
-
     def call(self, task: StepTask) -> Coroutine[Any, Any, Any]:
         run = task.run
+        if task.raised is not None:
+            return task.end_raised_call()
         if run.watch is not None:
             attempt = partial(Invoker.call, self, task)
             return run.watch(run, self.name, task.config, task.input, attempt, task.step)
@@ -148,9 +160,12 @@ class StartNode(StepNode):
     """The hidden node whose result is the run's input. Hooks and listeners do not hear of it."""
 
     def __init__(self, spec: NodeSpec, reducers: Reducers) -> None:
-        Invoker.__init__(self, START, attrgetter("input"), instant=not spec.routers)
-        self.body = lambda given: given
+        Invoker.__init__(self, START, attrgetter("input"), instant=True)
+        self.body, self.coroutine = lambda given: given, _given
+        self.is_awaited = self.needs_more = False
         self._describe(spec, reducers)
+        self.is_bare = not spec.routers
+        """Taking the input in runs none of the user's code."""
         self.read = None
         self.accept_only(spec.view)
 
@@ -165,7 +180,11 @@ class StartNode(StepNode):
         self._find_quick_keys()
 
     def perform(self, task: StepTask) -> Coroutine[Any, Any, Any]:
-        return task.conclude(task.input)
+        return task.conclude(task.input) if task.raised is None else task.end_raised_call()
+
+
+async def _given(input: Any) -> Any:
+    return input
 
 
 class EntryNode(StartNode):
@@ -173,7 +192,7 @@ class EntryNode(StartNode):
 
     def __init__(self, spec: NodeSpec, reducers: Reducers, hooks: Sequence[Hook]) -> None:
         StepNode.__init__(self, spec, reducers, hooks)
-        self.read = None
+        self.read, self.is_bare = None, False
 
     def perform(self, task: StepTask) -> Coroutine[Any, Any, Any]:
         return Invoker.perform(self, task)
@@ -197,10 +216,9 @@ class StepRouter:
         if spec.path_map is not None:
             self.routes = {label: targets[name] for label, name in spec.path_map.items() if name in targets}
         self.reads_as_is = spec.view.read is dict.copy and not (spec.view.managed or reducers.transient)
-        self.is_quick = self.reads_as_is or (
-            spec.view.builds and not (spec.view.managed or reducers.transient)
-        )
-        """It reads the merged values, or an instance of its schema made from them."""
+        builds = spec.view.builds and not (spec.view.managed or reducers.transient)
+        self.is_quick = (self.reads_as_is or builds) and self.coroutine is None
+        """It is sync, and reads the merged values, or an instance of its schema made from them."""
         self.sees_extras = spec.sees_extras and not spec.view.root
 
     @cached_property

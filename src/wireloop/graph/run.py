@@ -16,6 +16,7 @@ from wireloop.graph.node import StepNode, Targets, in_write_order
 from wireloop.graph.reducing import Write
 from wireloop.graph.results import halt_of
 from wireloop.graph.task import StepTask
+from wireloop.kernel.driver import signal
 from wireloop.kernel.run import Run
 from wireloop.kernel.task import Task, Ticket
 
@@ -31,8 +32,11 @@ if TYPE_CHECKING:
     from wireloop.store.base import BaseStore
     from wireloop.types import Interrupt, Send
 
-NODE, UPDATE, TASK = 1, 5, 6
-"""Places in a ticket: `[run, node, input, step, index, update]`, and then its task once it has one."""
+RUN, NODE, INPUT, STEP, INDEX, BEGAN, UPDATE, TASK = range(8)
+"""Places in a ticket. TASK is added when it is redeemed."""
+
+# Async nodes that never wait would otherwise keep the event loop from every other task.
+STEPS_PER_TURN = 64
 
 _node_of, _name_of, _invoker_of = attrgetter("node"), attrgetter("name"), attrgetter("invoker")
 
@@ -43,8 +47,8 @@ class StepRun(Run):
     # What every call touches has a slot. The rest, as in the base, has its default on the class.
     __slots__ = (
         *("cache", "executor", "halted", "has_output", "input", "interrupts", "joins", "last_output"),
-        *("lent_loop", "name", "output_keys", "plain", "ready", "saver", "sends", "step", "stop", "store"),
-        *("tasks", "values", "variables", "watch"),
+        *("lent_loop", "loop", "name", "output_keys", "plain", "ready", "saver", "sends", "step", "stop"),
+        *("control", "is_async", "journal", "store", "tasks", "values", "variables", "watch"),
     )
 
     rejected: tuple[Exception, str, Any] | None = None
@@ -55,7 +59,7 @@ class StepRun(Run):
     begun = False
     """Listeners and hooks have heard of its start."""
     direct = False
-    """Only the scheduler listens to this sync run, so the kernel adds nothing to a plain node's attempt."""
+    """Only the scheduler listens to this run, so it may call a plain node itself, as in a plain run."""
     phase = "node_interrupt"
     """Where it paused, as the journal names it."""
 
@@ -68,7 +72,6 @@ class StepRun(Run):
     interrupt_after: Collection[str] = ()
     graph_hooks: Sequence[Hook] = ()
     context: Any = None
-    control: RunControl | None = None
     stream: StreamView | None = None
     has_config = False
     """The call, the graph or LangChain gave it a config of its own."""
@@ -76,7 +79,6 @@ class StepRun(Run):
 
     # With a saver
 
-    journal: StepJournal | None = None
     stateful = False
     """It is a subgraph whose state carries over from call to call."""
     addressed: Mapping[str, str] = {}
@@ -90,7 +92,10 @@ class StepRun(Run):
         self.name = ""
         self.input: Any = None
         self.store: BaseStore | None = None
-        self.cache = self.saver = self.lent_loop = None
+        self.cache = self.saver = self.loop = self.lent_loop = None
+        self.is_async = False
+        self.journal: StepJournal | None = None
+        self.control: RunControl | None = None
         self.watch: Reporter | None = None
         """Reports to LangChain's callbacks, if there are any."""
         self.tasks: Sequence[StepTask] = ()
@@ -114,23 +119,37 @@ class StepRun(Run):
         """A task of the open step has paused, or has a command for the parent graph."""
         self.plain = True
 
+    def use_async(self) -> None:
+        self.is_async = True
+
+    def is_due_to_yield(self) -> bool:
+        return self.step % STEPS_PER_TURN == STEPS_PER_TURN - 2
+
+    async def let_others_run(self) -> None:
+        if self.is_on_loop():
+            await signal(None)
+
     def tickets(self) -> list[Ticket]:
         """One for each task of the open step, in write order."""
         step, values = self.step + 1, self.values
         tickets: list[Ticket] = []
         for node in self.ready:
             read = node.read
-            tickets.append([self, node, read(values) if read else node.input_for(self), step, None, None])
+            input = read(values) if read else node.input_for(self)
+            tickets.append([self, node, input, step, None, None, None])
         if self.sends:
             nodes = self.executor.nodes
             for index, send in enumerate(self.sends):
-                tickets.append([self, nodes[send.node], send.arg, step, index, None])
+                tickets.append([self, nodes[send.node], send.arg, step, index, None, None])
         return tickets
 
     def redeem(self, ticket: Ticket) -> StepTask:
         """The ticket's task. Threads that race for it all get the first one made."""
         if len(ticket) == TASK:
-            ticket.append(StepTask(self, ticket[1], ticket[2], ticket[3], ticket[4]))
+            task = StepTask(self, ticket[NODE], ticket[INPUT], ticket[STEP], ticket[INDEX])
+            if ticket[BEGAN] is not None:
+                task.strand, task.started_at, task.began = ticket[BEGAN]
+            ticket.append(task)
         return ticket[TASK]  # type: ignore[no-any-return]
 
     def plan(self) -> list[StepTask]:
@@ -138,7 +157,7 @@ class StepRun(Run):
         if len(self.ready) == 1 and not self.sends and (read := self.ready[0].read) is not None:
             return [StepTask(self, self.ready[0], read(self.values), self.step + 1)]
         tasks = []
-        for _, node, input, step, index, _ in self.tickets():
+        for _, node, input, step, index, _, _ in self.tickets():
             tasks.append(task := StepTask(self, node, input, step, index))
             if index is not None and (timeout := self.sends[index].timeout) is not None:
                 task.timeout = timeout

@@ -2,32 +2,27 @@
 
 from __future__ import annotations
 
-from collections.abc import Awaitable, Callable, Collection, Sequence
+from collections.abc import Awaitable, Callable
 from functools import cache
 from typing import Any
 
-from wireloop.constants import START
 from wireloop.errors import (
     EmptyInputError,
-    GraphDrained,
-    GraphInterrupt,
     GraphRecursionError,
     RunCancelled,
 )
+from wireloop.graph.direct import Siblings, take_input, take_lone_steps
 from wireloop.graph.ending import announce, end_early, end_run
 from wireloop.graph.layout import Values
 from wireloop.graph.outputs import last_output
-from wireloop.graph.plain import Siblings, take_input, take_lone_steps
 from wireloop.graph.results import check_command
 from wireloop.graph.run import StepRun
+from wireloop.graph.steps import close_step, open_step
 from wireloop.graph.task import StepTask
 from wireloop.types import Command
 
-# Async nodes that never wait would otherwise keep the event loop from every other task.
-STEPS_PER_TURN = 64
-
-# What the invoker reports of an attempt.
-_KERNEL_KINDS = frozenset({"node_start", "node_finish", "node_error", "node_interrupt"})
+# The events that only a step taken through the invoker has.
+_KERNEL_KINDS = frozenset({"step_start", "node_start", "node_finish", "node_error", "node_interrupt"})
 
 
 async def run_graph(run: StepRun, input: Any) -> None:
@@ -39,18 +34,13 @@ async def run_graph(run: StepRun, input: Any) -> None:
             run.input = input if type(input) is dict else _checked_input(run, input)
         if not run.plain:
             await _begin_run(run)
-        elif (start := run.executor.start).instant:  # Taking the input in runs none of the user's code.
+        elif (start := run.executor.start).is_bare:
             changes = take_input(run, start, input)
         while (ready := run.ready) or run.sends:
-            if not run.plain:
-                changes = await _attend_step(run, run.plan())
-            elif run.control is not None and _can_drain(run):  # A plain run has one only once it is drained.
-                raise GraphDrained(run.control.drain_reason or "")
-            elif len(ready) == 1 and not run.sends and ready[0].plain:
-                changes = take_lone_steps(run, ready[0])
-            elif run.executor.needs_kernel:
-                await run.executor.run_tasks(run, tasks := run.plan())
-                changes, run.tasks = run.commit(tasks), ()
+            if len(ready) == 1 and not run.sends and ready[0].plain and (run.plain or _is_direct(run)):
+                changes = await take_lone_steps(run, ready[0])
+            elif not run.plain or run.executor.needs_kernel:
+                changes = await _take_step(run)
             else:
                 if (rest := (siblings := Siblings()).begin(run)) is not None:
                     await rest
@@ -111,7 +101,7 @@ def _checked_input(run: StepRun, input: Any) -> Any:
 
 
 async def _begin_run(run: StepRun) -> None:
-    run.direct = not (run.is_async or run.hooks or run.watch) and _KERNEL_KINDS.isdisjoint(run.wanted)
+    run.direct = not (run.hooks or run.watch or run.step_timeout) and _KERNEL_KINDS.isdisjoint(run.wanted)
     if run.wanted or run.hooks or run.graph_hooks:
         await announce(run, "graph_start", node_count=len(run.executor.nodes) - 1)
         run.begun = True
@@ -121,67 +111,20 @@ async def _begin_run(run: StepRun) -> None:
             run.emit("checkpoint")
 
 
-async def _attend_step(run: StepRun, tasks: list[StepTask]) -> Values:
-    """Take a step of a run that is saved, streamed, listened to, or may be stopped."""
-    if run.interrupt_before and run.reentry is None and _any_of(tasks, run.interrupt_before):
-        raise _breakpoint(run, "before")
-    if run.stream is not None:
-        await run.stream.hand_over(run, len(tasks))
-    if run.is_async and run.step % STEPS_PER_TURN == STEPS_PER_TURN - 2:
-        await _let_others_run(run)
-    if run.cancelled:
-        raise RunCancelled
-    if run.control is not None and run.control.drain_reason is not None and _can_drain(run):
-        raise GraphDrained(run.control.drain_reason)
+def _is_direct(run: StepRun) -> bool:
+    return run.direct and (run.journal is None or not run.journal.recorded)
+
+
+async def _take_step(run: StepRun) -> Values:
+    """Take a step with each task through the invoker."""
+    await open_step(run)
+    tasks = run.plan()
     if "step_start" in run.wanted:
         run.emit("step_start", step=run.step + 1, data=tasks)
         if run.stream is not None:  # Its reader hears of a task before that task is over.
-            await run.stream.hand_over(run, len(tasks))
-
+            await run.stream.hand_over(run)
     await (run.executor.run_tasks if run.step_timeout is None else _run_in_time)(run, tasks)
-    changes = run.commit(tasks)
-    if (journal := run.journal) is not None:
-        if journal.blocking:
-            await run.off_loop()
-        journal.commit_step(run, tasks, changes)
-    run.tasks = ()
-
-    if run.wanted:
-        await _report_step(run, tasks, changes)
-    if run.interrupt_after and _any_of(tasks, run.interrupt_after):
-        raise _breakpoint(run, "after")
-    return changes
-
-
-async def _report_step(run: StepRun, tasks: Sequence[StepTask], changes: Values) -> None:
-    if changes and "values" in run.wanted:
-        run.emit("values", data=changes)
-    if run.journal is not None and "checkpoint" in run.wanted:
-        run.emit("checkpoint")
-    if "step_end" in run.wanted and tasks[0].name != START:
-        run.emit("step_end", data={"trace": [task.name for task in tasks]})
-        await run.deliver_events()
-
-
-def _any_of(tasks: Sequence[StepTask], names: Collection[str]) -> bool:
-    return any(task.name in names or (task.handles and task.handles.node in names) for task in tasks)
-
-
-async def _let_others_run(run: StepRun) -> None:
-    if run.is_on_loop():
-        import asyncio
-
-        await asyncio.sleep(0)
-
-
-def _can_drain(run: StepRun) -> bool:
-    """A subgraph that does not save as it goes finishes instead, or a resume would repeat its steps."""
-    return run.parent is None or (run.journal is not None and run.durability != "exit")
-
-
-def _breakpoint(run: StepRun, phase: str) -> GraphInterrupt:
-    run.phase = phase
-    return GraphInterrupt()
+    return await close_step(run, tasks)
 
 
 async def _run_in_time(run: StepRun, tasks: list[StepTask]) -> None:

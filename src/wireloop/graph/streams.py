@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Mapping
+from collections.abc import Awaitable, Mapping
 from typing import TYPE_CHECKING, Any
 
 from wireloop.graph.chunks import Chunks, modes_in
@@ -66,14 +66,17 @@ class StreamView(Chunks):
             failure, self.failure = self.failure, None
             raise failure
 
-    async def hand_over(self, run: StepRun, task_count: int) -> None:
-        """Wait until the reader wants more. Meanwhile another call may take the thread."""
+    def hand_over(self, run: StepRun) -> Awaitable[None]:
+        """Wait until the reader wants the next step. Meanwhile another call may take the thread."""
         if self._held or self.failure:
             self.release()
-        if not self._claims:
-            return await self.outbox.hand_over(run, live=self._live or task_count > 1)
-        run.claim.park()
-        await self.outbox.hand_over(run, live=self._live or task_count > 1)
-        if run.claim.parked_in_storage:
-            await run.off_loop()
-        run.claim.unpark()
+        waiting = self.outbox.hand_over(run, self._live or len(run.ready) + len(run.sends) > 1)
+        return _parked(run, waiting) if self._claims else waiting
+
+
+async def _parked(run: StepRun, waiting: Awaitable[None]) -> None:
+    run.claim.park()
+    await waiting
+    if run.claim.parked_in_storage:
+        await run.off_loop()
+    run.claim.unpark()

@@ -3,24 +3,22 @@
 from __future__ import annotations
 
 import time
-from _thread import get_ident
 from collections.abc import Collection, Mapping, Sequence
 from contextvars import Context
 from functools import partial
-from time import perf_counter
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NoReturn
 
 from wireloop.constants import START
-from wireloop.errors import GraphBubbleUp, NodeCancelledError, NodeError, ParentCommand
+from wireloop.errors import NodeCancelledError, NodeError
 from wireloop.graph.configs import task_config
 from wireloop.graph.control import own_control
 from wireloop.graph.layout import Values, View
-from wireloop.graph.node import StepNode, StepRouter, commands_in
+from wireloop.graph.node import StepNode, StepRouter
 from wireloop.graph.reducing import Write
 from wireloop.graph.results import follow, read_result
 from wireloop.graph.schema import has_fields
 from wireloop.graph.spec import PREVIOUS
-from wireloop.kernel.driver import SWITCH, relay
+from wireloop.kernel.driver import relay
 from wireloop.kernel.invoker import cancelled_itself
 from wireloop.kernel.task import Task, set_current, task_id
 from wireloop.runtime import ExecutionInfo, Runtime
@@ -72,6 +70,8 @@ class StepTask(Task):
     caller: StepTask | None = None
     """For a `@task` call, the task that made it."""
 
+    raised: BaseException | None = None
+    """What the scheduler's own call of the node has raised, until the invoker takes it."""
     for_parent: tuple[Command[Any], ...] = ()
     recorded = False
     signal: Exception | None = None
@@ -108,52 +108,19 @@ class StepTask(Task):
         context.run(set_current, self)
         return context
 
-    def call(self) -> StepTask:
-        """Do a plain node's whole task. Run this in a copy of the run's context variables."""
-        set_current(self)
+    async def end_raised_call(self) -> NoReturn:
+        """Stand for a first attempt that the scheduler has made, by raising what that has."""
+        raised, self.raised = self.raised, None
+        assert raised is not None
         try:
-            value = self.invoker.body(self.input)
-        except BaseException as error:
-            return self.finish(None, error)
-        return self.finish(value)
-
-    def finish(self, value: Any, raised: BaseException | None = None) -> StepTask:
-        """The rest of `call`, once the body has returned `value` or has `raised`."""
-        node = self.invoker
-        try:
-            if raised is not None or self.calls is not None:
-                value = self._end_body(value, raised)
-            self.accept(value)
-            if node.routers and not self.for_parent:
-                for router in node.routers:
-                    follow(self, router, router.body(self.state_for(router, value)))
-        except BaseException as error:
-            raised = None  # The traceback holds this frame.
-            self.explain(error)
-            raise
-        self.finished = True
-        return self
-
-    def _end_body(self, value: Any, raised: BaseException | None) -> Any:
-        try:
-            if isinstance(raised, ParentCommand):
-                return commands_in(raised)
-            if raised is not None:
-                self.note_ending(raised)
-                raise raised
-            return value
-        finally:
-            raised = None
             if self.calls is not None:
-                self.calls.join()
-
-    def explain(self, error: BaseException) -> None:
-        """Prepare what a plain call has raised for the caller, or raise what stands for it."""
-        if isinstance(error, Exception):
-            if not isinstance(error, GraphBubbleUp):
-                self.blame(error)
-        elif cancelled_itself(self, error):
-            raise NodeCancelledError(self.name) from error
+                self.calls.ending = raised
+                await self.calls.ajoin()
+            if cancelled_itself(self, raised):
+                raise NodeCancelledError(self.name) from raised
+            raise raised
+        finally:
+            raised = None  # The traceback holds this frame.
 
     def halt(self, signal: Exception) -> None:
         """End with `signal`, which lets the siblings finish and keeps the step from committing."""
@@ -164,13 +131,6 @@ class StepTask(Task):
         if self.calls is not None:
             self.calls.ending = error
 
-    async def call_directly(self) -> StepTask:
-        """`call`, timed for the journal."""
-        self.strand, began = get_ident(), perf_counter()
-        self.run.variables.copy().run(StepTask.call, self)
-        self.duration_ms = (perf_counter() - began) * 1000
-        return self
-
     async def conclude(self, value: Any) -> StepTask:
         if self.attempt > 1:  # A failed attempt leaves nothing.
             self.goto, self.sends, self.for_parent, self.changes = self.invoker.successors, (), (), None
@@ -178,7 +138,9 @@ class StepTask(Task):
         if not self.for_parent:
             for router in self.invoker.routers:
                 state = self.state_for(router, value)
-                if self.run.watch is None:
+                if self.run.watch is None and self.run.loop is None:
+                    labels = self.enter().run(router.body, state)
+                elif self.run.watch is None:
                     labels = await self._ask(router, state)
                 else:
                     asking = partial(self._ask, router, state)
@@ -224,7 +186,7 @@ class StepTask(Task):
         if router.coroutine is not None and run.is_async:
             await run.on_loop()
             context = self.enter()
-            return await relay(context.run(router.coroutine, state).__await__(), SWITCH, context=context)
+            return await relay(context.run(router.coroutine, state).__await__(), context)
         if run.loop is not None and router.may_block:
             await run.off_loop()
         return self.enter().run(router.body, state)

@@ -27,6 +27,9 @@ T = TypeVar("T")
 Steps = Coroutine[Any, Any, T] | Generator[Any, Any, T]
 
 SWITCH = object()
+LEG_ENDED = object()
+"""Has the driver return this to its caller, a stream, which drives the coroutine on when it wants more."""
+STOPS = (SWITCH, LEG_ENDED)
 
 
 @coroutine
@@ -37,9 +40,12 @@ def signal(token: object) -> Generator[Any, None, None]:
 
 @coroutine
 def relay(
-    steps: Steps[Any], until: object, error: BaseException | None = None, context: Context | None = None
+    steps: Steps[Any],
+    context: Context | None = None,
+    error: BaseException | None = None,
+    until: tuple[object, ...] = (),
 ) -> Generator[Any, None, Any]:
-    """Await `steps`, inside `context` if given, and return its result, or `until` once it signals that."""
+    """Await `steps`, inside `context` if given, and return its result, or its first signal in `until`."""
     while True:
         step: Any = steps.send if error is None else steps.throw
         try:
@@ -48,8 +54,8 @@ def relay(
             return done.value
         finally:
             error = None
-        if request is until:
-            return until
+        if request in until:
+            return request
         try:
             yield request
         except BaseException as thrown:
@@ -57,7 +63,7 @@ def relay(
 
 
 def advance(steps: Steps[Any]) -> Any:
-    """Step `steps` on this thread, and return its result, or `SWITCH` once it needs the loop."""
+    """Step `steps` on this thread, and return its result, or its next signal."""
     try:
         return steps.send(None)
     except StopIteration as done:

@@ -12,7 +12,7 @@ from wireloop.errors import (
     NodeCancelledError,
     RunCancelled,
 )
-from wireloop.kernel.driver import SWITCH, relay
+from wireloop.kernel.driver import relay
 from wireloop.kernel.events import logger
 from wireloop.kernel.interrupts import current_strand, rejects_answer
 from wireloop.kernel.jsonable import is_a
@@ -118,7 +118,7 @@ class Invoker(Generic[TaskT]):
         if "node_start" in run.wanted:
             task.emit("node_start", inputs=task.shown_inputs())
             await run.deliver_events()
-        task.started_at, began = time(), perf_counter()
+        task.started_at, began = task.started_at or time(), task.began or perf_counter()
         while True:
             try:
                 value = await (self.call(task) if self.cache is None else self._call_or_reuse(task))
@@ -175,7 +175,7 @@ class Invoker(Generic[TaskT]):
                     raise RunCancelled
                 return value
             steps = context.run(self.afunction, task).__await__()  # type: ignore[arg-type]
-            attempt = relay(steps, SWITCH, context=context)
+            attempt = relay(steps, context)
             if (timeout := task.timeout or self.timeout) is None:
                 return await attempt
             from wireloop.kernel.timeouts import within

@@ -14,7 +14,7 @@ from wireloop.errors import RunCancelled
 from wireloop.forking import after_fork
 from wireloop.kernel import workers
 from wireloop.kernel.ctrl_c import ctrl_c_deferred
-from wireloop.kernel.driver import SWITCH, Steps, advance, relay
+from wireloop.kernel.driver import STOPS, SWITCH, Steps, advance, relay
 from wireloop.kernel.waiting import ThreadWaiter, outlast
 from wireloop.kernel.workers import Outcome
 
@@ -76,7 +76,7 @@ async def drive_async(
     loop = run.loop = asyncio.get_running_loop()
     cancelled = untold = None
     try:
-        while (result := await relay(steps, SWITCH, untold)) is SWITCH:
+        while (result := await relay(steps, None, untold, STOPS)) is SWITCH:
             if threads is not None:
                 try:
                     await threads.acquire()
@@ -216,7 +216,7 @@ class _Visit:
     async def _stay(self) -> None:
         try:
             with self._run.cancelling(asyncio.current_task()):
-                self._outcome = Outcome(await relay(self._steps, SWITCH))
+                self._outcome = Outcome(await relay(self._steps, until=STOPS))
         except BaseException as error:
             self._outcome = Outcome(error=error)
         del self._task

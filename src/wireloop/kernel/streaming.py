@@ -12,16 +12,16 @@ from collections.abc import AsyncGenerator, Coroutine, Generator
 from contextvars import copy_context
 from functools import partial
 from time import monotonic
+from types import coroutine
 from typing import Any
 
 from wireloop.errors import RunCancelled
 from wireloop.kernel import workers
-from wireloop.kernel.driver import drive, relay, signal
+from wireloop.kernel.driver import LEG_ENDED, drive
 from wireloop.kernel.run import Run
 from wireloop.kernel.waiting import LoopWaiter, ThreadWaiter, Waiter, outlast
 from wireloop.kernel.workers import Outcome
 
-_LEG_ENDED = object()
 # Chunks that come closer together than this would spend more time in thread switches than in the making.
 BURST_SECONDS = 0.0002
 NAP_SECONDS = 0.001
@@ -53,14 +53,15 @@ class Outbox:
         if self._readers and self._nap is None:
             self._wake_reader()
 
-    async def hand_over(self, run: Run, *, live: bool) -> None:
+    @coroutine
+    def hand_over(self, run: Run, live: bool) -> Generator[Any, None, None]:
         """Wait until the reader has taken every chunk and asks for more.
 
         Say `live` if chunks can be made while a node is still running, before the next hand-over.
         """
         if (self._chunks or live or self._live) and not run.cancelled:
             self._live = live
-            await signal(_LEG_ENDED)
+            yield LEG_ENDED
         if run.cancelled:
             raise RunCancelled
 
@@ -69,13 +70,13 @@ class Outbox:
         chunks = self._chunks
 
         def leg() -> Any:
-            return drive(relay(steps, _LEG_ENDED), run)
+            return drive(steps, run)
 
         # Ctrl-C may come before a worker has been given the leg. Whoever takes this ticket decides.
         ticket: dict[None, bool] = {}
 
         def leg_beside() -> Any:
-            return leg() if ticket.pop(None, False) else _LEG_ENDED
+            return leg() if ticket.pop(None, False) else LEG_ENDED
 
         try:
             while self._running or chunks or self._end is None:
@@ -86,12 +87,17 @@ class Outbox:
                 elif self._running:
                     if self._must_wait(reader := ThreadWaiter()):
                         reader.block(self._nap)
-                elif self._end is None and not chunks:
-                    if self._live:
-                        ticket[None] = self._running = True
-                        workers.borrow().submit(partial(copy_context().run, leg_beside), self._leg_ended)
-                    else:
-                        self._leg_ended(Outcome.of(leg))
+                elif self._end is not None or chunks:  # A leg beside this thread has ended just now.
+                    continue
+                elif self._live:
+                    ticket[None] = self._running = True
+                    workers.borrow().submit(partial(copy_context().run, leg_beside), self._leg_ended)
+                else:
+                    try:
+                        if drive(steps, run) is not LEG_ENDED:
+                            self._end = Outcome()
+                    except BaseException as error:
+                        self._end = Outcome(error=error)
             self._end.unwrap()
         finally:
             if ticket.pop(None, False):
@@ -117,11 +123,16 @@ class Outbox:
 
         async def leg() -> None:
             try:
-                self._leg_ended(Outcome(await drive_async(relay(steps, _LEG_ENDED), run)))
+                if await drive_async(steps, run) is not LEG_ENDED:
+                    self._end = Outcome()
             except BaseException as error:
-                self._leg_ended(Outcome(error=error))
+                self._end = Outcome(error=error)
                 if not isinstance(error, Exception):
                     raise
+            finally:
+                if self._running:
+                    self._running = False
+                    self._wake_reader()
 
         try:
             while self._running or chunks or self._end is None:
@@ -165,7 +176,7 @@ class Outbox:
         return self._running and not self._chunks
 
     def _leg_ended(self, outcome: Outcome) -> None:
-        if outcome.value is not _LEG_ENDED:
+        if outcome.value is not LEG_ENDED:
             self._end = outcome
         self._running = False
         self._wake_reader()

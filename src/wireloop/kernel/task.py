@@ -65,6 +65,8 @@ class Task:
     attempt = 1
     started_at: float | None = None
     """When the first attempt began, in Unix time; None for a plain call."""
+    began = 0.0
+    """The same by `perf_counter`, if the scheduler has made the first attempt."""
     duration_ms = 0.0
     replayed = False
     blocked = False

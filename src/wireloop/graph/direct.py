@@ -1,0 +1,259 @@
+"""Steps whose nodes the scheduler calls itself, since the kernel would add nothing to a call that succeeds.
+
+Most nodes return a dict and never ask which task they are, so each gets only a ticket (see
+`StepRun.tickets`). For all else, be it a question, a command, a stream or the journal, the ticket is redeemed
+for its `StepTask`. If the call has raised, the invoker takes over, to retry it or to end the run.
+"""
+
+from __future__ import annotations
+
+from _thread import get_ident
+from collections.abc import Awaitable, Sequence
+from contextvars import Context
+from operator import itemgetter
+from time import perf_counter, time
+from typing import Any
+
+from wireloop.errors import ParentCommand, RunCancelled
+from wireloop.graph.layout import Values
+from wireloop.graph.node import StartNode, StepNode, Targets, commands_in
+from wireloop.graph.results import follow
+from wireloop.graph.run import BEGAN, INPUT, NODE, RUN, TASK, UPDATE, StepRun
+from wireloop.graph.steps import close_step, open_step
+from wireloop.graph.task import StepTask
+from wireloop.kernel.driver import relay
+from wireloop.kernel.interrupts import current_strand
+from wireloop.kernel.overlap import Overlap
+from wireloop.kernel.task import Ticket, set_current
+from wireloop.types import Overwrite
+
+Beginning = tuple[object, float, float]
+"""The strand of a call that may be repeated, and its start by the clock and by `perf_counter`."""
+
+_node_of = itemgetter(NODE)
+
+
+def take_input(run: StepRun, start: StartNode, input: Any) -> Values:
+    """Take a first step that runs none of the user's code, and return its changes."""
+    changes = input if type(input) is dict else None
+    for key in changes or ():
+        if key not in start.plain_keys or type(input[key]) is Overwrite:
+            known = start.known_keys.issuperset(input)
+            changes = start.reducers.fold(run, (input.items(),)) if known else None
+            break
+    if not changes:
+        (task := StepTask(run, start, input, 0)).accept(input)
+        return run.commit((task,))
+    run.advance(changes, start.alone, start.successors)
+    return changes
+
+
+async def take_lone_steps(run: StepRun, node: StepNode) -> Values:
+    """Take the step of `node`, and go on while each has one plain node. Returns the last one's changes."""
+    on_loop = run.loop is not None and run.is_on_loop()
+    while True:
+        began = None
+        if not run.plain or on_loop or node.needs_more:
+            on_loop, began = await _get_ready(run, node, on_loop)
+        state = node.input_for(run) if (read := node.read) is None else read(run.values)
+        ticket = [run, node, state, run.step + 1, None, began, None]
+        context = run.variables.copy()
+        context.run(set_current, ticket)
+        try:
+            try:
+                if on_loop:
+                    update = await relay(context.run(node.coroutine, state).__await__(), context)
+                else:
+                    update = context.run(node.body, state)
+            except ParentCommand as signal:
+                update = commands_in(signal)
+
+            goto = None
+            if type(update) is dict and update and len(ticket) == TASK:
+                for key in update:
+                    if key not in node.quick_keys or type(update[key]) is Overwrite:
+                        break
+                else:
+                    goto = context.run(_route, ticket, update, on_loop) if node.routers else node.successors
+            if goto is None:
+                await _conclude(run.redeem(ticket), update)
+        except BaseException as error:
+            run.tasks = tasks = [run.redeem(ticket)]
+            await _hand_to_invoker(tasks[0], error)
+            return await close_step(run, tasks)
+
+        if goto is not None and run.plain:
+            ready = run.advance(update, node.alone, goto)
+        else:
+            update = await close_step(run, (_finished(ticket, update, goto),))
+            ready, on_loop = run.ready, run.loop is not None and run.is_on_loop()
+        if len(ready) != 1 or run.sends or run.step >= run.stop or not (node := ready[0]).plain:
+            return update  # type: ignore[no-any-return]
+
+
+async def _get_ready(run: StepRun, node: StepNode, on_loop: bool) -> tuple[bool, Beginning | None]:
+    """Wait until the step may begin, and go where `node` is called. Says whether that is on the loop."""
+    if not run.plain:
+        await open_step(run)
+        if run.stream is not None and run.loop is not None:
+            on_loop = run.is_on_loop()
+    elif on_loop and run.is_due_to_yield():
+        await run.let_others_run()
+    if on_loop is not (node.is_awaited and run.is_async) and not node.instant:
+        on_loop = not on_loop
+        await (run.on_loop() if on_loop else run.off_loop())
+    if not run.plain and run.cancelled:
+        raise RunCancelled
+    return on_loop, _beginning(on_loop) if node.retry or run.journal is not None else None
+
+
+def _beginning(on_loop: bool) -> Beginning:
+    return current_strand() if on_loop else get_ident(), time(), perf_counter()
+
+
+def _finished(ticket: Ticket, update: Any, goto: Targets | None) -> StepTask:
+    """The task of a lone call that has returned `update`, which is yet to take it if `goto` is known."""
+    run = ticket[RUN]
+    task: StepTask = run.redeem(ticket)
+    if goto is not None:
+        task.writes, task.changes, task.goto, task.finished = update.items(), update, goto, True
+    if ticket[BEGAN] is not None:
+        task.duration_ms = (perf_counter() - task.began) * 1000
+    if "task_end" in run.wanted:
+        task.emit("task_end")
+    return task
+
+
+def _route(ticket: Ticket, update: Values, on_loop: bool) -> Targets | None:
+    """Where the node's one router leads, or None if that must be asked off the loop."""
+    run, router = ticket[RUN], ticket[NODE].routers[0]
+    if on_loop and router.may_block:
+        return None
+    state = run.values | update
+    label = router.body(state if router.reads_as_is else router.spec.view.read(state))
+    if type(label) is str and label in router.routes:
+        return router.routes[label]  # type: ignore[no-any-return]
+    follow(task := run.redeem(ticket), router, label)
+    run.sends = task.sends
+    return task.goto  # type: ignore[no-any-return]
+
+
+async def _conclude(task: StepTask, update: Any) -> None:
+    run = task.run
+    if task.calls is not None:
+        await task.calls.ajoin()
+    if not run.plain and run.abandoned:
+        raise RunCancelled
+    await task.conclude(update)
+    task.finished = True
+    if run.halted and (journal := run.journal) is not None:  # No commit will come to store the result.
+        if journal.blocking:
+            await run.off_loop()
+        journal.record(task, task, None)
+
+
+def _hand_to_invoker(task: StepTask, raised: BaseException) -> Awaitable[None]:
+    task.raised = raised
+    return task.run.executor.finish(task)
+
+
+class Siblings(Sequence[StepTask]):
+    """A plain run's step of several nodes, or of Sends. Each of its tasks is made when it is looked at."""
+
+    __slots__ = ("tickets",)
+
+    tickets: list[Ticket]
+
+    def __len__(self) -> int:
+        return len(self.tickets)
+
+    def __getitem__(self, position: Any) -> Any:
+        ticket = self.tickets[position]
+        task = ticket[0].redeem(ticket)
+        if ticket[UPDATE] is not None:
+            task.finished, task.writes = True, ticket[UPDATE].items()
+        return task
+
+    def begin(self, run: StepRun) -> Awaitable[None] | None:
+        """Call them all, overlapping. Returns what is left to await, if anything is."""
+        run.tasks = self
+        self.tickets = tickets = run.tickets()
+        if run.loop is not None:
+            on_loop = run.is_async and any(ticket[NODE].awaits for ticket in tickets)
+            work = _await_sibling if on_loop else _call_sibling
+            return Overlap(run, work, run.max_concurrency).run_all(tickets, on_loop=on_loop)
+        if len(tickets) == 1:
+            return _call_sibling(tickets[0])
+        return Overlap(run, _call_sibling, run.max_concurrency).begin_all(tickets)
+
+    def commit(self, run: StepRun) -> Values:
+        updates: list[Values] = []
+        goto: Targets = ()
+        routes = [goto]
+        for ticket in self.tickets:
+            if (update := ticket[UPDATE]) is None:
+                return run.commit([*self])
+            updates.append(update)
+            if ticket[NODE].successors != goto:
+                routes.append(goto := ticket[NODE].successors)
+        ran = () if run.joins is None else map(_node_of, self.tickets)
+        return run.commit_all(map(dict.items, updates), routes, (), ran)
+
+
+def _call_sibling(ticket: Ticket) -> Awaitable[None] | None:
+    try:
+        update = _enter(ticket).run(ticket[NODE].body, ticket[INPUT])
+    except BaseException as error:
+        return _finish_sibling(ticket, None, error)
+    return _keep(ticket, update)
+
+
+async def _await_sibling(ticket: Ticket) -> None:
+    run, node = ticket[RUN], ticket[NODE]
+    if node.coroutine is None:
+        await run.off_loop()
+        rest = _call_sibling(ticket)
+    else:
+        await run.on_loop()
+        try:
+            context = _enter(ticket)
+            rest = _keep(ticket, await relay(context.run(node.coroutine, ticket[INPUT]).__await__(), context))
+        except BaseException as error:
+            rest = _finish_sibling(ticket, None, error)
+    if rest is not None:
+        await rest
+
+
+def _enter(ticket: Ticket) -> Context:
+    if not (run := ticket[RUN]).plain and run.cancelled:
+        raise RunCancelled
+    if ticket[NODE].retry:
+        ticket[BEGAN] = _beginning(run.is_on_loop())
+    context: Context = run.variables.copy()
+    context.run(set_current, ticket)
+    return context
+
+
+def _keep(ticket: Ticket, update: Any) -> Awaitable[None] | None:
+    node = ticket[NODE]
+    if not ((type(update) is dict and update) or update is None) or len(ticket) > TASK or node.routers:
+        return _finish_sibling(ticket, update)
+    for key in update or ():
+        if key not in node.known_keys:
+            return _finish_sibling(ticket, update)
+    ticket[UPDATE] = update or {}
+    return None
+
+
+async def _finish_sibling(ticket: Ticket, update: Any, raised: BaseException | None = None) -> None:
+    task = ticket[RUN].redeem(ticket)
+    try:
+        if isinstance(raised, ParentCommand):
+            update, raised = commands_in(raised), None
+        if raised is None:
+            await _conclude(task, update)
+        else:
+            raise raised
+    except BaseException as error:
+        raised = None  # The traceback holds this frame.
+        await _hand_to_invoker(task, error)
