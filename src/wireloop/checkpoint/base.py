@@ -68,7 +68,8 @@ class BaseCheckpointSaver(Closable):
         With `plain`, values are views that are fit for JSON and need none of the user's classes.
         """
         if not (checkpoint_id or plain):
-            return self.reader.latest(str(thread_id), ns)
+            head = self.reader.latest(str(thread_id), ns)
+            return head and head.copy()
         return self.reader.open(str(thread_id), ns, checkpoint_id, live=not checkpoint_id, plain=plain)[1]
 
     def history(

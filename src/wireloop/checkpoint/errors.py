@@ -2,6 +2,9 @@
 
 from wireloop.errors import BadInputError, JournalError
 
+NONSENSE = (LookupError, TypeError, ValueError, AttributeError, OverflowError, RecursionError)
+"""What reading raises if a record is sound as bytes, but makes no sense."""
+
 
 class ThreadBusyError(JournalError):
     """Another run is writing to the thread. Nothing was changed."""

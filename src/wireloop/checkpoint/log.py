@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import sys
 from bisect import bisect_right
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Iterator, Mapping
+from typing import Any, NoReturn
 
 from wireloop.checkpoint.changes import KEEP, SET, Owned, Patch, apply, patched
-from wireloop.checkpoint.errors import DamagedJournalError, UnknownCheckpointError
+from wireloop.checkpoint.errors import NONSENSE, DamagedJournalError, UnknownCheckpointError
 from wireloop.checkpoint.layout import (
     BACK,
     CHANGES,
@@ -35,10 +35,14 @@ from wireloop.checkpoint.packing import unpack
 from wireloop.checkpoint.storage import LogInfo, Storage
 from wireloop.errors import JournalError
 
-NONSENSE = (LookupError, TypeError, ValueError, AttributeError, OverflowError, RecursionError)
+Content = tuple[dict[str, Any], Any]
+"""The trees of a state, and its metadata."""
+
 _LARGEST_PAGE = 2048
 _PAGE_BYTES = 2 << 20
-_SHORT_TAIL = 8
+_TAIL = 4
+"""Enough records for a head and its parent, with a question and a stop after them."""
+_FEW_RECORDS = 16
 _STATES_KEPT = 128
 """How many states a walk through history gets from one replay."""
 
@@ -85,52 +89,60 @@ class _Checked:
 
     def __exit__(self, _: object, error: BaseException | None, traceback: object) -> None:
         if error is not None and isinstance(error, NONSENSE) and not isinstance(error, JournalError):
-            raise self.damaged(f"a record is malformed ({error!r})") from error
+            raise _damaged(self._thread, f"a record is malformed ({error!r})") from error
 
-    def damaged(self, reason: str) -> DamagedJournalError:
-        return DamagedJournalError(
-            f"The journal of thread {self._thread!r} is damaged: {reason}. Restore a backup, or delete the "
-            "thread."
-        )
+
+def _damaged(thread: str, reason: str) -> DamagedJournalError:
+    return DamagedJournalError(
+        f"The journal of thread {thread!r} is damaged: {reason}. Restore a backup, or delete the thread."
+    )
 
 
 class Log:
     """A view of one log as it stood when `info` was read. It fetches records in pages that grow."""
 
-    def __init__(self, storage: Storage, thread: str, info: LogInfo, known: State | None = None) -> None:
+    _head = 0
+    _page = 8
+    _enclosing: dict[str, Any] | None = None
+    _ending: list[tuple[int, bytes]] | None = None
+    _walked: Mapping[int, Content] = {}
+    """At the checkpoints just before the one that a walk through history has reached."""
+
+    def __init__(
+        self, storage: Storage, thread: str, info: LogInfo, rows: dict[int, bytes] | None = None
+    ) -> None:
         self.thread = thread
         self.info = info
-        self.checked = _Checked(thread)
+        self.known: State | None = None
+        """A state from which later ones can be replayed."""
         self._storage = storage
-        self._rows: dict[int, bytes] = {}
+        self._rows = rows or {}
         self._records: dict[int, Record] = {}
-        self._states = {known.number: known} if known else {}
         self._metadata: dict[int, Any] = {}
-        self._head = 0
-        self._page = 4
-        self._enclosing: dict[str, Any] | None = None
 
-    @classmethod
-    def standing_at(cls, storage: Storage, thread: str, version: tuple[int, int], known: State) -> Log | None:
-        """A thread's root log, opened by one read, if its head is still the checkpoint of `known`."""
-        id, prunings = version
-        log = cls(storage, thread, LogInfo(id, "", 0, prunings, None), known)
-        rows = log._fetch(
-            max(1, known.number - 1), _SHORT_TAIL, True
-        )  # The one before is usually its parent.
-        if not 0 < len(rows) < _SHORT_TAIL:
-            return None
-        log.info = LogInfo(id, "", rows[-1][0], prunings, None)
-        with log.checked:
-            return (
-                log if log.head() == known.number and log.has_checkpoint(known.time, known.number) else None
-            )
+    @staticmethod
+    def open(storage: Storage, thread: str, ns: str) -> Log | None:
+        """The log of a namespace, unless that has no record."""
+        try:
+            found = storage.tail(thread, ns, _TAIL)
+        except DamagedJournalError as error:
+            raise _damaged(thread, f"its last records cannot be read ({error})") from error
+        return found and Log(storage, thread, found[0], found[1])
+
+    @property
+    def checked(self) -> _Checked:
+        return _Checked(self.thread)
+
+    def blame(self, error: Exception) -> NoReturn:
+        """Raise one of `NONSENSE` as `checked` would. Unlike a `with`, a `try` is free until it fails."""
+        with self.checked:
+            raise error
 
     def _fetch_anew(self, start: int, count: int, forward: bool) -> list[tuple[int, bytes]]:
         try:
             return self._storage.read(self.info.id, start, count, forward)
         except DamagedJournalError as error:
-            raise self.checked.damaged(f"a record near number {start} cannot be read") from error
+            raise _damaged(self.thread, f"a record near number {start} cannot be read") from error
 
     def _fetch(self, start: int, count: int, forward: bool = False) -> list[tuple[int, bytes]]:
         rows = self._fetch_anew(start, count, forward)
@@ -140,34 +152,45 @@ class Log:
     def find(self, number: int, forward: bool = False) -> Record | None:
         record = self._records.get(number)
         if record is None and 0 < number <= self.info.last:
-            if number not in self._rows:
-                page = self._fetch(number, self._page, forward)
-                if sum([len(row) for _, row in page]) < _PAGE_BYTES:
-                    self._page = min(2 * self._page, _LARGEST_PAGE)
-            if number in self._rows:
-                record = self._records[number] = unpack(self._rows[number])
+            row = self._rows.get(number) or self._fetch_page(number, forward)
+            if row is not None:
+                record = self._records[number] = unpack(row)
         return record
+
+    def _fetch_page(self, number: int, forward: bool) -> bytes | None:
+        page = self._fetch(number, self._page, forward)
+        if sum([len(row) for _, row in page]) < _PAGE_BYTES:
+            self._page = min(2 * self._page, _LARGEST_PAGE)
+        return self._rows.get(number)
 
     def record(self, number: int) -> Record:
         record = self._records.get(number) or self.find(number)
         if record is None:
-            raise self.checked.damaged(f"record {number} is missing (unless it was pruned during this read)")
+            raise _damaged(self.thread, f"record {number} is missing (unless it was pruned during this read)")
         return record
 
-    def still_ends_with(self, number: int) -> bool:
-        """Whether storage has just these records from `number` on, as it had when they were fetched."""
-        rows = self._fetch_anew(number, self.info.last - number + 2, True)
-        return len(rows) == self.info.last - number + 1 and all(map(self._rows.items().__contains__, rows))
+    def prefetch(self, number: int) -> None:
+        """See to it that asking for a record later does not block."""
+        if number not in self._rows and self._storage.blocking:
+            self._fetch(number, 1)
 
-    def size(self) -> int:
-        """Of the records that are held, in bytes."""
-        return sum(map(len, self._rows.values()))
+    def is_current(self) -> bool:
+        """Whether storage has just these records from the head on, as it had when they were fetched."""
+        ending = self._ending
+        if ending is None:
+            ending = self._ending = sorted([row for row in [*self._rows.items()] if row[0] >= self._head])
+        return self._fetch_anew(self._head, len(ending) + 1, True) == ending
+
+    def light_size(self) -> int | None:
+        """The bytes of the records that are held, if those are few."""
+        return sum(map(len, self._rows.values())) if len(self._rows) <= _FEW_RECORDS else None
 
     def head(self) -> int:
         """The checkpoint that the thread stands at: the newest, or an older one that a run went back to."""
         if not self._head:
-            last = self.record(self.info.last)
-            self._head = self.info.last - (0 if last[TYPE] == CHECKPOINT else last[BACK])
+            number = self.info.last
+            last = self.record(number)
+            self._head = number if last[TYPE] == CHECKPOINT else number - last[BACK]
         return self._head
 
     def has_checkpoint(self, time: int, number: int) -> bool:
@@ -182,17 +205,17 @@ class Log:
 
     def checkpoints(self, below: int | None = None) -> Iterator[int]:
         """The numbers of the checkpoints, newest first."""
+        rows, records = self._rows, self._records
         number = self.info.last if below is None else below - 1
         while number > 0:
-            record = self.find(number)
+            record = records.get(number) or self.find(number)
             if record is None:  # Pruned; a checkpoint that a child graph needs may lie further back.
                 number = next((found for found, _ in self._fetch(number, 1)), 0)
                 continue
             if record[TYPE] == CHECKPOINT:
                 yield number
-            # A walk must not come to hold the whole log.
-            self._rows.pop(number + _STATES_KEPT, None)
-            self._records.pop(number + _STATES_KEPT, None)
+            if (passed := number + _STATES_KEPT) in records:  # A walk must not come to hold the whole log.
+                del records[passed], rows[passed]
             number -= 1
 
     def branch(self, end: int | None = None) -> Iterator[int]:
@@ -217,26 +240,29 @@ class Log:
 
     def results(self, number: int) -> list[Record]:
         """The results that a checkpoint committed, in write order."""
-        return [
-            self.record(number - result)[2] if type(result) is int else result
-            for result in self.record(number)[RESULTS]
-        ]
+        return [self._result(number, result) for result in self.record(number)[RESULTS]]
+
+    def _result(self, checkpoint: int, held: Any) -> Record:
+        """A result, from what a checkpoint holds: either it or the distance to it."""
+        result: Record = self.record(checkpoint - held)[2] if type(held) is int else held
+        return result
 
     def metadata(self, number: int) -> Any:
         """A checkpoint's metadata, which is its parent's unless it has its own. This replays no state."""
+        known, found = self.known, self._metadata
+        if known and known.number == number and known.time == self.record(number)[TIME]:
+            return known.metadata
         heirs = []
-        while number not in self._metadata:
-            record, known = self.record(number), self._states.get(number)
-            if known and known.time == record[TIME]:
-                self._metadata[number] = known.metadata
-            elif record[METADATA] is not None or record[BACK] <= 0:
-                self._metadata[number] = record[METADATA] or {}
+        while number not in found:
+            record = self.record(number)
+            if record[METADATA] is not None or record[BACK] <= 0:
+                found[number] = record[METADATA] or {}
             else:
                 heirs.append(number)
                 number -= record[BACK]
         for heir in heirs:
-            self._metadata[heir] = self._metadata[number]
-        return self._metadata[number]
+            found[heir] = found[number]
+        return found[number]
 
     def find_step(self, step: int) -> int | None:
         """The newest checkpoint of `step` on the head's branch, found by halving each line of the branch."""
@@ -272,33 +298,39 @@ class Log:
             self._enclosing = Log(self._storage, self.thread, info).state(number).trees
         return self._enclosing
 
-    def state(self, number: int, walking: bool = False) -> State:
-        """The state at a checkpoint. If `walking` backward, the states just before it are kept too."""
-        path = []
-        start = None
+    def walk_to(self, number: int) -> Content:
+        """The trees and the metadata at a checkpoint, for one who will ask for those before it next."""
+        if number in self._walked:
+            return self._walked[number]
+        walked = self._walked = {}
+        state = self.state(number, walked)
+        return state.trees, state.metadata
+
+    def state(self, number: int, walked: dict[int, Content] | None = None) -> State:
+        """The state at a checkpoint. Those just before it are put in `walked`."""
+        records, known = self._records, self.known
+        path: list[int] = []
         while True:
-            record = self.record(number)
-            known = self._states.get(number)
-            if known and known.time == record[TIME]:
-                start = known
+            record = records.get(number) or self.record(number)
+            if known and known.number == number and known.time == record[TIME]:
+                if not path:
+                    return known
+                state = known.copy()
                 break
             path.append(number)
             if record[SNAPSHOT] is not None or not record[BACK]:
+                state = State()
                 break
             if record[BACK] < 0:
                 raise ValueError("a checkpoint's parent comes after it")
             number -= record[BACK]
-        if start and not path:
-            return start
-        state = start.copy() if start else State()
-        self._states = {}
         owned: Owned = {}
-        for remaining, number in zip(range(len(path) - 1, -1, -1), reversed(path), strict=True):
-            self._replay(state, number, owned)
-            if walking and 0 < remaining < _STATES_KEPT:
-                self._states[number] = state.copy()
+        while path:
+            self._replay(state, path.pop(), owned)
+            if walked is not None and 0 < len(path) < _STATES_KEPT:
+                walked[state.number] = state.trees.copy(), state.metadata
                 owned.clear()
-        self._states[state.number] = state
+        self.known = state
         return state
 
     def _replay(self, state: State, number: int, owned: Owned) -> None:
@@ -306,38 +338,51 @@ class Log:
         state.number, state.time = number, record[TIME]
         if record[METADATA] is not None:
             state.metadata = record[METADATA]
-        trees, homes = state.trees, state.homes
         if record[SNAPSHOT] is not None:
-            for key, patch in record[SNAPSHOT].items():
-                homes[key] = number - patch[1] if patch[0] == HOME else number
-                trees[key] = self._whole(homes[key], key)
-            state.base_size = sum(len(self._rows[home]) for home in {*homes.values()})
-            return
+            return self._restore(state, record[SNAPSHOT])
         state.cost += len(self._rows[number]) + RECORD_COST
         for result in record[RESULTS]:
             if type(result) is int:
                 self.record(number - result)
                 state.cost += len(self._rows[number - result]) + RECORD_COST
+        trees, homes = state.trees, state.homes
         for key, change in record[CHANGES].items():
             patch = change if change[0] < TAKE else self._resolve(number, key, change, trees.get(key))
-            apply(trees, key, patch, owned)
             if patch[0] == SET:
-                homes[key] = number
+                trees[key], homes[key] = patch[1], number
+                if key in owned:
+                    del owned[key]
             elif patch[0] != KEEP:
+                apply(trees, key, patch, owned)
                 homes.pop(key, None)
+
+    def _restore(self, state: State, snapshot: dict[str, Patch]) -> None:
+        number, trees, homes = state.number, state.trees, state.homes
+        sizes = {number: len(self._rows[number])}
+        for key, patch in snapshot.items():
+            if patch[0] == SET:
+                trees[key], homes[key] = patch[1], number
+            elif patch[0] == HOME:
+                home = homes[key] = number - patch[1]
+                trees[key] = self._whole(home, key)
+                sizes[home] = len(self._rows[home])
+            else:
+                raise ValueError("a snapshot holds a value that is not whole")
+        state.base_size = sum(sizes.values())
 
     def _resolve(self, number: int, key: str, change: Patch, old: Any) -> Patch:
         """The ordinary patch for one of a checkpoint's changes."""
-        record = self.record(number)
+        record = self._records[number]
         parent = number - record[BACK]
         if change[0] == GATHER:
-            writes = [write for result in self.results(number) for write in result[WRITES] if write[0] == key]
-            return gathered(old, [self.ordinary(patch, parent)[1] for _, patch in writes])
+            operands = []
+            for result in record[RESULTS]:
+                for name, patch in self._result(number, result)[WRITES]:
+                    if name == key:
+                        operands.append((patch if patch[0] == SET else self.ordinary(patch, parent))[1])
+            return gathered(old, operands)
         if change[0] == TAKE:
-            result = record[RESULTS][change[1]]
-            change = (self.record(number - result)[2] if type(result) is int else result)[WRITES][change[2]][
-                1
-            ]
+            change = self._result(number, record[RESULTS][change[1]])[WRITES][change[2]][1]
         return self.ordinary(change, parent)
 
     def ordinary(self, stored: Patch, checkpoint: int) -> Patch:

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Generic, TypeVar
 
 from wireloop.checkpoint import layout
 from wireloop.checkpoint.changes import SET, Patch, apply, patched
-from wireloop.checkpoint.codec import thaw, to_json
+from wireloop.checkpoint.codec import ATOMS, thaw, to_json
+from wireloop.checkpoint.errors import NONSENSE
 from wireloop.checkpoint.layout import (
     AMENDMENT,
     ANSWERS,
@@ -15,12 +16,21 @@ from wireloop.checkpoint.layout import (
     CHECKPOINT,
     ERROR,
     INTERRUPTS,
+    METADATA,
+    NEXT,
     RESULT,
+    RESULTS,
+    SOURCE,
+    STEP,
     STOP,
+    TIME,
     TYPE,
+    WRITES,
     Record,
+    checkpoint_id,
+    iso_time,
 )
-from wireloop.checkpoint.log import NONSENSE, Log, State
+from wireloop.checkpoint.log import Content, Log, State
 from wireloop.checkpoint.records import Question, Stop, TaskResult, TaskState
 
 T = TypeVar("T")
@@ -31,15 +41,16 @@ class _Lazy(Generic[T]):
 
     def __init__(self, compute: Callable[[Any], T]) -> None:
         self._compute = compute
-        self._name = compute.__name__
         self.__doc__ = compute.__doc__
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self._name = name
 
     def __get__(self, instance: Any, owner: type) -> T:
         try:
             value = self._compute(instance)
-        except NONSENSE:
-            with instance.log.checked:
-                raise
+        except NONSENSE as error:
+            instance.log.blame(error)
         setattr(instance, self._name, value)
         return value
 
@@ -51,67 +62,78 @@ def _as_json(tree: Any, name: str) -> Any:
 class Checkpoint:
     """One checkpoint and the step that follows it. Values are decoded when first asked for, and are new."""
 
+    step_records: Sequence[tuple[int, Record]] = ()
+    amended: Mapping[str, Patch] = {}
+    stop: Stop | None = None
+    is_eventful = False
+    """Whether a task of its step has failed, asked or been answered."""
+    _committed: Sequence[Any] = ()
+    """The results as the next checkpoint holds them."""
+    _names: tuple[str, str | None, str] | None = None
+
+    _content: Content | None = None
+    """The state before any amendment, and the metadata."""
+
     def __init__(
-        self, log: Log, number: int, *, live: bool, plain: bool, walking: bool = False, child: int = 0
+        self, log: Log, number: int, live: bool, plain: bool, walking: bool = False, child: int = 0
     ) -> None:
         """Its tasks are those of the step that led to `child`, if given, and else of the first one tried."""
-        record = log.record(number)
-        self.log = log
-        self._record = record
+        self.log, self.number = log, number
+        self._record = record = log.record(number)
         self._decode: Callable[[Any, str], Any] = _as_json if plain else thaw
         self._walking = walking
-        self.number = number
-        self.thread_id = log.thread
-        self.ns = log.info.ns
-        self.id = layout.checkpoint_id(record[layout.TIME], number)
-        self.created_at = layout.iso_time(record[layout.TIME])
-        self.step: int = record[layout.STEP]
-        self.source: str = record[layout.SOURCE]
+        self.step: int = record[STEP]
+        self.source: str = record[SOURCE]
         self.is_head = number == log.head()
-        self.parent_id: str | None = None
-        if record[BACK]:
-            parent = number - record[BACK]
-            self.parent_id = layout.checkpoint_id(log.record(parent)[layout.TIME], parent)
-        if number == log.info.last:
-            self.step_records = []
-        elif child or self.is_head:
-            self.step_records = log.step_records(number, ending_at=child - 1 if child else log.info.last)
-        else:
-            self.step_records = log.step_records(number)
-        self.amended: dict[str, Patch] = {}
-        self.stop: Stop | None = None
-        self._plan = record[layout.NEXT : layout.FRONTIER + 1]
+        self._plan = record[NEXT:METADATA]
+        if number != log.info.last:
+            after = None if child or self.is_head else log.find(number + 1, True)
+            if after and after[TYPE] == CHECKPOINT and after[BACK] == 1:
+                self._committed = after[RESULTS]
+            else:
+                self._read_step(live, child)
+        self.next: tuple[str, ...] = tuple(self._plan[0])
+        for name in self.next:
+            if type(name) is not str:
+                raise TypeError("a node's name is no text")
+
+    def _read_step(self, live: bool, child: int) -> None:
+        log, number = self.log, self.number
+        end = child - 1 if child else log.info.last if self.is_head else None
+        self.step_records = log.step_records(number, end)
         for _, later in self.step_records:
             if later[TYPE] == STOP:
                 self.stop = Stop(later[2], tuple(map(str, later[3])), later[4] or {})
             elif later[TYPE] != AMENDMENT:
                 self.stop = None if self.is_head else self.stop  # The run has gone on.
+                self.is_eventful |= later[TYPE] != RESULT
             elif later[2] or live:
                 self.amended = later[3]
                 self._plan = later[4] or self._plan
-        self.next: tuple[str, ...] = tuple(map(str, self._plan[0]))
-        self.barriers: dict[str, list[str]] = (
-            {name: list(arrived) for name, arrived in self._plan[1].items()} if self._plan[1] else {}
-        )
-        self._committed = (
-            [] if self.is_head else self._results_within(child or number + len(self.step_records) + 1)
-        )
-
-    def _results_within(self, number: int) -> list[Record]:
-        """The results that record `number` holds, if it is a child of this checkpoint."""
-        child = self.log.find(number, forward=True)
-        if child is None or child[TYPE] != CHECKPOINT or child[BACK] != number - self.number:
-            return []
-        return [
-            result
-            for result in child[layout.RESULTS]
-            if type(result) is not int and result[layout.WRITES] is not None
-        ]
+        if not self.is_head:
+            child = child or number + len(self.step_records) + 1
+            after = log.find(child, forward=True)
+            if after and after[TYPE] == CHECKPOINT and after[BACK] == child - number:
+                self._committed = after[RESULTS]
 
     def fetch(self) -> Checkpoint:
-        """Read the state from storage now, so that asking for `values` later does not block."""
-        _ = self.stored
+        """Read the state from storage now, so that asking for anything later does not block."""
+        log, number = self.log, self.number
+        if self._walking:
+            self._content = log.walk_to(number)
+        else:
+            state = self.stored = log.state(number)
+            self._content = state.trees, state.metadata
+        if back := self._record[BACK]:
+            log.prefetch(number - back)
         return self
+
+    def _unamended(self) -> dict[str, Any]:
+        if self._content is None:
+            with self.log.checked:
+                self.fetch()
+        assert self._content is not None
+        return self._content[0]
 
     def copy(self) -> Checkpoint:
         """One that decodes values of its own, provided that this one has decoded none."""
@@ -125,7 +147,43 @@ class Checkpoint:
     @_Lazy
     def stored(self) -> State:
         """The state as plain trees, before any amendment."""
-        return self.log.state(self.number, self._walking)
+        return self.log.state(self.number)
+
+    def names(self) -> tuple[str, str | None, str]:
+        """Its `id`, `parent_id` and `created_at`."""
+        if self._names is None:
+            number, time, back = self.number, self._record[TIME], self._record[BACK]
+            try:
+                own = checkpoint_id(time, number)
+                parent = checkpoint_id(self.log.record(number - back)[TIME], number - back) if back else None
+                self._names = own, parent, iso_time(time)
+            except NONSENSE as error:
+                self.log.blame(error)
+        return self._names
+
+    @property
+    def id(self) -> str:
+        return self.names()[0]
+
+    @property
+    def parent_id(self) -> str | None:
+        return self.names()[1]
+
+    @property
+    def created_at(self) -> str:
+        return self.names()[2]
+
+    @property
+    def thread_id(self) -> str:
+        return self.log.thread
+
+    @property
+    def ns(self) -> str:
+        return self.log.info.ns
+
+    @_Lazy
+    def barriers(self) -> dict[str, list[str]]:
+        return {name: list(arrived) for name, arrived in (self._plan[1] or {}).items()}
 
     @property
     def changed(self) -> tuple[str, ...]:
@@ -146,9 +204,10 @@ class Checkpoint:
 
     def trees(self) -> dict[str, Any]:
         """The state as plain trees. They are shared, and must not be changed."""
+        trees = self._content[0] if self._content else self._unamended()
         if not self.amended:
-            return self.stored.trees
-        trees = self.stored.trees.copy()
+            return trees
+        trees = trees.copy()
         with self.log.checked:
             for key, patch in self.amended.items():
                 apply(trees, key, patch, {})
@@ -156,27 +215,54 @@ class Checkpoint:
 
     @_Lazy
     def values(self) -> dict[str, Any]:
-        return {key: self._decode(tree, key) for key, tree in self.trees().items()}
+        values = self.trees().copy()
+        for key, tree in values.items():
+            if type(tree) not in ATOMS:
+                values[key] = self._decode(tree, key)
+        return values
 
-    @_Lazy
-    def metadata(self) -> dict[str, Any]:
-        own = self._decode(self.log.metadata(self.number), "metadata")
-        return {**own, "source": self.source, "step": self.step}
+    def new_metadata(self) -> dict[str, Any]:
+        tree = self._content[1] if self._content else self.log.metadata(self.number)
+        metadata: dict[str, Any] = self._decode(tree, "metadata")
+        metadata["source"], metadata["step"] = self.source, self.step
+        return metadata
+
+    metadata = _Lazy(new_metadata)
 
     @_Lazy
     def frontier(self) -> Any:
         return self._decode(self._plan[2], "frontier")
 
-    @_Lazy
-    def tasks(self) -> dict[str, TaskState]:
+    def new_tasks(self) -> dict[str, TaskState]:
         """What is known of the tasks that ran from this checkpoint."""
         tasks: dict[str, TaskState] = {}
         for _, record in self.step_records:
             if record[TYPE] not in (STOP, AMENDMENT):
                 self._note(tasks, record[TYPE], record[2])
         for result in self._committed:
-            self._note(tasks, RESULT, result)
+            if type(result) is not int and result[WRITES] is not None:
+                self._note(tasks, RESULT, result)
         return tasks
+
+    tasks = _Lazy(new_tasks)
+
+    def results(self) -> list[Record]:
+        """The stored results of its step. If that `is_eventful`, only `tasks` says which of them count."""
+        results = []
+        for _, record in self.step_records:
+            if record[TYPE] == RESULT:
+                results.append(record[2])
+        for result in self._committed:
+            if type(result) is not int and result[WRITES] is not None:
+                results.append(result)
+        return results
+
+    def writes_of(self, result: Record) -> list[tuple[str, Any]]:
+        writes = []
+        for key, patch in result[WRITES]:
+            tree = patch[1] if patch[0] == SET else self._written(key, patch)
+            writes.append((key, tree if type(tree) in ATOMS else self._decode(tree, key)))
+        return writes
 
     def _note(self, tasks: dict[str, TaskState], record_type: int, fields: Record) -> None:
         name, node = fields[:2]
@@ -185,7 +271,7 @@ class Checkpoint:
         task.earlier_error = task.error or task.earlier_error
         if record_type == RESULT:
             task.duration, task.attempts = fields[layout.DURATION :]
-            writes = [(key, decode(self._written(key, patch), key)) for key, patch in fields[layout.WRITES]]
+            writes = self.writes_of(fields)
             extra = decode(fields[layout.EXTRA], "result")
             task.result = TaskResult(name, node, writes, extra, task.duration, task.attempts)
             task.error = None
@@ -206,4 +292,4 @@ class Checkpoint:
 
     def _written(self, key: str, patch: Patch) -> Any:
         patch = self.log.ordinary(patch, self.number)
-        return patch[1] if patch[0] == SET else patched(self.stored.trees.get(key), patch)
+        return patch[1] if patch[0] == SET else patched(self._unamended().get(key), patch)

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from itertools import count
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
-from wireloop.checkpoint.records import TaskResult, TaskState
+from wireloop.checkpoint.codec import ATOMS, thaw
+from wireloop.checkpoint.errors import NONSENSE
+from wireloop.checkpoint.layout import EXTRA, TASK
+from wireloop.checkpoint.records import TaskState
 from wireloop.graph import stored
 from wireloop.graph.configs import (
     TASK_KEY,
@@ -32,36 +33,51 @@ if TYPE_CHECKING:
     from wireloop.graph.compiled import CompiledStateGraph
     from wireloop.graph.executor import NodeExecutor
 
+_new = tuple.__new__
+"""Makes a named tuple in half the time of its constructor."""
 
-class Place(NamedTuple):
+
+class Place:
     """One namespace of a thread, and the graph that writes to it, if that can be found."""
 
-    saver: BaseCheckpointSaver
-    thread_id: str
-    ns: str
-    graph: CompiledStateGraph | None
-    root_keys: Collection[str] = ()
-    """The keys that are shown of a graph that cannot be found."""
+    __slots__ = ("graph", "ns", "root_keys", "saver", "thread_id")
 
-    @classmethod
-    def named_by(cls, config: Config, root: CompiledStateGraph) -> Place:
-        if root.checkpointer is None or isinstance(root.checkpointer, bool):
-            handle = config["configurable"].get(TASK_KEY)
-            if (task := handle and handle()) and task.run.saver and root.checkpointer is not False:
-                outer = cls(task.run.saver, task.run.thread_id, "", None)  # A node asks about its subgraph.
-                return outer.within("|".join(task.namespace), root)
-            raise ValueError("No checkpointer set. Compile the graph with one, such as InMemorySaver().")
-        place = cls(root.checkpointer, thread_of(config), "", root, root.executor.layout.channels)
-        ns = config["configurable"].get("checkpoint_ns")
-        if not ns:
-            return place
-        found = next(root.get_subgraphs(namespace=node_path(ns), recurse=True), None)
-        return place.within(ns, found and found[1])
+    def __init__(
+        self,
+        saver: BaseCheckpointSaver,
+        thread_id: str,
+        ns: str,
+        graph: CompiledStateGraph | None,
+        root_keys: Collection[str] = (),
+    ) -> None:
+        self.saver, self.thread_id, self.ns, self.graph = saver, thread_id, ns, graph
+        self.root_keys = root_keys
+        """The keys that are shown of a graph that cannot be found."""
 
     def within(self, ns: str, graph: CompiledStateGraph | None) -> Place:
         if graph is not None and graph.checkpointer is True:
             ns = "|".join(without_task_ids(namespace_of(ns)))
-        return self._replace(ns=ns, graph=graph)
+        root_keys = self.graph.executor.layout.channels if self.graph and not self.ns else self.root_keys
+        return Place(self.saver, self.thread_id, ns, graph, root_keys)
+
+
+def place_named(where: Mapping[str, Any], root: CompiledStateGraph) -> Place:
+    """The place that a config's `configurable` names."""
+    saver = root.checkpointer
+    if saver is None or saver is True or saver is False:
+        handle = where.get(TASK_KEY)
+        if (task := handle and handle()) and task.run.saver and saver is not False:
+            outer = Place(task.run.saver, task.run.thread_id, "", None)  # A node asks about its subgraph.
+            return outer.within("|".join(task.namespace), root)
+        raise ValueError("No checkpointer set. Compile the graph with one, such as InMemorySaver().")
+    thread_id = where.get("thread_id")
+    if type(thread_id) is not str:
+        thread_id = thread_of({"configurable": where})
+    place = Place(saver, thread_id, "", root)
+    if not (ns := where.get("checkpoint_ns")):
+        return place
+    found = next(root.get_subgraphs(namespace=node_path(ns), recurse=True), None)
+    return place.within(ns, found and found[1])
 
 
 def node_path(ns: str) -> str:
@@ -76,10 +92,13 @@ def _is_call_number(part: str) -> bool:
     return part.replace(".", "").isdigit()
 
 
-def read_state(place: Place, checkpoint_id: str | None, *, subgraphs: bool) -> StateSnapshot:
-    checkpoint = place.saver.load(place.thread_id, place.ns, checkpoint_id)
+def read_state(place: Place, checkpoint_id: str | None, subgraphs: bool) -> StateSnapshot:
+    if checkpoint_id:
+        checkpoint = place.saver.load(place.thread_id, place.ns, checkpoint_id)
+    else:
+        checkpoint = place.saver.reader.latest(place.thread_id, place.ns)
     if checkpoint is not None:
-        return snapshot(place, checkpoint, live=checkpoint_id is None, subgraphs=subgraphs)
+        return _snapshot(place, checkpoint, checkpoint_id is None, subgraphs)
     where = {"thread_id": place.thread_id, "checkpoint_ns": place.ns, "checkpoint_id": checkpoint_id}
     config = {"configurable": {key: value for key, value in where.items() if value}}
     return StateSnapshot({}, (), config, None, None, None, (), ())
@@ -91,42 +110,57 @@ def read_history(place: Place, checkpoint_id: str | None, **narrowing: Any) -> I
     else:
         checkpoints = filter(None, [place.saver.load(place.thread_id, place.ns, checkpoint_id)])
     for checkpoint in checkpoints:
-        yield snapshot(place, checkpoint, live=False, subgraphs=False)
+        yield _snapshot(place, checkpoint, False, False)
 
 
-def snapshot(place: Place, checkpoint: Checkpoint, *, live: bool, subgraphs: bool) -> StateSnapshot:
-    """A `live` one shows what the open step has done so far; another is the record of that step."""
+def _snapshot(place: Place, checkpoint: Checkpoint, live: bool, subgraphs: bool) -> StateSnapshot:
+    """A `live` one shows what the open step has done so far; another is the record of that step.
+
+    All that can be changed in it is new, so `checkpoint` may be shared.
+    """
     executor = None if place.graph is None else place.graph.executor
-    values = _values(place, checkpoint.values)
-    tasks: list[PregelTask] = []
-    upcoming: list[str] = []
-    if checkpoint.next:
-        planned = _planned(executor, checkpoint.next, len(checkpoint.values.get(stored.SENDS, ())))
-        tasks = _tasks(place, executor, checkpoint.id, planned, checkpoint.tasks, live)
-        if subgraphs:
-            tasks = [_with_subgraph_state(place, task) for task in tasks]
-        if live and executor is not None and len(planned) > 1:
-            values, planned = _so_far(executor, values, planned, checkpoint.tasks)
-        upcoming = [name for name, _ in planned]
-    metadata, parent_id = checkpoint.metadata, checkpoint.parent_id
-    parents = metadata.get("parents")
-    return StateSnapshot(
-        values.get(ROOT) if (executor.layout.root if executor else ROOT in values) else values,
-        tuple(upcoming),
-        checkpoint_config(place.thread_id, place.ns, checkpoint.id, parents),
-        metadata,
-        checkpoint.created_at,
-        checkpoint_config(place.thread_id, place.ns, parent_id, parents) if parent_id else None,
-        tuple(tasks),
-        tuple([asked for task in tasks for asked in task.interrupts]) if tasks else (),
+    own_id, parent_id, created_at = checkpoint.names()
+    upcoming = checkpoint.next
+    tasks: tuple[PregelTask, ...] = ()
+    questions: tuple[Interrupt, ...] = ()
+    trees = checkpoint.trees()
+    values = _values(place, executor, trees)
+    try:
+        metadata = checkpoint.new_metadata()
+        if upcoming:
+            planned = _planned(executor, upcoming, len(trees.get(stored.SENDS, ())))
+            recorded = checkpoint.new_tasks() if checkpoint.is_eventful else {}
+            written = _written(recorded) if recorded else _written_after(checkpoint)
+    except NONSENSE as error:
+        checkpoint.log.blame(error)
+    if upcoming:
+        tasks = _tasks(place, executor, own_id, planned, written, recorded, live)
+        if recorded:
+            questions = tuple([asked for task in tasks for asked in task.interrupts])
+        if len(planned) > 1:
+            if live and written and executor is not None:
+                values, planned = _so_far(executor, values, planned, written)
+            upcoming = tuple([name for name, _ in planned])
+    if subgraphs:
+        tasks = tuple([_with_subgraph_state(place, task) for task in tasks])
+    thread_id, ns, parents = place.thread_id, place.ns, metadata.get("parents")
+    config = checkpoint_config(thread_id, ns, own_id, parents)
+    parent_config = parent_id and checkpoint_config(thread_id, ns, parent_id, parents)
+    shown = values.get(ROOT) if (executor.layout.root if executor else ROOT in values) else values
+    return _new(
+        StateSnapshot, (shown, upcoming, config, metadata, created_at, parent_config, tasks, questions)
     )
 
 
 Planned = list[tuple[str, int | None]]
+Written = dict[str, tuple[Sequence[Write], Any]]
+"""The writes and the extra part of each finished task's result, by the task's key."""
 
 
 def _planned(executor: NodeExecutor | None, names: Sequence[str], send_count: int) -> Planned:
     """Each task's node and Send index: Sends first, and then the others as `executor` declares them."""
+    if len(names) == 1:
+        return [(names[0], 0 if send_count else None)]
     planned: Planned = [(name, index if index < send_count else None) for index, name in enumerate(names)]
     if executor is not None and len(names) > send_count + 1:
         nodes = executor.nodes
@@ -136,11 +170,28 @@ def _planned(executor: NodeExecutor | None, names: Sequence[str], send_count: in
     return planned
 
 
-def _values(place: Place, saved: Values) -> Values:
-    if place.graph is None:
-        return {key: saved[key] for key in place.root_keys if key in saved}
-    layout = place.graph.executor.layout
-    return layout.ordered(layout.initial() | saved)
+def _values(place: Place, executor: NodeExecutor | None, trees: Values) -> Values:
+    if executor is None:
+        return {key: thaw(trees[key], key) for key in place.root_keys if key in trees}
+    values = {}
+    for key, channel in executor.layout.channels.items():
+        if key in trees:
+            tree = trees[key]
+            values[key] = tree if type(tree) in ATOMS else thaw(tree, key)
+        elif channel.initial is not None:
+            values[key] = channel.initial()
+    return values
+
+
+def _written(recorded: Mapping[str, TaskState]) -> Written:
+    return {key: (state.result.writes, state.result.extra) for key, state in recorded.items() if state.result}
+
+
+def _written_after(checkpoint: Checkpoint) -> Written:
+    written: Written = {}
+    for result in checkpoint.results():
+        written[result[TASK]] = checkpoint.writes_of(result), result[EXTRA]
+    return written
 
 
 def _tasks(
@@ -148,66 +199,68 @@ def _tasks(
     executor: NodeExecutor | None,
     checkpoint_id: str,
     planned: Planned,
+    written: Written,
     recorded: Mapping[str, TaskState],
     live: bool,
-) -> list[PregelTask]:
-    namespace = namespace_of(place.ns)
+) -> tuple[PregelTask, ...]:
+    namespace = namespace_of(place.ns) if place.ns else ()
     nodes = executor.nodes if executor else {}
     tasks = []
-    ranks: defaultdict[str, Iterator[int]] = defaultdict(count)
+    ranks: dict[str, int] = {}
     for name, index in planned:
-        path = task_path(name, index)
+        key, path = task_key(name, index), task_path(name, index)
         id = task_id(checkpoint_id, namespace, path)
-        child = None
+        error = child = result = None
+        asked: tuple[Interrupt, ...] = ()
         if name in nodes and (subgraph := nodes[name].spec.subgraph) is not None:
-            ns = "|".join((*namespace, f"{name}:{id}"))
-            if subgraph.checkpointer is True and (rank := next(ranks[name])):
-                own = "|".join(without_task_ids((*namespace, name, rank_part(rank))))
-                if place.saver.load(place.thread_id, own) is not None:  # Tasks that took turns have none.
-                    ns += f"|{rank_part(rank)}"
-            child = {"configurable": {"thread_id": place.thread_id, "checkpoint_ns": ns}}
-        state = recorded.get(task_key(name, index))
-        if state is None:
-            tasks.append(PregelTask(id, name, path, None, (), child))
-        else:
-            asked = stored.load_questions(state.interrupts if live else state.asked) if state.asked else ()
-            result = state.result and _shown_result(executor, state.result)
-            tasks.append(PregelTask(id, name, path, state.error or state.earlier_error, asked, child, result))
-    return tasks
+            rank = ranks[name] = ranks.get(name, -1) + 1
+            child = _child_config(place, name, id, rank if subgraph.checkpointer is True else 0)
+        if key in written and type(written[key][1]) is not dict:  # Or its commands went to the parent graph.
+            result = result_of(written[key][0])
+            result.pop(stored.SENDS, None)
+            if executor is not None and executor.layout.root:
+                result = result.get(ROOT)
+        if key in recorded:
+            state = recorded[key]
+            error = state.error or state.earlier_error
+            if state.asked:
+                asked = stored.load_questions(state.interrupts if live else state.asked)
+        tasks.append(_new(PregelTask, (id, name, path, error, asked, child, result)))
+    return tuple(tasks)
 
 
-def _shown_result(executor: NodeExecutor | None, result: TaskResult) -> Any:
-    if isinstance(result.extra, dict):  # Its commands went to the parent graph.
-        return None
-    shown = result_of(result.writes)
-    shown.pop(stored.SENDS, None)
-    return shown.get(ROOT) if executor is not None and executor.layout.root else shown
+def _child_config(place: Place, name: str, id: str, rank: int) -> Config:
+    """Names a task's subgraph. `rank` counts the tasks of a stateful one that come before in the step."""
+    namespace = namespace_of(place.ns)
+    ns = "|".join((*namespace, f"{name}:{id}"))
+    if rank:
+        own = "|".join(without_task_ids((*namespace, name, rank_part(rank))))
+        if place.saver.load(place.thread_id, own) is not None:  # Tasks that took turns have none.
+            ns += f"|{rank_part(rank)}"
+    return {"configurable": {"thread_id": place.thread_id, "checkpoint_ns": ns}}
 
 
 def _with_subgraph_state(place: Place, task: PregelTask) -> PregelTask:
     if not isinstance(task.state, dict) or place.graph is None:
         return task
     child = place.within(task.state["configurable"]["checkpoint_ns"], place.graph.nodes[task.name].subgraph)
-    return task._replace(state=read_state(child, None, subgraphs=True))
+    return task._replace(state=read_state(child, None, True))
 
 
 def _so_far(
-    executor: NodeExecutor, values: Values, planned: Planned, recorded: Mapping[str, TaskState]
+    executor: NodeExecutor, values: Values, planned: Planned, written: Written
 ) -> tuple[Values, Planned]:
     """The values with the finished tasks' writes, and the tasks that are left.
 
     If none is left or the writes conflict, the step is still open, and nothing of it shows.
     """
-    states = {task: recorded.get(task_key(*task)) for task in planned}
-    results = {task: state.result for task, state in states.items() if state and state.result}
+    results = {task: written[key][0] for task in planned if (key := task_key(*task)) in written}
     if not 0 < len(results) < len(planned):
         return values, planned
     run = StepRun(executor)
     run.values = values
     writes = [
-        write
-        for task in sorted(results, key=lambda task: write_order(*task))
-        for write in results[task].writes
+        write for task in sorted(results, key=lambda task: write_order(*task)) for write in results[task]
     ]
     after = run.previewed([write for write in writes if write[0] in executor.layout.channels])
     return (values, planned) if after is None else (after, [task for task in planned if task not in results])
@@ -222,7 +275,7 @@ def checkpoint_chunk(run: StepRun, keys: str | Collection[str] | None) -> dict[s
     own_id = writer.checkpoint_id
     unstored = run.durability == "exit" and run.reentry is None  # It is part of no history yet.
     parent_id = None if unstored else writer.parent_id
-    tasks = _tasks(place, executor, own_id, planned, journal.recorded, live=False)
+    tasks = _tasks(place, executor, own_id, planned, _written(journal.recorded), journal.recorded, live=False)
     return {
         "config": checkpoint_config(place.thread_id, place.ns, own_id, journal.parents),
         "parent_config": parent_id

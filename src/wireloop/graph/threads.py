@@ -6,21 +6,19 @@ from collections.abc import AsyncIterator, Callable, Coroutine, Iterator, Mappin
 from functools import cache, partial
 from itertools import islice
 from types import ModuleType
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
-from wireloop.graph.configs import inherited_config, merge_configs
+from wireloop.graph.configs import TASK_KEY, inherited_config, merge_configs
 from wireloop.graph.run import StepRun
 from wireloop.kernel.driver import call_async, drive
 from wireloop.types import StateSnapshot, StateUpdate
-
-if TYPE_CHECKING:
-    from wireloop.graph.snapshots import Place
 
 T = TypeVar("T")
 Config = Mapping[str, Any]
 
 # How many snapshots one visit to a worker thread reads.
 _PAGE = 32
+_ADDRESS = frozenset({"thread_id", "checkpoint_ns", "checkpoint_id", TASK_KEY})
 
 
 @cache
@@ -37,9 +35,9 @@ class ThreadMethods:
 
     def get_state(self, config: Config, *, subgraphs: bool = False) -> StateSnapshot:
         """The thread now, with the writes of the open step's finished tasks; or at the checkpoint named."""
-        place, merged = self._place(config)
-        checkpoint_id = merged["configurable"].get("checkpoint_id")
-        state: StateSnapshot = _snapshots().read_state(place, checkpoint_id, subgraphs=subgraphs)
+        snapshots, where = _snapshots(), self._where(config)
+        place = snapshots.place_named(where, self)
+        state: StateSnapshot = snapshots.read_state(place, where.get("checkpoint_id"), subgraphs)
         return state
 
     async def aget_state(self, config: Config, *, subgraphs: bool = False) -> StateSnapshot:
@@ -54,12 +52,13 @@ class ThreadMethods:
         limit: int | None = None,
     ) -> Iterator[StateSnapshot]:
         """The thread's checkpoints, newest first, across all branches. `filter` matches their metadata."""
-        from wireloop.graph.snapshots import read_history
-
-        place, merged = self._place(config)
+        snapshots, where = _snapshots(), self._where(config)
+        place = snapshots.place_named(where, self)
         bound = before["configurable"].get("checkpoint_id") if before else None
-        only = merged["configurable"].get("checkpoint_id")
-        return read_history(place, only, filter=filter, before=bound, limit=limit)
+        history: Iterator[StateSnapshot] = snapshots.read_history(
+            place, where.get("checkpoint_id"), filter=filter, before=bound, limit=limit
+        )
+        return history
 
     async def aget_state_history(
         self,
@@ -99,27 +98,33 @@ class ThreadMethods:
     def _updating(
         self, config: Config, supersteps: Sequence[Sequence[StateUpdate]]
     ) -> tuple[Coroutine[Any, Any, dict[str, Any]], StepRun]:
-        from wireloop.graph.snapshots import node_path
         from wireloop.graph.updates import update_thread
 
-        place, merged = self._place(config)
+        merged = self._merged(config)
+        place = _snapshots().place_named(merged["configurable"], self)
         if not supersteps:
             raise ValueError("No supersteps provided")
         if not all(supersteps):
             raise ValueError("No updates provided")
         if place.graph is None:
             raise ValueError(
-                f"Subgraph {node_path(place.ns)} not found. Only a graph that is a node, or that a node's "
-                "function refers to, can be updated."
+                f"Subgraph {_snapshots().node_path(place.ns)} not found. Only a graph that is a node, or "
+                "that a node's function refers to, can be updated."
             )
         run = StepRun(place.graph.executor, frozenset())
         run.name, run.store, run.config = place.graph.name, place.graph.store, merged
         return update_thread(run, place, supersteps), run
 
-    def _place(self, config: Config) -> tuple[Place, dict[str, Any]]:
+    def _merged(self, config: Config) -> dict[str, Any]:
         merged = merge_configs(inherited_config(None), self.config) if self.config else inherited_config(None)
-        merged = merge_configs(merged, config)
-        return _snapshots().Place.named_by(merged, self), merged
+        return merge_configs(merged, config)
+
+    def _where(self, config: Config) -> Mapping[str, Any]:
+        """The `configurable` of a call. Usually that alone says what to read, and nothing need be merged."""
+        if type(config) is dict and not self.config and _ADDRESS.isdisjoint(config):
+            return config.get("configurable") or {}
+        where: Mapping[str, Any] = self._merged(config)["configurable"]
+        return where
 
     async def _read(self, read: Callable[[], T]) -> T:
         if not getattr(self.checkpointer, "blocking", False):
