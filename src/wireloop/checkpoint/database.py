@@ -52,6 +52,8 @@ class Database(Presence, ABC):
     """Whether a commit that was not synced can be lost while this process lives on."""
     nests_writes = False
     """Whether a statement can use the rows that a write in its WITH clause returns."""
+    joins_laterally = False
+    """Whether a subquery in FROM can use the rows of the tables before it."""
     closed = False
     patience = 10.0
     """For how many seconds a passing failure is retried."""

@@ -69,19 +69,21 @@ _END = f"""
     UPDATE {{prefix}}threads SET owner = NULL, parked = 0, status = ?, updated = ?, step = COALESCE(?, step),
         note = ?, graph = COALESCE(NULLIF(?, ''), graph), kind = COALESCE(NULLIF(?, ''), kind)
     WHERE name = ? AND owner = ? AND {_NOTHING_LOST} AND {_HAS_LOG} AND {{commit_mode}}"""
+_IN_LOG = f"record.id > log.id * {_SPAN} AND record.id < (log.id + 1) * {_SPAN}"
 _LOGS = f"""
     SELECT id, ns, prunings, anchor_ns, anchor_number, (
-        SELECT MAX(record.id) FROM {{prefix}}records AS record
-        WHERE record.id > log.id * {_SPAN} AND record.id < (log.id + 1) * {_SPAN})
+        SELECT MAX(record.id) FROM {{prefix}}records AS record WHERE {_IN_LOG})
     FROM {{prefix}}logs AS log WHERE thread = ?"""
-# The limit is a range of keys, for Postgres would sort the whole log to apply a LIMIT to a join.
 _TAIL = f"""
-    SELECT id, body, prunings, anchor_ns, anchor_number FROM (
-        SELECT id * {_SPAN} AS base, prunings, anchor_ns, anchor_number FROM {{prefix}}logs
-        WHERE thread = ? AND ns = ?
-    ) AS log JOIN {{prefix}}records ON id < base + {_SPAN} AND id > COALESCE((
-        SELECT id FROM {{prefix}}records WHERE id > base AND id < base + {_SPAN}
-        ORDER BY id DESC LIMIT 1 OFFSET ?), base)"""
+    SELECT record.id, body, prunings, anchor_ns, anchor_number
+    FROM {{prefix}}logs AS log, {{prefix}}records AS record
+    WHERE thread = ? AND ns = ? AND {_IN_LOG} ORDER BY record.id DESC LIMIT ?"""
+# Postgres would sort the whole log to apply a LIMIT to a plain join.
+_LATERAL_TAIL = f"""
+    SELECT record.id, body, prunings, anchor_ns, anchor_number
+    FROM (SELECT * FROM {{prefix}}logs WHERE thread = ? AND ns = ?) AS log, LATERAL (
+        SELECT * FROM {{prefix}}records AS record WHERE {_IN_LOG} ORDER BY record.id DESC LIMIT ?
+    ) AS record"""
 _CREATE_LOG = f"""
     INSERT INTO {{prefix}}logs (thread, ns, prunings, anchor_ns, anchor_number)
     SELECT ?, ?, ?, ?, CAST(? AS BIGINT) WHERE EXISTS ({_OWNED}) AND {{commit_mode}}
@@ -296,7 +298,9 @@ class SqlStorage(Storage):
         return [(key - base, unseal(body, key - base)) for key, body in rows]
 
     def tail(self, thread: str, ns: str, count: int) -> tuple[LogInfo, dict[int, bytes]] | None:
-        found = self.database.query(_TAIL, (_text(thread), ns and _text(ns), count))
+        database = self.database
+        statement = _LATERAL_TAIL if database.joins_laterally else _TAIL
+        found = database.query(statement, (_text(thread), ns and _text(ns), count))
         if not found:
             return None
         rows = {}

@@ -84,6 +84,7 @@ class PostgresDatabase(Database):
 
     may_forget = True
     nests_writes = True
+    joins_laterally = True
     death_lag = 0.1
     _longest_pause = 0.25
 
