@@ -49,6 +49,22 @@ def test_a_value_matches_no_tree_but_its_own(value, other):
     assert not matches(value, freeze(other)) or dumps(value) == dumps(other)
 
 
+@pytest.mark.parametrize(
+    ("value", "other"),
+    [
+        ({(1, 2): "wall", 3: [4]}, {(1, 2): "wall", 3: [4.0]}),
+        ({(1, 2): "wall"}, {(True, 2): "wall"}),
+        ({1: 0, 2: 0}, {2: 0, 1: 0}),
+        ({"$": "tuple", "v": [1]}, (1,)),
+        ((1,), [1]),
+    ],
+)
+def test_a_value_with_tuples_or_odd_keys_matches_just_its_own_tree(value, other):
+    assert matches(value, freeze(value))
+    assert not matches(value, freeze(other))
+    assert not matches(other, freeze(value))
+
+
 def test_an_object_that_lacks_a_field_comes_back_without_it():
     class Draft(pydantic.BaseModel):
         title: str

@@ -149,18 +149,19 @@ def to_json(tree: Any) -> Any:
 
 
 def _freeze(value: Any, room: int) -> Any:
-    if not room:
+    if room <= 0:
         raise Unfit(f"it contains itself, or is nested more than {MAX_DEPTH} levels deep.")
     cls: type = type(value)
-    if cls is list:
-        tree = value.copy()
-        if len(tree) >= _LONG and ATOMS.issuperset(map(type, tree)):
+    if cls is list or cls is tuple:
+        items = [*value]
+        tree: Any = items if cls is list else {"$": "tuple", "v": items}
+        if len(items) >= _LONG and ATOMS.issuperset(map(type, items)):
             return tree
         index = 0
         try:
-            for item in tree:
+            for item in items:
                 if type(item) not in ATOMS:
-                    tree[index] = _freeze(item, room - 1)
+                    items[index] = _freeze(item, room - (1 if cls is list else 2))
                 index += 1  # `enumerate` would double the cost of a short list.
         except Unfit as unfit:
             raise unfit.inside(index) from unfit.__cause__
@@ -264,7 +265,9 @@ def matches(value: Any, tree: Any) -> bool:
 
 def _matches(value: Any, tree: Any) -> bool:
     cls: type = type(value)
-    if cls is list:
+    if cls is list or cls is tuple:
+        if cls is tuple:
+            tree = tree["v"] if tree["$"] == "tuple" else None
         if type(tree) is not list or len(value) != len(tree):
             return False
         if len(tree) >= _LONG and all(map(is_, value, tree)):
@@ -276,7 +279,11 @@ def _matches(value: Any, tree: Any) -> bool:
             index += 1  # noqa: SIM113
         return True
     if cls is dict:
-        if type(tree) is not dict or len(value) != len(tree) or "$" in value:
+        if type(tree) is not dict:
+            return False
+        if "$" in tree:
+            return tree["$"] == "dict" and _matches_pairs(value, tree["v"])
+        if len(value) != len(tree):
             return False
         keys = iter(tree)
         for key in value:
@@ -300,6 +307,19 @@ def _matches(value: Any, tree: Any) -> bool:
                 continue
             if not _matches(item, stored):
                 return False
+    return True
+
+
+def _matches_pairs(mapping: dict[Any, Any], flat: list[Any]) -> bool:
+    """`flat` has a key that no plain dict may have, so a mapping that matches it has one too."""
+    if 2 * len(mapping) != len(flat):
+        return False
+    stored = iter(flat)
+    for key, item in mapping.items():
+        if key is not (tree := next(stored)) and not _matches(key, tree):
+            return False
+        if item is not (tree := next(stored)) and not _matches(item, tree):
+            return False
     return True
 
 

@@ -96,7 +96,11 @@ class Reader:
             return head
         log, head = self.open(thread, ns, None, live=True)
         if log and head:
-            self.remember((thread, ns), (log.info.id, log.info.prunings), head.stored, head)
+            # Most threads are read once, and keeping all their heads would cost more than reading them.
+            is_wanted_again = recent is not None and recent[1] is head.stored
+            self.remember(
+                (thread, ns), (log.info.id, log.info.prunings), head.stored, head if is_wanted_again else None
+            )
         return head
 
     def history(
