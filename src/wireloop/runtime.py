@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, Generic, NoReturn, Self, TypeVar
 
 from wireloop.config import running_task
-from wireloop.lazy import offer
+from wireloop.lazy import offer, on_first_use
 from wireloop.typing import ContextT, Subscriptable
 from wireloop.values import Value
 
@@ -26,7 +26,10 @@ class _Frozen(Value):
         raise FrozenInstanceError(f"cannot assign to field {name!r}")
 
     def _replace(self, fields: dict[str, Any]) -> Self:
-        return type(self)(**{**vars(self), **fields})
+        return type(self)(**(self._as_dict() | fields))
+
+    def _as_dict(self) -> dict[str, Any]:
+        return dict(zip(self._fields, self._values(), strict=True))
 
 
 class ExecutionInfo(_Frozen):
@@ -124,9 +127,22 @@ class Runtime(_Frozen, Subscriptable, Generic[ContextT]):
             control=control,
         )
 
+    @classmethod
+    def lazily(cls, describe: Callable[[], ExecutionInfo], **others: Any) -> Self:
+        """One whose `execution_info`, which takes a hash and which few nodes read, is made when asked for."""
+        others["_describe"] = describe
+        object.__setattr__(runtime := object.__new__(cls), "__dict__", others)
+        return runtime
+
+    if not TYPE_CHECKING:
+
+        @on_first_use
+        def execution_info(self):
+            return self._describe()
+
     def merge(self, other: Runtime[ContextT]) -> Self:
         """A copy with the fields that `other` sets."""
-        given = {name: value for name, value in vars(other).items() if value is not None}
+        given = {name: value for name, value in other._as_dict().items() if value is not None}
         return self._replace({name: value for name, value in given.items() if value is not _do_nothing})
 
     def override(self, **fields: Any) -> Self:

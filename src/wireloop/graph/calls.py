@@ -20,6 +20,7 @@ from wireloop.graph.schema import has_fields
 from wireloop.kernel.suggest import did_you_mean
 from wireloop.kernel.task import Task, current_task
 from wireloop.kernel.wording import quoted
+from wireloop.lazy import loaded
 from wireloop.typing import DURABILITIES
 from wireloop.unsupported import refuse_keywords
 
@@ -84,9 +85,7 @@ def set_up(
     if graph.hooks or graph.step_timeout is not None:
         run.graph_hooks, run.step_timeout, run.plain = graph.hooks, graph.step_timeout, False
     if stream_mode is not None:
-        from wireloop.graph.streams import StreamView
-
-        StreamView(run, stream_mode, options)
+        loaded("graph.streams").StreamView(run, stream_mode, options)
     if graph.debug or (options and (options.get("debug") or options.get("print_mode"))):
         from wireloop.graph.debugging import show
 

@@ -15,7 +15,6 @@ from wireloop.graph.run import StepRun
 from wireloop.graph.scheduler import run_graph, run_streamed, run_watched
 from wireloop.graph.threads import ThreadMethods
 from wireloop.kernel.driver import call_async, drive
-from wireloop.kernel.nesting import GraphNode
 from wireloop.kernel.suggest import did_you_mean
 from wireloop.types import All, Command, GraphOutput, StreamMode
 from wireloop.typing import ContextT, InputT, OutputT, StateT
@@ -27,6 +26,7 @@ if TYPE_CHECKING:
     from wireloop.batch import EvalOptions, EvalResult
     from wireloop.cache.base import BaseCache
     from wireloop.graph.spec import GraphSpec
+    from wireloop.kernel.nesting import GraphNode
     from wireloop.store.base import BaseStore
     from wireloop.types import Checkpointer, StreamPart
 
@@ -224,6 +224,8 @@ class CompiledStateGraph(
 
     def as_node(self) -> GraphNode:
         """This graph as a node of a dataflow graph, with a port for each input and output key."""
+        from wireloop.kernel.nesting import GraphNode
+
         takes, gives = self.spec.input, self.spec.output
 
         def given(ports: dict[str, Any]) -> Any:

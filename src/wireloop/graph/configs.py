@@ -78,32 +78,32 @@ def without_place(config: Mapping[str, Any]) -> Config:
     }
 
 
+def shared_by_tasks(config: Config) -> Config:
+    """The part of a task's config that is the same for every task of the run."""
+    shared = {key: config[key] for key in config if key not in ("run_name", "run_id")}
+    configurable = config["configurable"]
+    shown = {key: configurable[key] for key in _SHOWN_IN_METADATA if configurable.get(key)}
+    shared["metadata"] = shown | config["metadata"]
+    return shared
+
+
 def task_config(task: StepTask) -> Config:
-    run = task.run
-    config = {**run.config}
-    config.pop("run_name", None)
-    config.pop("run_id", None)
-    configurable, namespace = config["configurable"], "|".join(task.namespace)
+    run, node = task.run, task.invoker
+    config, namespace = run.task_config.copy(), "|".join(task.namespace)
     config["tags"] = [*config["tags"]]
     config["callbacks"] = callbacks_for(task, config["callbacks"])
-    config["metadata"] = {
-        **{key: configurable[key] for key in _SHOWN_IN_METADATA if configurable.get(key)},
-        **config["metadata"],
-        "langgraph_step": task.step,
-        "langgraph_node": task.name,
-        "langgraph_triggers": task.triggers,
-        "langgraph_path": task.path,
-        "langgraph_checkpoint_ns": namespace,
-        **(task.invoker.spec.metadata or {}),
-    }
-    parents = run.journal.parents if run.journal else {}
-    config["configurable"] = {
-        **configurable,
-        "checkpoint_ns": namespace,
-        "checkpoint_id": None,
-        "checkpoint_map": {**parents, run.ns: run.checkpoint_id(task.step)},
-        TASK_KEY: ref(task),
-    }
+    config["metadata"] = metadata = config["metadata"].copy()
+    metadata["langgraph_step"] = task.step
+    metadata["langgraph_node"] = node.name
+    metadata["langgraph_triggers"] = task.triggers
+    metadata["langgraph_path"] = task.path
+    metadata["langgraph_checkpoint_ns"] = namespace
+    if node.spec.metadata:
+        metadata.update(node.spec.metadata)
+    config["configurable"] = place = config["configurable"].copy()
+    place["checkpoint_ns"], place["checkpoint_id"] = namespace, None
+    place["checkpoint_map"] = {**(run.journal.parents if run.journal else {}), run.ns: task.checkpoint_id}
+    place[TASK_KEY] = ref(task)
     return config
 
 

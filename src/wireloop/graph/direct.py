@@ -56,7 +56,7 @@ async def take_lone_steps(run: StepRun, node: StepNode) -> Values:
         if not run.plain or on_loop or node.needs_more:
             on_loop, began = await _get_ready(run, node, on_loop)
         state = node.input_for(run) if (read := node.read) is None else read(run.values)
-        ticket = [run, node, state, run.step + 1, None, began, None]
+        ticket: Ticket = [run, node, state, run.step + 1, None, began, None]
         context = run.variables.copy()
         context.run(set_current, ticket)
         try:
@@ -69,7 +69,7 @@ async def take_lone_steps(run: StepRun, node: StepNode) -> Values:
                 update = commands_in(signal)
 
             goto = None
-            if type(update) is dict and update and len(ticket) == TASK:
+            if type(update) is dict and update and (len(ticket) == TASK or ticket[TASK].calls is None):
                 for key in update:
                     if key not in node.quick_keys or type(update[key]) is Overwrite:
                         break
@@ -77,17 +77,19 @@ async def take_lone_steps(run: StepRun, node: StepNode) -> Values:
                     goto = context.run(_route, ticket, update, on_loop) if node.routers else node.successors
             if goto is None:
                 await _conclude(run.redeem(ticket), update)
+                on_loop = run.loop is not None and run.is_on_loop()
         except BaseException as error:
             run.tasks = tasks = [run.redeem(ticket)]
             await _hand_to_invoker(tasks[0], error)
             return await close_step(run, tasks)
 
-        if goto is not None and run.plain:
-            ready = run.advance(update, node.alone, goto)
-        else:
+        if not run.plain:
             update = await close_step(run, (_finished(ticket, update, goto),))
-            ready, on_loop = run.ready, run.loop is not None and run.is_on_loop()
-        if len(ready) != 1 or run.sends or run.step >= run.stop or not (node := ready[0]).plain:
+        elif goto is None:
+            update = run.commit((ticket[TASK],))
+        else:
+            run.advance(update, node.alone, goto)
+        if len(ready := run.ready) != 1 or run.sends or run.step >= run.stop or not (node := ready[0]).plain:
             return update  # type: ignore[no-any-return]
 
 
@@ -95,8 +97,7 @@ async def _get_ready(run: StepRun, node: StepNode, on_loop: bool) -> tuple[bool,
     """Wait until the step may begin, and go where `node` is called. Says whether that is on the loop."""
     if not run.plain:
         await open_step(run)
-        if run.stream is not None and run.loop is not None:
-            on_loop = run.is_on_loop()
+        on_loop = run.loop is not None and run.is_on_loop()
     elif on_loop and run.is_due_to_yield():
         await run.let_others_run()
     if on_loop is not (node.is_awaited and run.is_async) and not node.instant:

@@ -274,7 +274,10 @@ def _filling(function: Callable[..., Any], wants: tuple[str, ...]) -> Body:
 
     def call(input: Any) -> Any:
         task: Any = current_task()
-        return function(input, **{name: argument(task) for name, argument in arguments})
+        filled = {}
+        for name, argument in arguments:  # A comprehension would cost each call a frame.
+            filled[name] = argument(task)
+        return function(input, **filled)
 
     return call
 

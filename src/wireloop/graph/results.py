@@ -31,6 +31,9 @@ def read_result(task: StepTask, value: Any) -> None:
         task.writes = [(ROOT, final.value), (PREVIOUS, final.save)]
         return
     if isinstance(value, Command):
+        if value.graph is None and type(value.update) is dict and node.spec.callee is not None:
+            task.accept(value.update)
+            return go_to(task, value.goto)
         parts: Iterable[Any] = (value,)
     elif isinstance(value, Send):
         parts = (Command(goto=value),)

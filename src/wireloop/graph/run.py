@@ -9,7 +9,7 @@ from itertools import chain
 from operator import attrgetter
 from typing import TYPE_CHECKING, Any
 
-from wireloop.graph.configs import DEFAULT_RECURSION_LIMIT, Config, inherited_config
+from wireloop.graph.configs import DEFAULT_RECURSION_LIMIT, Config, inherited_config, shared_by_tasks
 from wireloop.graph.joins import Joins
 from wireloop.graph.layout import Values
 from wireloop.graph.node import StepNode, Targets, in_write_order
@@ -19,6 +19,7 @@ from wireloop.graph.task import StepTask
 from wireloop.kernel.driver import signal
 from wireloop.kernel.run import Run
 from wireloop.kernel.task import Task, Ticket
+from wireloop.lazy import on_first_use
 
 if TYPE_CHECKING:
     from wireloop.graph.answers import Answers
@@ -202,8 +203,8 @@ class StepRun(Run):
         self.advance(changes, ran, routes[-1] if len(routes) < 3 else in_write_order(chain(*routes)))
         return changes
 
-    def advance(self, changes: Values, ran: Iterable[StepNode], ready: Targets) -> Targets:
-        """End the step in which nodes `ran`, made `changes` and triggered `ready`. Returns the next nodes."""
+    def advance(self, changes: Values, ran: Iterable[StepNode], ready: Targets) -> None:
+        """End the step in which nodes `ran`, made `changes` and triggered `ready`."""
         if self.executor.has_expiry:
             self._apply_with_expiry(changes)
         else:
@@ -220,7 +221,6 @@ class StepRun(Run):
             ready = self.joins.advance(ready, ran, self.executor.nodes)
         self.ready = ready
         self.step += 1
-        return ready
 
     def _apply_with_expiry(self, changes: Values) -> None:
         if not self.output_keys.isdisjoint(changes):
@@ -262,13 +262,23 @@ class StepRun(Run):
     def config(self, config: Config) -> None:
         self._config = config
 
+    @on_first_use
+    def task_config(self) -> Config:
+        return shared_by_tasks(self.config)
+
+    @on_first_use
+    def _id_stem(self) -> str:
+        """A subgraph's follows from its parent's id, so that its questions keep theirs across a resume."""
+        if self.parent is not None:
+            return self.parent.id[:24]
+        digits = os.urandom(10).hex()
+        return f"{digits[:8]}-{digits[8:12]}-{digits[12:16]}-{digits[16:]}-"
+
     def checkpoint_id(self, step: int) -> str:
         """The id of the checkpoint that `step` starts from, which is made up if there is no saver."""
         if self.writer is not None:
             return self.writer.checkpoint_id  # type: ignore[no-any-return]
-        # A subgraph's ids follow from its parent's, so that its questions keep theirs across a resume.
-        stem = self._shared("_stem", _random_stem) if self.parent is None else self.parent.id[:24]
-        return f"{stem}{step:012x}"
+        return f"{self._id_stem}{step:012x}"
 
     def take_answer(self, task: Task, interrupt_id: str) -> Any:
         answer = None if self.answers is None else self.answers.take(task, interrupt_id)
@@ -286,8 +296,3 @@ class StepRun(Run):
             if isinstance(run, StepRun) and run.answers is not None:
                 yield run.answers
             run = None if run.parent is None else run.parent.run
-
-
-def _random_stem() -> str:
-    digits = os.urandom(10).hex()
-    return f"{digits[:8]}-{digits[8:12]}-{digits[12:16]}-{digits[16:]}-"

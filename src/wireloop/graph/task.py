@@ -81,6 +81,7 @@ class StepTask(Task):
     gave_up = False
     """A sibling's failure ended its wait to retry, and is the error to raise."""
     _blamed = False
+    _checkpoint_id: str | None = None
     _config: dict[str, Any] | None = None
 
     def __init__(self, run: StepRun, node: StepNode, input: Any, step: int, index: int | None = None) -> None:
@@ -225,27 +226,34 @@ class StepTask(Task):
 
     def runtime(self) -> Runtime[Any]:
         run = self.run
-        run_id = run.config.get("run_id") or run.config["metadata"].get("run_id")
         if self.started_at is None:
             self.started_at = time.time()
-        info = ExecutionInfo(
-            run.checkpoint_id(self.step),
-            "|".join(self.namespace),
-            self.id,
-            run.thread_id,
-            None if run_id is None else str(run_id),
-            self.attempt,
-            self.started_at,
-        )
-        return Runtime(
+        if run.journal is not None:
+            self.checkpoint_id  # noqa: B018  The journal knows it only while the step is open.
+        return Runtime.lazily(
+            partial(self._execution_info, self.attempt),
             context=run.context,
             store=run.store,
             stream_writer=partial(self.write, "custom"),
             heartbeat=self.heartbeat,
-            previous=self.previous,
-            execution_info=info,
+            previous=run.values.get(PREVIOUS),
+            server_info=None,
             control=run.control or own_control(run),
         )
+
+    def _execution_info(self, attempt: int) -> ExecutionInfo:
+        run = self.run
+        run_id = run.config.get("run_id") or run.config["metadata"].get("run_id")
+        run_id, namespace = None if run_id is None else str(run_id), "|".join(self.namespace)
+        return ExecutionInfo(
+            self.checkpoint_id, namespace, self.id, run.thread_id, run_id, attempt, self.started_at
+        )
+
+    @property
+    def checkpoint_id(self) -> str:
+        if self._checkpoint_id is None:
+            self._checkpoint_id = self.run.checkpoint_id(self.step)
+        return self._checkpoint_id
 
     def read_state(self) -> Any:
         """The graph's state as of the last commit, which the task of a Send does not get as its input."""
@@ -280,7 +288,7 @@ class StepTask(Task):
             super().blame(error)
 
     def make_id(self) -> str:
-        return task_id(self.run.checkpoint_id(self.step), self.run.namespace, self.path)
+        return task_id(self.checkpoint_id, self.run.namespace, self.path)
 
     def shown_inputs(self) -> Any:
         return self.input if isinstance(self.input, dict) else self._as_dict(self.input)

@@ -47,15 +47,15 @@ class _KeyPickler(pickle.Pickler):
 
 
 def fingerprint(args: tuple[Any, ...], kwargs: dict[str, Any]) -> bytes:
-    # The order of a state's keys is an accident of which was written first.
-    parts = [
-        (True, sorted(part.items(), key=lambda item: repr(item[0]))) if type(part) is dict else (False, part)
-        for part in (*args, kwargs)
-    ]
+    parts = []
+    for part in (*args, kwargs) if kwargs else args:
+        # The order of a state's keys is an accident of which was written first.
+        is_dict = type(part) is dict
+        parts.append((is_dict, [(key, part[key]) for key in sorted(part, key=repr)] if is_dict else part))
     pickler = _KeyPickler(buffer := io.BytesIO(), protocol=5)
     pickler.fast = True  # Without the memo, equal values give equal bytes.
     try:
-        pickler.dump(parts)
+        pickler.dump((len(args), parts))
     except Exception as error:
         raise Unkeyable(str(error)) from error
     return buffer.getvalue()

@@ -12,11 +12,12 @@ This module is the sync side; `loops` is the asyncio side, and is imported only 
 from __future__ import annotations
 
 import sys
-from collections.abc import Awaitable, Callable, Coroutine, Generator
+from collections.abc import Awaitable, Coroutine, Generator
 from contextvars import Context
-from functools import cache
 from types import coroutine
 from typing import TYPE_CHECKING, Any, TypeVar
+
+from wireloop.lazy import loaded
 
 if TYPE_CHECKING:
     from asyncio import AbstractEventLoop
@@ -108,14 +109,7 @@ def _wind_down(steps: Steps[Any], run: Run) -> None:
 def call_async(steps: Steps[T], run: Run) -> Awaitable[T]:
     """Run `steps` to its end for an async caller."""
     run.use_async()
-    return _async_driver()(steps, run)
-
-
-@cache
-def _async_driver() -> Callable[[Steps[Any], Run], Awaitable[Any]]:
-    from wireloop.kernel.loops import drive_async
-
-    return drive_async
+    return loaded("kernel.loops").drive_async(steps, run)  # type: ignore[no-any-return]
 
 
 def run_sync(awaitable: Awaitable[T]) -> T:

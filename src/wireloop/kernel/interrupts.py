@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import gc
+import sys
 import warnings
 from _thread import get_ident
 from collections.abc import Collection
@@ -108,11 +109,8 @@ def unanswerable(value: Any) -> Interrupt:
 
 def current_strand() -> object:
     """The asyncio Task, or else the thread, that runs this code."""
-    if running_loop() is None:
-        return get_ident()
-    import asyncio
-
-    return asyncio.current_task()
+    loop = running_loop()
+    return get_ident() if loop is None else sys.modules["asyncio"].current_task(loop)
 
 
 def _position_of(task: Task, payload: Any) -> int:

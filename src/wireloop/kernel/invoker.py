@@ -20,6 +20,7 @@ from wireloop.kernel.policies import CachePolicy, RetryPolicy, TimeoutPolicy, re
 from wireloop.kernel.run import NOT_RECORDED
 from wireloop.kernel.task import Task
 from wireloop.kernel.wording import message_of
+from wireloop.lazy import loaded
 
 if TYPE_CHECKING:
     from datetime import timedelta
@@ -145,7 +146,8 @@ class Invoker(Generic[TaskT]):
             self.cache.look_up(task.run.cache, task)
 
     async def _call_or_reuse(self, task: TaskT) -> Any:
-        self.look_up(task)
+        if task.cache_key is None:
+            self.look_up(task)
         if task.cached:
             return task.cached_value
         value = await self.call(task)
@@ -178,9 +180,7 @@ class Invoker(Generic[TaskT]):
             attempt = relay(steps, context)
             if (timeout := task.timeout or self.timeout) is None:
                 return await attempt
-            from wireloop.kernel.timeouts import within
-
-            return await within(timeout, task, attempt)
+            return await loaded("kernel.timeouts").within(timeout, task, attempt)
         except BaseException as error:
             if cancelled_itself(task, error):
                 raise NodeCancelledError(self.name) from error

@@ -15,7 +15,7 @@ from wireloop.forking import after_fork
 from wireloop.kernel import workers
 from wireloop.kernel.ctrl_c import ctrl_c_deferred
 from wireloop.kernel.driver import STOPS, SWITCH, Steps, advance, relay
-from wireloop.kernel.waiting import ThreadWaiter, outlast
+from wireloop.kernel.waiting import ThreadWaiter, outlast, settle
 from wireloop.kernel.workers import Outcome
 
 if TYPE_CHECKING:
@@ -25,18 +25,6 @@ T = TypeVar("T")
 
 # How long a cancelled call waits for its thread before it takes the node there to be blocking.
 GRACE_SECONDS = 0.05
-
-
-def settle(future: asyncio.Future[Any], value: Any = None) -> None:
-    """Give `future` its result from any thread, unless it has one or its loop has closed."""
-    loop = future.get_loop()
-    if asyncio._get_running_loop() is not loop:
-        try:
-            loop.call_soon_threadsafe(settle, future, value)
-        except RuntimeError:
-            pass
-    elif not future.done():
-        future.set_result(value)
 
 
 class _Trip:

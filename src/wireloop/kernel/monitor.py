@@ -3,13 +3,18 @@
 Its thread exists only while fan-outs do, and for a moment after, in case the next is near.
 """
 
+from __future__ import annotations
+
+from _thread import allocate_lock
 from collections.abc import Sized
-from threading import Lock, Thread
 from time import monotonic, sleep
-from typing import Protocol
+from typing import TYPE_CHECKING, Protocol
 
 from wireloop.forking import after_fork
 from wireloop.kernel.ctrl_c import ctrl_c_deferred
+
+if TYPE_CHECKING:
+    from threading import Thread
 
 TICK_SECONDS = 0.001
 LINGER_TICKS = 20
@@ -25,7 +30,7 @@ class FanOut(Protocol):
 
 
 _watched: set[FanOut] = set()
-_awake = Lock()
+_awake = allocate_lock()
 _thread: Thread | None = None
 unwatch = _watched.discard
 
@@ -37,6 +42,8 @@ def watch(fan_out: FanOut) -> None:
 
 
 def _start() -> None:
+    from threading import Thread
+
     global _thread
     with ctrl_c_deferred():  # Else it could count as awake for ever, without a thread.
         if _awake.acquire(blocking=False):
@@ -83,7 +90,7 @@ def _inspect(fan_out: FanOut, before: tuple[int, float] | None) -> tuple[int, fl
 def _forget() -> None:
     global _awake
     _watched.clear()
-    _awake = Lock()
+    _awake = allocate_lock()
 
 
 after_fork(_forget)

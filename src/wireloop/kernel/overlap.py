@@ -20,6 +20,7 @@ from wireloop.kernel import monitor, workers
 from wireloop.kernel.ctrl_c import ctrl_c_deferred
 from wireloop.kernel.driver import drive, running_loop
 from wireloop.kernel.waiting import outlast
+from wireloop.lazy import loaded
 
 if TYPE_CHECKING:
     import asyncio
@@ -250,10 +251,10 @@ class Overlap(Generic[Item]):
         task.add_done_callback(lambda _: self._lane_ended(None, on_loop=True))
 
     async def _drain_on_loop(self) -> None:
-        from wireloop.kernel.loops import drive_async
-
         try:
-            await drive_async(self._drain(), self.run, lane=True, threads=self._threads)
+            await loaded("kernel.loops").drive_async(
+                self._drain(), self.run, lane=True, threads=self._threads
+            )
         except (KeyboardInterrupt, SystemExit):  # Noted as a failure; from here it would stop the loop.
             pass
 

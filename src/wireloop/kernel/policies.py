@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from wireloop.kernel.jsonable import is_a
+from wireloop.lazy import loaded
 from wireloop.values import Value
 
 if TYPE_CHECKING:
@@ -114,9 +115,7 @@ def _seconds(name: str, given: float | timedelta | None) -> float | None:
 
 def default_cache_key(*args: Any, **kwargs: Any) -> bytes:
     """Bytes that differ whenever the input differs in type or content."""
-    from wireloop.kernel.caching import fingerprint
-
-    return fingerprint(args, kwargs)
+    return loaded("kernel.caching").fingerprint(args, kwargs)  # type: ignore[no-any-return]
 
 
 class CachePolicy(Value):

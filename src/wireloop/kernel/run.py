@@ -13,6 +13,7 @@ from wireloop.errors import GraphRecursionError, Issue, RunCancelled
 from wireloop.kernel.driver import SWITCH, running_loop, signal
 from wireloop.kernel.events import Listener, OnEvent, RunEvent, kinds_of, logger
 from wireloop.kernel.waiting import LoopWaiter, ThreadWaiter, Waiter
+from wireloop.lazy import on_first_use
 
 if TYPE_CHECKING:
     import asyncio
@@ -62,7 +63,7 @@ class Run:
     outermost: Run | None = None
     runaway = ""
     """On the outermost run: the limit on nesting that has been passed."""
-    namespace: tuple[str, ...] = ()
+    place_in_parent: tuple[str, ...] = ()
     thread_id: str | None = None
     saver: Any = None
     claim: Any = None
@@ -87,7 +88,7 @@ class Run:
         """Make this run a part of `parent`: same thread, journal, hooks, listeners and cancellation."""
         outer = parent.run
         self.go_below(parent)
-        self.parent, self.namespace = parent, parent.child_namespace()
+        self.parent, self.place_in_parent = parent, parent.place_of_child()
         self.thread_id, self.saver, self.durability = outer.thread_id, outer.saver, outer.durability
         self.claim = outer.claim
         self.hooks, self.listeners, self.wanted = outer.hooks, outer.listeners, outer.wanted
@@ -113,6 +114,11 @@ class Run:
                 f"{top.runaway}, at node '{parent.name}'. "
                 "A graph that calls itself needs a condition that stops it."
             )
+
+    @on_first_use
+    def namespace(self) -> tuple[str, ...]:
+        """The tasks that this run is inside. Their ids take a hash each, which a plain run never needs."""
+        return () if self.parent is None else (*self.parent.namespace, *self.place_in_parent)
 
     @property
     def ns(self) -> str:

@@ -125,18 +125,18 @@ class Task:
 
     @property
     def namespace(self) -> tuple[str, ...]:
-        return (*self.run.namespace, f"{self.name}:{self.id}")
+        return (*self.run.namespace, f"{self.invoker.name}:{self.id}")
 
-    def child_namespace(self) -> tuple[str, ...]:
-        """Where the next graph run by this task keeps its checkpoints."""
+    def place_of_child(self) -> tuple[str, ...]:
+        """What the namespace of the next graph run by this task has after the task's own."""
         branch = _branch.get()
         if branch is not None and branch[0] is self:
             number, earlier = branch[1], next(branch[2])
         else:
             number, earlier = self.reserve_children(1), 0
         if earlier:
-            return (*self.namespace, f"{number}.{earlier}")
-        return (*self.namespace, str(number)) if number else self.namespace
+            return (f"{number}.{earlier}",)
+        return (str(number),) if number else ()
 
     def reserve_children(self, how_many: int) -> int:
         """Set aside that many numbers for nested graphs, and return the first."""

@@ -2,49 +2,56 @@
 
 import asyncio
 from collections.abc import Awaitable
+from math import inf
 from time import monotonic
-from typing import Any, Literal, cast
+from typing import Any, Literal
 
 from wireloop.errors import NodeTimeoutError
-from wireloop.kernel.policies import TimeoutPolicy
 from wireloop.kernel.task import Task
 
 
-async def within(policy: TimeoutPolicy, task: Task, attempt: Awaitable[Any]) -> Any:
-    """Await `attempt`; on expiry cancel it, drop whatever it still does, and raise `NodeTimeoutError`."""
-    run_limit, idle_limit = cast(tuple[float | None, float | None], (policy.run_timeout, policy.idle_timeout))
-    loop = asyncio.get_running_loop()
-    began = task.active_at = monotonic()
-    task.expired = False
+class _Alarm:
+    """Ends `scope` at the earlier of a task's two deadlines."""
 
-    def next_deadline() -> tuple[float, Literal["run", "idle"]]:
-        run_end = began + (run_limit or float("inf"))
-        idle_end = task.active_at + (idle_limit or float("inf"))
-        return (run_end, "run") if run_end <= idle_end else (idle_end, "idle")
+    __slots__ = ("_idle_limit", "_loop", "_run_end", "_scope", "_task", "began", "handle", "kind")
 
-    deadline, kind = next_deadline()
-    alarm: asyncio.TimerHandle
+    def __init__(self, policy: Any, task: Task, scope: asyncio.Timeout) -> None:
+        self._task, self._scope, self._loop = task, scope, task.run.event_loop()
+        self.began = task.active_at = monotonic()
+        self._run_end = self.began + (policy.run_timeout or inf)
+        self._idle_limit = policy.idle_timeout or inf
+        self.handle = self._loop.call_later(self._next_deadline() - self.began, self._check)
 
-    def check() -> None:
+    def _next_deadline(self) -> float:
+        idle_end = self._task.active_at + self._idle_limit
+        self.kind: Literal["run", "idle"] = "run" if self._run_end <= idle_end else "idle"
+        return self._run_end if self.kind == "run" else idle_end
+
+    def _check(self) -> None:
         # A heartbeat only notes the time, from any thread; the alarm finds out here.
-        nonlocal alarm, kind
-        deadline, kind = next_deadline()
-        if (left := deadline - monotonic()) > 0:
-            alarm = loop.call_later(left, check)
+        if (left := self._next_deadline() - monotonic()) > 0:
+            self.handle = self._loop.call_later(left, self._check)
         else:
-            task.expired = True
-            scope.reschedule(loop.time())
+            self._task.expired = True
+            self._scope.reschedule(self._loop.time())
 
-    alarm = loop.call_later(deadline - began, check)
+
+async def within(policy: Any, task: Task, attempt: Awaitable[Any]) -> Any:
+    """Await `attempt`; on expiry cancel it, drop whatever it still does, and raise `NodeTimeoutError`.
+
+    `policy` is a `TimeoutPolicy` in seconds.
+    """
+    task.expired = False
+    alarm = _Alarm(policy, task, scope := asyncio.Timeout(None))
     try:
-        async with asyncio.timeout(None) as scope:
+        async with scope:
             value = await attempt
     except Exception:
         if not task.expired:
             raise
     finally:
-        alarm.cancel()
+        alarm.handle.cancel()
     if task.expired:
-        elapsed = monotonic() - began
-        raise NodeTimeoutError(task.name, elapsed, kind=kind, run_timeout=run_limit, idle_timeout=idle_limit)
+        limits = {"run_timeout": policy.run_timeout, "idle_timeout": policy.idle_timeout}
+        raise NodeTimeoutError(task.name, monotonic() - alarm.began, kind=alarm.kind, **limits)
     return value

@@ -5,6 +5,8 @@ from __future__ import annotations
 from _thread import TIMEOUT_MAX, allocate_lock
 from typing import TYPE_CHECKING, Any
 
+from wireloop.kernel.driver import running_loop
+
 if TYPE_CHECKING:
     from asyncio import AbstractEventLoop, Future
 
@@ -27,14 +29,29 @@ class ThreadWaiter:
         self.block(seconds)
 
 
+def settle(future: Future[Any]) -> None:
+    """End the wait for `future` from any thread, unless it is over or its loop has closed."""
+    loop = future.get_loop()
+    if running_loop() is not loop:
+        try:
+            loop.call_soon_threadsafe(_end_wait, future)
+        except RuntimeError:
+            pass
+    else:
+        _end_wait(future)
+
+
+def _end_wait(future: Future[Any]) -> None:
+    if not future.done():
+        future.set_result(None)
+
+
 class LoopWaiter:
     def __init__(self, loop: AbstractEventLoop) -> None:
-        from wireloop.kernel.loops import settle
-
-        self._woken, self._settle = loop.create_future(), settle
+        self._woken = loop.create_future()
 
     def wake(self) -> None:
-        self._settle(self._woken)
+        settle(self._woken)
 
     async def wait(self, seconds: float | None = None) -> None:
         alarm = None if seconds is None else self._woken.get_loop().call_later(seconds, self.wake)

@@ -5,8 +5,7 @@ use. `concurrent.futures` offers neither that, nor a worker that can be kept for
 """
 
 from collections.abc import Callable
-from queue import Empty, SimpleQueue
-from threading import Thread
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 from wireloop.forking import after_fork
@@ -37,6 +36,9 @@ _idle: list["Worker"] = []
 
 class Worker:
     def __init__(self) -> None:
+        from queue import SimpleQueue
+        from threading import Thread
+
         self._jobs: SimpleQueue[_Job | None] = SimpleQueue()
         self._thread = Thread(target=self._serve, name="wireloop-worker", daemon=True)
         self._thread.start()
@@ -52,18 +54,17 @@ class Worker:
         _idle.append(self)
 
     def _serve(self) -> None:
-        while self._serve_one():
-            pass
+        from queue import Empty
 
-    def _serve_one(self) -> bool:
-        try:
-            message = self._jobs.get(timeout=IDLE_SECONDS)
-        except Empty:
+        while True:
             try:
-                _idle.remove(self)
-            except ValueError:  # Somebody holds this worker.
-                return True
-            return False
+                if not self._do(self._jobs.get(timeout=IDLE_SECONDS)):
+                    return
+            except Empty:
+                with suppress(ValueError):  # Somebody holds this worker.
+                    return _idle.remove(self)
+
+    def _do(self, message: _Job | None) -> bool:
         if message is None:
             return False
         job, done, keep = message
