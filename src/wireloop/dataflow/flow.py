@@ -97,9 +97,8 @@ class Flow:
             elif wire.handle == "default":
                 value = result
             else:
-                if wire.declared is not None and not wire.declared.issuperset(result):
-                    self.strays = self.strays or {}
-                    self.strays[wire] = result.keys() - wire.declared
+                if wire.declared is not None:
+                    self.note_strays(wire, result)
                 continue
             target = wire.target
             if wire.replaces:
@@ -115,6 +114,12 @@ class Flow:
             if target not in queued and (wire.suffices or self.is_ready(target, pending[target])):
                 queued.add(target)
                 self.queue.append(target)
+
+    def note_strays(self, wire: Wire, result: Values) -> None:
+        """The wire got nothing. That may be for a misspelt key."""
+        if wire.declared is not None and not wire.declared.issuperset(result):
+            self.strays = self.strays or {}
+            self.strays[wire] = result.keys() - wire.declared
 
     def is_ready(self, node: PlannedNode, buffer: Values) -> bool:
         if node.required and not node.required <= buffer.keys():
@@ -196,17 +201,6 @@ class Flow:
 
     def has_ended(self, loop: PlannedLoop) -> bool:
         return loop in self.loops and not self.loops[loop].is_open
-
-    def hand_off(self, loop: PlannedLoop, result: Values) -> None:
-        """Carry an iteration's result to the slots, and queue the next iteration."""
-        iter_in = loop.iter_in
-        slots = self.pending[iter_in]
-        for name, slot in loop.carries.items():
-            if name in result:
-                slots[slot] = result[name]
-        if iter_in not in self.queued:
-            self.queued.add(iter_in)
-            self.queue.append(iter_in)
 
     def end(self, loop: PlannedLoop) -> dict[PlannedNode, Values]:
         """End the loop, send out its final side and its latches, and return the inputs that this drops."""

@@ -48,6 +48,8 @@ class PlannedNode:
         "flat",
         "gathers",
         "has_lifecycle",
+        "heir",
+        "heir_needs",
         "id",
         "independent",
         "invoker",
@@ -56,6 +58,7 @@ class PlannedNode:
         "is_echoed",
         "is_graph_out",
         "is_iter_in",
+        "is_iter_out",
         "is_latch",
         "is_skipped",
         "loop",
@@ -73,7 +76,7 @@ class PlannedNode:
         self.flat, self.id, self.cls, self.config = flat, flat.id, cls, flat.config
         self.is_control = flat.type in PIVOTS or flat.type in BOUNDARIES
         """It returns its inputs, and runs none of the user's code."""
-        self.is_iter_in = flat.type == ITER_IN
+        self.is_iter_in, self.is_iter_out = flat.type == ITER_IN, flat.type == ITER_OUT
         self.is_graph_out = flat.type == GRAPH_OUT
         self.is_latch = flat.is_latch
         self.required = frozenset(name for name, port in flat.inputs.items() if not port.optional)
@@ -93,6 +96,10 @@ class PlannedNode:
         self.is_called = plain and not (self.is_echoed or self.is_skipped)
         self.sends_at_once = bool(flat.outgoing) and not flat.is_latch and flat.type != ITER_OUT
         self.wires: tuple[Wire, ...] = ()
+        self.heir: PlannedNode | None = None
+        """The target of all its wires, if they only replace values, and one port makes that target ready."""
+        self.heir_needs = ""
+        """That port."""
         self.loop: PlannedLoop | None = None
         """Of a pivot."""
         self.feeders: Feeders | None = None
@@ -103,6 +110,14 @@ class PlannedNode:
 
     def __repr__(self) -> str:
         return f"<node {self.id!r}>"
+
+    def find_heir(self) -> None:
+        for wire in self.wires if self.sends_at_once else ():
+            if wire.target is not self.wires[0].target or not wire.replaces or wire.handle == "default":
+                self.heir = None
+                return
+            if wire.suffices and self.heir is None:
+                self.heir, self.heir_needs = wire.target, wire.port
 
     def targets(self) -> list[PlannedNode]:
         return [wire.target for wire in self.wires]
@@ -170,6 +185,7 @@ class PlannedLoop:
         self.iter_in.one_shot = tuple(slot.name for slot in scope.slots.values() if not slot.persist)
         self.carries = {name.removeprefix(CARRY): name for name in scope.slots if name.startswith(CARRY)}
         """The slot for each key of the iterOut's result."""
+        self.hand_offs = tuple(self.carries.items())
         self.latches = [nodes[latch.index] for latch in scope.latches]
         self.members = {nodes[node.index] for node in scope.region if node.owner is scope} - {self.iter_in}
         """Those whose waiting inputs are dropped when the loop ends."""
@@ -194,6 +210,8 @@ class Plan:
             if node.loop is None and (scope := node.flat.owner or graph.primary):
                 self.loops[scope.index].settled.add(node)
         self._mark_sure_carries()
+        for node in nodes:
+            node.find_heir()
         self.budgets, self.firing_limit = self.limits(None)
         self.has_step_states = any(
             not {"step_start", "step_end"}.isdisjoint({*LIFETIMES[state.lifetime], *state.reset_on})

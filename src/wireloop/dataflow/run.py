@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 from wireloop.dataflow.checkpoints import Checkpoints
 from wireloop.dataflow.containers import Containers
 from wireloop.dataflow.context import NodeContext
+from wireloop.dataflow.firing import DirectFirings
 from wireloop.dataflow.flow import Flow, Values
 from wireloop.dataflow.node import Node
 from wireloop.dataflow.registry import find_nodeset
@@ -18,8 +19,6 @@ from wireloop.kernel.run import Run
 from wireloop.kernel.wording import quoted
 
 if TYPE_CHECKING:
-    from contextvars import Context
-
     from wireloop.dataflow.executor import GraphExecutor
     from wireloop.dataflow.firing import Abort
     from wireloop.dataflow.journaling import FlowJournal
@@ -29,6 +28,7 @@ if TYPE_CHECKING:
     from wireloop.dataflow.result import NodeFailure
     from wireloop.dataflow.steering import Controls
     from wireloop.kernel.interrupts import Interrupt
+    from wireloop.kernel.task import Task, Ticket
 
 _NO_CONTAINERS = Containers(())
 _NOTHING: Any = MappingProxyType({})
@@ -68,7 +68,6 @@ class FlowRun(Run):
         self.flow = Flow(plan, inputs)
         self.instances: dict[PlannedNode, Node] = {}
         self.contexts: dict[PlannedNode, NodeContext] = {}
-        self.direct_context: Context | None = None
 
         # The scheduler reads these at every firing, and an instance's own attributes are quicker to read.
         self.step = self.firings = 0
@@ -93,7 +92,7 @@ class FlowRun(Run):
 
     def let_go(self) -> None:
         """Drop all that points back at the run, and wake those who wait for it."""
-        self.executor = self.direct_context = None
+        self.executor = None
         self.instances = self.contexts = _NOTHING
         if self.attended:
             self.lookahead = self.journal = self.recorder = None
@@ -107,6 +106,13 @@ class FlowRun(Run):
     def update_direct(self) -> None:
         """Call this after anything that may have moved the scheduler onto the event loop."""
         self.direct = self.plain and self.journal is None and not self.is_on_loop()
+
+    def redeem(self, ticket: Ticket) -> Task:
+        """The task of a direct call, for a node that asks for it."""
+        if len(ticket) == 1:
+            ticket.append(DirectFirings(self))
+        task: Task = ticket[1]
+        return task
 
     def steer(self) -> Controls:
         from wireloop.dataflow.steering import Controls

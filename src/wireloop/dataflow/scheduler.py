@@ -6,15 +6,17 @@ Steering, the journal and the lookahead only attend to that order, before and af
 
 from __future__ import annotations
 
+from contextvars import copy_context
 from typing import TYPE_CHECKING, Any
 
-from wireloop.dataflow.firing import CONTROL_FLOW, Abort, DirectFirings, Firing, complete
+from wireloop.dataflow.firing import CONTROL_FLOW, Abort, Firing, complete
 from wireloop.dataflow.flow import order_lists
 from wireloop.dataflow.result import NodeFailure
 from wireloop.errors import GraphInterrupt, JournalError, NodeCancelledError, RunCancelled, StopExecution
 from wireloop.kernel.driver import signal
 from wireloop.kernel.interrupts import rejects_answer
 from wireloop.kernel.invoker import cancelled_itself
+from wireloop.kernel.task import set_current
 from wireloop.kernel.wording import message_of, quoted
 
 if TYPE_CHECKING:
@@ -55,17 +57,21 @@ async def schedule(run: FlowRun) -> None:
 async def drain(run: FlowRun, only: set[PlannedNode] | None = None) -> None:
     """Fire the queue's nodes, or `only` those among them, until none is left.
 
-    This is the hot loop: what every firing does is written out here, and the rest is called.
+    This is the hot loop: what every firing does is written out here, and the rest is called. The outer
+    loop takes a node from the queue. The inner one fires it, and goes straight on to a node that this
+    would leave alone in the queue, unless something must have its say in between.
     """
     flow = run.flow
     queue, queued, pending, loops = flow.queue, flow.queued, flow.pending, flow.loops
     instances, contexts = run.instances, run.contexts
+    variables = copy_context()
+    variables.run(set_current, [run])
+    straight_until = run.firing_limit if only is None else 0
     waits = 0
     while queue if only is None else flow.bring_forward(only):
         node = queue.popleft()
-        loop = node.loop
         # Once every node in the queue has waited in vain, the head fires.
-        if loop is not None and queue and waits <= len(queue) and _is_sent_back(run, node):
+        if node.loop is not None and queue and waits <= len(queue) and _is_sent_back(run, node):
             waits += 1
             continue
         waits = 0
@@ -73,62 +79,78 @@ async def drain(run: FlowRun, only: set[PlannedNode] | None = None) -> None:
             await _attend(run, node)
         if run.firings >= run.firing_limit:
             raise _firing_limit(run, node)
-        run.firings += 1
-
-        # Take its inputs.
         queued.remove(node)
-        if loop is not None:
-            state = loops[loop] if loop in loops and loops[loop].is_open else flow.open(loop)
-            if node.is_iter_in and run.sends_step_signals:
-                run.signal("step_start", {"step": state.count + 1, "scope_id": loop.id})
-        if node.is_iter_in:
-            inputs = pending[node].copy()
-            for name in node.one_shot:
-                if name in inputs:
-                    del pending[node][name]
-        else:
+        if not node.is_iter_in:
             inputs = pending.pop(node) if node in pending else {}
             if node.gathers:
                 order_lists(node, inputs)
 
-        # Fire it: by a direct call, or none at all, unless something needs the invoker.
-        try:
-            if node.is_called and run.direct:
-                instance = instances[node] if node in instances else run.instantiate(node)
-                run.current_node = node
-                if run.direct_context is None:
-                    run.direct_context = DirectFirings(run).enter()
-                result = run.direct_context.copy().run(instance.forward, inputs, contexts[node])
-                if type(result) is not dict:
-                    result = await _complete(Firing(run, node, inputs), result)
-            elif node.is_echoed and run.plain:
-                result = inputs
-                if node.is_iter_in:
-                    result["step"] = run.step
-                elif node.is_graph_out and inputs:
-                    flow.taken[node] = inputs["value"]
-            elif node.is_skipped and run.direct:
-                result = {}
+        while True:
+            # Fire it: by a direct call, or none at all, unless something needs the invoker.
+            run.firings += 1
+            try:
+                if node.is_called and run.direct:
+                    instance = instances[node] if node in instances else run.instantiate(node)
+                    run.current_node = node
+                    result = variables.copy().run(instance.forward, inputs, contexts[node])
+                    if type(result) is not dict:
+                        result = await _complete(Firing(run, node, inputs), result)
+                else:
+                    if (loop := node.loop) is not None:
+                        if loop not in loops or not (state := loops[loop]).is_open:
+                            state = flow.open(loop)
+                        if node.is_iter_in:
+                            if run.sends_step_signals:
+                                run.signal("step_start", {"step": state.count + 1, "scope_id": loop.id})
+                            inputs = pending[node].copy()
+                            for name in node.one_shot:
+                                if name in inputs:
+                                    del pending[node][name]
+                    if node.is_echoed and run.plain:
+                        result = inputs
+                        if node.is_iter_in:
+                            result["step"] = run.step
+                        elif node.is_graph_out and inputs:
+                            flow.taken[node] = inputs["value"]
+                    elif node.is_skipped and run.direct:
+                        result = {}
+                    else:
+                        result = await _invoke(run, node, inputs)
+            except BaseException as error:
+                result = _result_of_raising(run, node, error)
             else:
-                result = await _invoke(run, node, inputs)
-        except BaseException as error:
-            result = _result_of_raising(run, node, error)
-        else:
-            if "error" in result or "metrics" in result:
-                _examine(run, node, result)
-        if run.attended:
-            _fired(run, node, result)
+                if "error" in result or "metrics" in result:
+                    _examine(run, node, result)
 
-        # Pass its result on.
-        if node.sends_at_once:
-            flow.route(node.wires, result)
-        elif loop is None or node.is_iter_in:
-            if node.is_latch:
+            # Pass its result on.
+            if run.attended:
+                _fired(run, node, result)
+            elif not queue and run.firings < straight_until:
+                if (heir := node.heir) is not None and heir not in pending:
+                    inputs = {}
+                    for wire in node.wires:
+                        if wire.handle in result:
+                            inputs[wire.port] = result[wire.handle]
+                        elif wire.declared is not None:
+                            flow.note_strays(wire, result)
+                    if node.heir_needs in inputs:
+                        node = heir
+                        continue
+                elif node.is_iter_out and run.plain:
+                    if _turn(run, loop, state, result):
+                        node = loop.iter_in
+                        continue
+                    break
+            if node.sends_at_once:
+                flow.route(node.wires, result)
+            elif node.is_latch:
                 flow.latch(node, result)
-        elif run.attended or not run.plain or (queue and not queued.isdisjoint(loop.settled)):
-            await _close_iteration(run, loop, result)
-        else:
-            _turn(run, loop, state, result)
+            elif node.is_iter_out:
+                if run.attended or not run.plain or not queued.isdisjoint(loop.settled):
+                    await _close_iteration(run, loop, result)
+                elif _turn(run, loop, state, result):
+                    flow.enqueue(loop.iter_in)
+            break
 
 
 def _is_sent_back(run: FlowRun, pivot: PlannedNode) -> bool:
@@ -262,7 +284,8 @@ async def _close_iteration(run: FlowRun, loop: PlannedLoop, result: Values) -> N
         await settle(run)
         return
     shown = _step_view(run, loop) if "step_end" in run.wanted else None
-    goes_on = _turn(run, loop, flow.loops[loop], result)
+    if goes_on := _turn(run, loop, flow.loops[loop], result):
+        flow.enqueue(loop.iter_in)
     if journal is not None:
         await journal.step_ended(loop)
     if loop.is_primary and run.controls is not None:
@@ -285,7 +308,7 @@ async def settle(run: FlowRun) -> None:
 
 
 def _turn(run: FlowRun, loop: PlannedLoop, state: LoopState, result: Values) -> bool:
-    """Record a settled iteration; then end the loop or hand off to the next. Say whether it goes on."""
+    """Record a settled iteration. Then end the loop; or fill its slots, and say that its iterIn is due."""
     state.count += 1
     state.last = result
     if loop.is_primary:
@@ -295,16 +318,17 @@ def _turn(run: FlowRun, loop: PlannedLoop, state: LoopState, result: Values) -> 
     if run.checkpoints is not None and loop.is_primary:
         run.checkpoints.save(run.warn)
     try:
-        goes_on = state.count < run.budgets[loop.index] and not result.get("stop")
+        if state.count < run.budgets[loop.index] and not ("stop" in result and result["stop"]):
+            slots = run.flow.pending[loop.iter_in]
+            for name, slot in loop.hand_offs:
+                if name in result:
+                    slots[slot] = result[name]
+            return True
     except ValueError as error:
         _fail(run, loop.iter_out, f"its 'stop' is neither true nor false: {error}", error)
-        goes_on = False
-    if goes_on:
-        run.flow.hand_off(loop, result)
-    else:
-        run.terminated |= loop.is_primary
-        _end_loop(run, loop)
-    return goes_on
+    run.terminated |= loop.is_primary
+    _end_loop(run, loop)
+    return False
 
 
 def _end_loop(run: FlowRun, loop: PlannedLoop) -> None:
