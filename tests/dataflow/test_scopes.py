@@ -40,7 +40,9 @@ def test_a_graph_in_moves_to_the_deepest_loop_that_it_feeds():
 def test_slots_come_from_the_seeds_the_carried_ports_and_the_edges_but_never_from_the_cached_list():
     iter_in = n("L", "iterIn", initPorts=[port("x", required=True)], ports=[port("stale")])
     (scope,) = valid(graph(["s", iter_in, pivots("L")[1]], "s>L.init_x s>L.extra L.extra>L_end.x")).scopes
-    assert {name: (slot.persist, slot.required) for name, slot in scope.slots.items()} == {
+    assert {
+        name: (slot.persist, not scope.iter_in.inputs[name].optional) for name, slot in scope.slots.items()
+    } == {
         "init_x": (False, True),
         "iterout_x": (True, False),
         "extra": (False, False),

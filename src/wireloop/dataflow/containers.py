@@ -48,16 +48,15 @@ def clone(value: Any, memo: dict[int, Any] | None = None) -> Any:
 class Partition:
     """One value of a state. This base class is the reducer `lastWrite`."""
 
-    __slots__ = ("key", "state", "value")
+    __slots__ = ("spec", "value")
     empty: Any = None
 
-    def __init__(self, state: State, key: Hashable) -> None:
-        self.state = state
-        self.key = key
+    def __init__(self, spec: StateSpec) -> None:
+        self.spec = spec  # Not its state, as a cycle would keep the value until a garbage collection.
         self.reset()
 
     def reset(self) -> None:
-        initial = self.state.spec.initial_value
+        initial = self.spec.initial_value
         self.replace(clone(self.empty if initial is None else initial))
 
     def replace(self, value: Any) -> None:
@@ -119,13 +118,14 @@ class Accumulator(Partition):
     def write(self, data: Any) -> None:
         self.value.append(data)
         self.written += 1
-        self._trim()
+        if self.spec.max_size is not None:
+            self._trim()
 
     def may_change_unseen(self) -> bool:
         return False
 
     def _trim(self) -> None:
-        limit = self.state.spec.max_size
+        limit = self.spec.max_size
         if limit is not None:
             del self.value[:-limit]
 
@@ -174,16 +174,16 @@ class State:
         self.name = name
         self.spec = spec
         self.watchers = watchers
-        self.partitions: dict[Hashable, Partition] = {None: self.blank(None)}
+        self.partitions: dict[Hashable, Partition] = {None: self.blank()}
 
-    def blank(self, key: Hashable) -> Partition:
-        return REDUCERS[self.spec.reducer](self, key)
+    def blank(self) -> Partition:
+        return REDUCERS[self.spec.reducer](self.spec)
 
     def open(self, key: Hashable) -> Partition:
         """The partition under `key`, made if need be, for one who will change it."""
         partition = self.partitions.get(key)
         if partition is None:
-            partition = self.partitions[key] = self.blank(key)
+            partition = self.partitions[key] = self.blank()
         self.touch(key)
         return partition
 
@@ -214,18 +214,17 @@ class Container:
 
     def read(self, name: str, key: Hashable = None) -> Any:
         """The state's value; under a `key` that was never written, its initial value."""
-        state = self.states.get(name) or self._refuse(name)
-        partition = state.partitions.get(key)
-        if partition is None:
-            return state.blank(key).value
+        state = self.states[name] if name in self.states else self._refuse(name)
+        if (partition := state.partitions.get(key)) is None:
+            return state.blank().value
         for touched in state.watchers:  # The reader may change the value in place.
             touched.add((state, key))
         return partition.read()
 
     def write(self, name: str, data: Any, key: Hashable = None) -> None:
         """Pass `data` to the state's reducer."""
-        state = self.states.get(name) or self._refuse(name)
-        partition = state.partitions.get(key) or state.blank(key)
+        state = self.states[name] if name in self.states else self._refuse(name)
+        partition = state.partitions.get(key) or state.blank()
         partition.write(data)  # First, so that a refused write leaves no partition behind.
         state.partitions[key] = partition
         state.touch(key)

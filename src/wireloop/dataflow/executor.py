@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any, Unpack
+from typing import TYPE_CHECKING, Any
 
 from wireloop.dataflow.lifecycle import execute
 from wireloop.dataflow.nodeset import nodeset_name
@@ -27,10 +27,7 @@ class GraphExecutor:
     """One run of a graph. Any thread may steer it and look at it."""
 
     def __init__(
-        self,
-        plan: Plan,
-        inputs: Mapping[str, Any] | Command[Any] | None = None,
-        **options: Unpack[RunOptions],
+        self, plan: Plan, inputs: Mapping[str, Any] | Command[Any] | None, options: RunOptions
     ) -> None:
         if type(inputs) is not dict:
             inputs = _inputs_in(inputs, options)

@@ -83,7 +83,6 @@ class Slot:
 
     name: str
     persist: bool
-    required: bool = False
 
 
 @dataclass(slots=True, eq=False)

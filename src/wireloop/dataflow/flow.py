@@ -7,7 +7,8 @@ the one whose turn it is until it fires.
 from __future__ import annotations
 
 from collections import deque
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+from itertools import repeat
 from operator import itemgetter
 from typing import TYPE_CHECKING, Any
 
@@ -20,36 +21,35 @@ if TYPE_CHECKING:
 
 Values = dict[str, Any]
 
-_position = itemgetter(0)
+_position, _item = itemgetter(0), itemgetter(1)
 
 
 @dataclass(slots=True)
 class LoopState:
     """Of a loop that has opened at least once."""
 
-    is_open: bool = True
-    count: int = 0
+    is_open: bool
+    count: int
     """The iterations finished since it last opened."""
-    last: Values = field(default_factory=dict)
+    last: Values
     """What its iterOut gave at the end of the last of those."""
 
 
 def gather(buffer: Values, wire: Wire, value: Any) -> None:
     """Add a delivery to a LIST port, which holds (edge position, item) pairs until the node fires."""
-    entries = buffer.get(wire.port)
-    if entries is None:
-        entries = buffer[wire.port] = []
+    if wire.port not in buffer:
+        buffer[wire.port] = []
     if isinstance(value, list):
-        entries.extend([(wire.position, item) for item in value])
+        buffer[wire.port] += zip(repeat(wire.position), value)
     else:
-        entries.append((wire.position, value))
+        buffer[wire.port].append((wire.position, value))
 
 
 def order_lists(node: PlannedNode, buffer: Values) -> None:
     """Turn what was gathered into the lists that the node receives: by edge, and then by arrival."""
     for port in node.gathers:
         if port in buffer:
-            buffer[port] = [item for _, item in sorted(buffer[port], key=_position)]
+            buffer[port] = [*map(_item, sorted(buffer[port], key=_position))]
 
 
 class Flow:
@@ -110,8 +110,10 @@ class Flow:
                 self._pass_through(target, value)
                 continue
             else:
-                gather(pending.setdefault(target, {}), wire, value)
-            if target not in queued and (wire.suffices or self.is_ready(target, pending[target])):
+                gather(pending[target] if target in pending else pending.setdefault(target, {}), wire, value)
+            if target not in queued and (
+                wire.suffices or (wire.awaits in pending[target] and self.is_ready(target, pending[target]))
+            ):
                 queued.add(target)
                 self.queue.append(target)
 
@@ -192,8 +194,9 @@ class Flow:
     # Loops
 
     def open(self, loop: PlannedLoop) -> LoopState:
-        self.pending.setdefault(loop.iter_in, {})
-        state = self.loops[loop] = LoopState()
+        if loop.iter_in not in self.pending:
+            self.pending[loop.iter_in] = {}
+        state = self.loops[loop] = LoopState(True, 0, {})
         return state
 
     def open_loops(self) -> list[PlannedLoop]:
@@ -204,21 +207,27 @@ class Flow:
 
     def end(self, loop: PlannedLoop) -> dict[PlannedNode, Values]:
         """End the loop, send out its final side and its latches, and return the inputs that this drops."""
-        state = self.loops[loop]
-        final = {f"final_{name}": value for name, value in state.last.items()}
+        state, pending, final = self.loops[loop], self.pending, {}
+        for name, handle in loop.finals:
+            if name in state.last:
+                final[handle] = state.last[name]
+        final["final_stop"] = True
         state.is_open, state.last = False, {}
-        self.route(loop.iter_out.wires, final | {"final_stop": True})
+        self.route(loop.iter_out.wires, final)
         for latch in loop.latches:
             if latch in self.latched:
                 self.route(latch.wires, self.latched.pop(latch))
-        slots = self.pending.get(loop.iter_in, {})
-        for name in loop.carries.values():
-            slots.pop(name, None)
-        if loop.is_root and self.queued:
-            for pivot in self.queued & {loop.iter_in, loop.iter_out}:
+        slots = pending[loop.iter_in]
+        for _, slot in loop.hand_offs:
+            if slot in slots:
+                del slots[slot]
+        for pivot in (loop.iter_in, loop.iter_out) if loop.is_root else ():
+            if pivot in self.queued:
                 self.queue.remove(pivot)
                 self.queued.remove(pivot)
-        return {node: self.pending.pop(node) for node in (loop.members & self.pending.keys()) - self.queued}
+        if pending.keys().isdisjoint(loop.members):
+            return {}
+        return {node: pending.pop(node) for node in (loop.members & pending.keys()) - self.queued}
 
     # Reports
 

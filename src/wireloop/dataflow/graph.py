@@ -156,14 +156,14 @@ class Graph(GraphBuilder):
 
     def executor(self, inputs: Inputs = None, **options: Unpack[RunOptions]) -> GraphExecutor:
         """A run that has not started, so that another thread or task can steer it."""
-        return GraphExecutor(self._compiled(), inputs, **options)
+        return GraphExecutor(self._compiled(), inputs, options)
 
     def run(self, inputs: Inputs = None, **options: Unpack[RunOptions]) -> RunResult:
         """Run to the end. A failed run raises `RunError`, which holds its result."""
-        return GraphExecutor(self._compiled(), inputs, **options).run()
+        return GraphExecutor(self._compiled(), inputs, options).run()
 
     async def arun(self, inputs: Inputs = None, **options: Unpack[RunOptions]) -> RunResult:
-        return await GraphExecutor(self._compiled(), inputs, **options).arun()
+        return await GraphExecutor(self._compiled(), inputs, options).arun()
 
     def with_stand_ins(self) -> tuple[Graph, dict[str, Any]]:
         """A copy that needs no simulator or model, and inputs for it. See `dry_run`."""

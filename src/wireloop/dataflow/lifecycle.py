@@ -20,7 +20,7 @@ async def execute(run: FlowRun) -> None:
     """A run that uses no feature passes all but `schedule` by."""
     try:
         parent = current_task()
-        is_bare = run.plan.is_bare and parent is None and not run.options
+        is_bare = run.is_bare and parent is None
         is_resumed = not is_bare and await _open(run, parent)
         try:
             if not is_bare:
@@ -33,7 +33,9 @@ async def execute(run: FlowRun) -> None:
         except BaseException as error:
             await _break_off(run, error)
             raise
-        if is_bare and run.is_uneventful and not (run.flow.pending or run.flow.strays or run.plan.loops):
+        if is_bare and run.is_uneventful:
+            if run.flow.pending or run.flow.strays or run.plan.loops:
+                _warn_of_leftovers(run)
             run.status = "done"
         else:
             await _end(run)
@@ -133,8 +135,11 @@ async def _finish(run: FlowRun, status: str, error: str | None, exception: Excep
 
 
 def _warn_of_leftovers(run: FlowRun) -> None:
-    run.warn_of_unconsumed(run.flow.pending, "the run ended first")
-    for wire, keys in (run.flow.strays or {}).items():
+    for node in run.flow.pending:
+        if not node.is_iter_in:  # Slots may stay filled.
+            run.warn_of_unconsumed(run.flow.pending, "the run ended first")
+            break
+    for wire, keys in run.flow.strays.items() if run.flow.strays else ():
         for key in sorted(keys - {"error", "done", "metrics"}, key=str):
             if advice := did_you_mean(key, [wire.handle]):
                 message = f"Node {wire.source.id!r} returned {key!r}, which is not among its outputs.{advice}"

@@ -78,7 +78,7 @@ def _check_iter_in(node: FlatNode, iter_outs: list[FlatNode], report: Report) ->
 def _add_slots(scope: Scope) -> None:
     node = scope.iter_in
     for port, persist in _port_entries(node, "initPorts", persist=False):
-        scope.slots[f"init_{port.name}"] = Slot(f"init_{port.name}", persist, required=not port.optional)
+        scope.slots[f"init_{port.name}"] = Slot(f"init_{port.name}", persist)
     carried = _port_entries(scope.iter_out, "ports", persist=True)
     scope.carried = tuple(dict.fromkeys(port.name for port, _ in carried))
     for port, persist in carried:

@@ -16,7 +16,7 @@ def as_node(plan: Plan) -> GraphNode:
     """The graph's inputs are read from the keys of that name, and its outputs are written to theirs."""
 
     def executor(values: dict[str, Any]) -> GraphExecutor:
-        return GraphExecutor(plan, {name: values[name] for name in plan.inputs if name in values})
+        return GraphExecutor(plan, {name: values[name] for name in plan.inputs if name in values}, {})
 
     def function(values: dict[str, Any]) -> dict[str, Any]:
         return executor(values).run().outputs

@@ -51,6 +51,9 @@ class RunOptions(TypedDict, total=False):
     """Start `thread_id` as a copy of this other thread."""
 
 
+_READ_WHEN_USED = frozenset(
+    {"strict", "llm", "resources", "env_panel_overrides", "server_url_overrides", "max_concurrency"}
+)
 _JOURNAL_OPTIONS = ("resume", "from_step", "from_thread")
 
 
@@ -59,7 +62,7 @@ def _is_count(value: Any) -> bool:
 
 
 _EVENT = (lambda value: hasattr(value, "is_set"), "a threading.Event or an asyncio.Event")
-_BY_NODE_SET = (lambda value: isinstance(value, Mapping), "a dict by node set")
+_BY_NODE_SET = (lambda value: isinstance(value, (dict, Mapping)), "a dict by node set")
 _EXPECTED: dict[str, tuple[Callable[[Any], bool], str]] = {
     "on_event": (lambda value: callable(value), "a function"),
     "llm": (lambda value: callable(value), "an async function"),
@@ -81,6 +84,9 @@ _EXPECTED: dict[str, tuple[Callable[[Any], bool], str]] = {
 def configure(run: FlowRun, options: RunOptions) -> None:
     for name, value in options.items():
         _check(name, value)
+    if _READ_WHEN_USED.issuperset(options):
+        return
+    run.is_bare = False
     run.cache = options.get("cache")
     if delay_ms := options.get("step_delay_ms"):
         run.step_delay, run.attended = delay_ms / 1000, True

@@ -61,6 +61,7 @@ class PlannedNode:
         "is_iter_out",
         "is_latch",
         "is_skipped",
+        "last_required",
         "loop",
         "needs_own_config",
         "one_shot",
@@ -79,9 +80,11 @@ class PlannedNode:
         self.is_iter_in, self.is_iter_out = flat.type == ITER_IN, flat.type == ITER_OUT
         self.is_graph_out = flat.type == GRAPH_OUT
         self.is_latch = flat.is_latch
-        self.required = frozenset(name for name, port in flat.inputs.items() if not port.optional)
+        required = [name for name, port in flat.inputs.items() if not port.optional]
         if cls.waits_for_wired_inputs:
-            self.required = frozenset(edge.target_handle for edge in flat.incoming)
+            required = [edge.target_handle for edge in flat.incoming]
+        self.required = frozenset(required)
+        self.last_required = required[-1] if required else ""
         self.gathers = () if self.is_iter_in else tuple(n for n, port in flat.inputs.items() if port.is_list)
         self.reports_errors = "error" in (flat.inputs if flat.type == ITER_OUT else flat.outputs)
         """Its `error` is plain data, not a failure."""
@@ -139,6 +142,7 @@ class PlannedNode:
 
 class Wire:
     __slots__ = (
+        "awaits",
         "declared",
         "gathers",
         "handle",
@@ -163,6 +167,8 @@ class Wire:
             self.port in target.required
         )
         """One delivery makes the target ready, whatever else it holds."""
+        self.awaits = target.last_required or self.port
+        """Otherwise, a port that the target must hold: a quick first test of its readiness."""
         in_open_band = edge.target.in_band and edge.target.owner is None
         self.passes = target.is_graph_out and (in_open_band or edge.source.type == ITER_OUT)
         """The target is a graphOut that takes the value without firing."""
@@ -181,11 +187,11 @@ class PlannedLoop:
         self.is_root = scope.parent is None
         self.iter_in, self.iter_out = nodes[scope.iter_in.index], nodes[scope.iter_out.index]
         self.iter_in.loop = self.iter_out.loop = self
-        self.iter_in.required = frozenset(slot.name for slot in scope.slots.values() if slot.required)
         self.iter_in.one_shot = tuple(slot.name for slot in scope.slots.values() if not slot.persist)
         self.carries = {name.removeprefix(CARRY): name for name in scope.slots if name.startswith(CARRY)}
         """The slot for each key of the iterOut's result."""
         self.hand_offs = tuple(self.carries.items())
+        self.finals = [(name, f"final_{name}") for name in scope.carried]
         self.latches = [nodes[latch.index] for latch in scope.latches]
         self.members = {nodes[node.index] for node in scope.region if node.owner is scope} - {self.iter_in}
         """Those whose waiting inputs are dropped when the loop ends."""
@@ -213,18 +219,22 @@ class Plan:
         for node in nodes:
             node.find_heir()
         self.budgets, self.firing_limit = self.limits(None)
-        self.has_step_states = any(
-            not {"step_start", "step_end"}.isdisjoint({*LIFETIMES[state.lifetime], *state.reset_on})
+        heard = {
+            signal
             for container in graph.containers
             for state in container.states.values()
-        )
+            for signal in LIFETIMES[state.lifetime] + state.reset_on
+        }
+        self.has_step_states = not heard.isdisjoint(LIFETIMES["step"])
         forks = len(self.entries) > 1 or any(len(set(node.targets())) > 1 for node in nodes)
         self.can_overlap = forks and any(node.independent for node in nodes)
         self.overlaps_async = any(node.independent and node.invoker.function is None for node in nodes)
         for node in nodes if self.can_overlap else ():
             if node.independent:  # It may have been started early.
                 node.is_called = node.is_skipped = False
-        self.is_bare = not (graph.hooks or graph.warnings or graph.containers or self.can_overlap)
+        has_signals = self.has_step_states or not heard.isdisjoint(LIFETIMES["run"])
+        self.is_bare = not (graph.hooks or graph.warnings or has_signals or self.can_overlap)
+        """Nothing in the graph has a part in the start or the end of a run."""
 
     def _mark_sure_carries(self) -> None:
         """A value other than `stop` readies an iterOut, unless it can come after a root loop has ended."""

@@ -37,7 +37,6 @@ _NOTHING: Any = MappingProxyType({})
 class FlowRun(Run):
     """As on `Run`, whatever a run may not need has its default on the class."""
 
-    status = "idle"
     step_delay = 0.0
     executor: GraphExecutor | None = None
     """Set only while the run goes on, so that a finished one is freed without a garbage collection."""
@@ -71,6 +70,9 @@ class FlowRun(Run):
 
         # The scheduler reads these at every firing, and an instance's own attributes are quicker to read.
         self.step = self.firings = 0
+        self.status = "idle"
+        self.is_bare = plan.is_bare
+        """Neither the graph nor an option has a part in the run's start or end."""
         self.budgets, self.firing_limit = plan.budgets, plan.firing_limit
         self.plain = self.direct = True
         """Nothing stands between the scheduler and a sync node: no listener, journal or event loop."""

@@ -20,7 +20,7 @@ from wireloop.kernel.task import set_current
 from wireloop.kernel.wording import message_of, quoted
 
 if TYPE_CHECKING:
-    from wireloop.dataflow.flow import LoopState, Values
+    from wireloop.dataflow.flow import Flow, LoopState, Values
     from wireloop.dataflow.plan import PlannedLoop, PlannedNode
     from wireloop.dataflow.run import FlowRun
     from wireloop.dataflow.steering import Controls
@@ -38,8 +38,9 @@ async def schedule(run: FlowRun) -> None:
                 if run.flow.closing is not None:  # A resumed run.
                     await settle(run)
                 await drain(run)
-                if run.flow.loops:
-                    _check_for_stall(run)
+                for state in run.flow.loops.values():
+                    if state.is_open:
+                        raise _stall(run.flow)
                 return
             except (Abort, StopExecution) as abort:
                 await _abort(run, abort)
@@ -96,7 +97,8 @@ async def drain(run: FlowRun, only: set[PlannedNode] | None = None) -> None:
                     if type(result) is not dict:
                         result = await _complete(Firing(run, node, inputs), result)
                 else:
-                    if (loop := node.loop) is not None:
+                    if node.loop is not None:
+                        loop = node.loop
                         if loop not in loops or not (state := loops[loop]).is_open:
                             state = flow.open(loop)
                         if node.is_iter_in:
@@ -316,9 +318,9 @@ def _turn(run: FlowRun, loop: PlannedLoop, state: LoopState, result: Values) -> 
     if run.sends_step_signals:
         run.signal("step_end", {"step": state.count, "scope_id": loop.id})
     if run.checkpoints is not None and loop.is_primary:
-        run.checkpoints.save(run.warn)
+        run.checkpoints.save(run)
     try:
-        if state.count < run.budgets[loop.index] and not ("stop" in result and result["stop"]):
+        if state.count < run.budgets[loop.index] and not (result.get("stop")):
             slots = run.flow.pending[loop.iter_in]
             for name, slot in loop.hand_offs:
                 if name in result:
@@ -375,11 +377,8 @@ def _firing_limit(run: FlowRun, node: PlannedNode) -> Abort:
     )
 
 
-def _check_for_stall(run: FlowRun) -> None:
-    flow = run.flow
-    if not (open_loops := flow.open_loops()):
-        return
-    loop = max(open_loops, key=lambda loop: loop.scope.depth)
+def _stall(flow: Flow) -> Abort:
+    loop = max(flow.open_loops(), key=lambda loop: loop.scope.depth)
     starved = [
         f"node {node.flat.place} has {quoted(buffer)} but lacks {quoted(lacking)}"
         for node, buffer in flow.pending.items()
@@ -387,7 +386,7 @@ def _check_for_stall(run: FlowRun) -> None:
     ]
     if len(starved) > _STARVED_SHOWN:
         starved[_STARVED_SHOWN:] = [f"and {len(starved) - _STARVED_SHOWN} more"]
-    raise Abort(
+    return Abort(
         "stalled",
         f"The loop {loop.id!r} stalled in its iteration {flow.loops[loop].count + 1}: "
         f"{'; '.join(starved) or f'no value reached its iterOut {loop.iter_out.flat.place}'}. "

@@ -57,7 +57,10 @@ class Simulator:
         elif name not in self._episodes:
             seed = int.from_bytes(os.urandom(4))  # Chosen here, so that it can be logged.
         result = self._reset(name, env_id, arguments, seed)
-        self._record(result, name=name, env_id=env_id, arguments=copy_data(dict(arguments)), seed=seed)
+        if self._log is not None:
+            self._record(
+                self._log, result, name=name, env_id=env_id, arguments=copy_data(dict(arguments)), seed=seed
+            )
         return result
 
     def step(self, name: str, action: Any) -> dict[str, Any]:
@@ -76,7 +79,9 @@ class Simulator:
             "episode": {"steps": episode.steps, "reward": episode.reward},
         }
         if self._log is not None:
-            self._record(result, name=name, action=action.copy() if hasattr(action, "copy") else action)
+            self._record(
+                self._log, result, name=name, action=action.copy() if hasattr(action, "copy") else action
+            )
         return result
 
     def render(self, name: str) -> Any:
@@ -113,10 +118,9 @@ class Simulator:
         self._episodes[name] = _Episode(env)
         return {"observation": observation, "info": info}
 
-    def _record(self, result: dict[str, Any], **entry: Any) -> None:
-        if self._log is not None:
-            self._log.append({**entry, "checksum": _checksum(result)})
-            self._applied = len(self._log)
+    def _record(self, log: list[dict[str, Any]], result: dict[str, Any], **entry: Any) -> None:
+        log.append({**entry, "checksum": _checksum(result)})
+        self._applied = len(log)
 
     def _replay(self, log: list[dict[str, Any]]) -> None:
         start = self._applied if self._applied < len(log) else 0
