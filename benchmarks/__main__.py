@@ -15,6 +15,7 @@ SUITES = {
     "storage": "Storage",
     "reading": "Reading",
     "agents": "Agents",
+    "stores": "Long-term store",
     "evaluation": "Evaluation",
     "server": "Server",
 }

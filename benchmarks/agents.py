@@ -1,16 +1,11 @@
-"""Agents beside LangGraph, with a model that answers at once: tool loops, long chats, tokens, the store.
+"""Agents beside LangGraph, with a model that answers at once: tool loops, long chats, tokens, callbacks.
 
 Where LangChain's models and tools are used, "LangChain alone" makes the same calls from a plain loop with no
 graph. That is the time which no engine can save.
 """
 
-import itertools
-import random
-import tempfile
 import warnings
 from collections.abc import Iterator
-from contextlib import ExitStack
-from functools import partial
 from importlib import import_module
 
 from langchain_core.callbacks import BaseCallbackHandler
@@ -23,7 +18,7 @@ from benchmarks.harness import OURS, Row, faster, race, within
 
 PACKAGES = {OURS: "wireloop", "LangGraph": "langgraph"}
 ALONE = "LangChain alone"
-TURNS, MESSAGES, TOKENS, ITEMS = 50, 2_000, 10_000, 2_000
+TURNS, MESSAGES, TOKENS = 50, 2_000, 10_000
 FIVE_TIMES, THIRTY_TIMES, NEAR_LANGCHAIN = faster(5, "LangGraph"), faster(30, "LangGraph"), within(1.5, ALONE)
 
 
@@ -193,59 +188,6 @@ def token_stream():
     return Row(f"stream of {TOKENS:,} tokens; per token", "µs", figures, NEAR_LANGCHAIN, FIVE_TIMES)
 
 
-def store_rows(kind, stores):
-    """Operations on a store that holds 20 items for each of 100 users."""
-    for store, n in itertools.product(stores.values(), range(ITEMS)):
-        store.put(("users", f"u{n % 100}"), f"k{n}", {"text": "word " * 20, "n": n, "topic": f"t{n // 100}"})
-    user = ("users", "u7")
-
-    def put(store):
-        store.put(user, "k7", {"text": "word " * 20, "n": 7, "topic": "t0"})
-        return store.get(user, "k7")
-
-    def put_many(store):
-        put = import_module(f"{type(store).__module__.partition('.')[0]}.store.base").PutOp
-        value = {"text": "word " * 20, "topic": "t0"}
-        return store.batch([put(("users", f"u{n}"), f"k{n}", {**value, "n": n}) for n in range(100)])
-
-    operations = {
-        "put and get": (put, lambda item: item.value["n"] == 7),
-        "get": (lambda store: store.get(user, "k107"), lambda item: item.value["n"] == 107),
-        "search of one user": (lambda store: store.search(user), lambda found: len(found) == 10),
-        "filtered search of all": (
-            lambda store: store.search(("users",), filter={"topic": "t3"}),
-            lambda found: [item.value["topic"] for item in found] == ["t3"] * 10,
-        ),
-        "search of all by a range": (
-            lambda store: store.search(("users",), filter={"n": {"$gte": 1_000}}),
-            lambda found: [item.value["n"] >= 1_000 for item in found] == [True] * 10,
-        ),
-        "search of all by a range that few pass": (
-            lambda store: store.search(("users",), filter={"n": {"$lt": 5}}),
-            lambda found: sorted(item.value["n"] for item in found) == [*range(5)],
-        ),
-        "batch of 100 puts": (put_many, lambda results: results == [None] * 100),
-        "list_namespaces": (lambda store: store.list_namespaces(), lambda found: len(found) == 100),
-    }
-    for name, (operation, check) in operations.items():
-        figures = race({engine: partial(operation, store) for engine, store in stores.items()}, check)
-        yield Row(f"store {kind}: {name}", "µs", figures, FIVE_TIMES, THIRTY_TIMES)
-
-
-def similarity_search():
-    def embed(texts):
-        return [[rng.gauss() for _ in range(256)] for rng in map(random.Random, texts)]
-
-    def make(load):
-        store = load("store.memory").InMemoryStore(index={"embed": embed, "dims": 256, "fields": ["text"]})
-        for n in range(ITEMS):
-            store.put(("notes",), str(n), {"text": f"note {n}"})
-        return lambda: store.search(("notes",), query="note 77")
-
-    figures = race(each_engine(make), lambda found: found[0].key == "77", unit="ms")
-    return Row(f"store in memory: similarity search of {ITEMS:,} items", "ms", figures, FIVE_TIMES)
-
-
 def rows() -> Iterator[Row]:
     yield prebuilt_tool_loop()
     yield own_tool_loop()
@@ -253,14 +195,3 @@ def rows() -> Iterator[Row]:
     yield sliding_window()
     yield turn_of_a_saved_conversation()
     yield token_stream()
-    yield from store_rows("in memory", each_engine(lambda load: load("store.memory").InMemoryStore()))
-    yield similarity_search()
-    with ExitStack() as stack:
-
-        def open_sqlite(load):
-            path = f"{stack.enter_context(tempfile.TemporaryDirectory())}/store.db"
-            store = stack.enter_context(load("store.sqlite").SqliteStore.from_conn_string(path))
-            store.setup()
-            return store
-
-        yield from store_rows("on SQLite", each_engine(open_sqlite))

@@ -278,12 +278,51 @@ def test_a_filter_finds_old_items_behind_many_new_ones_that_fail_it(make):
 def test_every_store_orders_and_equates_as_python_does(open_store):
     texts = ["", "a", "a\0", "é", "\ud800", "7", "-1e3", "nan", "2027-01-02T03:04:05", "2027-01-02T03:04:06"]
     numbers = [0, -0.0, True, -1, -1.5, 7, 2**53, 2**53 + 1, 2**70, float("inf"), float("-inf"), float("nan")]
+    texts += ["a\0b", "a\1", "ab", "Infinity", " 7"]
+    numbers[:0] = [2, 2.5, 2.0000001, -2, 5e-324, -5e-324, 1e300]
     fields, store = [*texts, *numbers, None, [7], Decimal(7)], open_store()
     store.batch([PutOp(ADA, str(n), {"before": "f", "f": field}) for n, field in enumerate(fields)])
     for operator, operand in product(("$eq", "$ne", "$gt", "$gte", "$lt", "$lte"), [*texts, *numbers[:-1]]):
         passes = compile_filter(wanted := {"f": {operator: operand}})
         expected = {str(n) for n, field in enumerate(fields) if passes({"f": field})}
         assert set(keys(store.search(ADA, filter=wanted, limit=99))) == expected, wanted
+
+
+def test_a_large_batch_is_stored_whole_and_in_order(make):
+    store = make()
+    store.put(ADA, "0", {"n": "old"})
+    born = store.get(ADA, "0").created_at
+    store.batch([PutOp(ADA, str(n % 300), {"n": n} if n != 450 else None) for n in range(600)])
+    found = {item.key: item.value["n"] for item in store.search(ADA, limit=999)}
+    assert found == {str(n % 300): n for n in range(300, 600) if n != 450}
+    assert store.get(ADA, "0").created_at == born
+
+
+def test_pages_of_namespaces_follow_the_order_of_their_tuples(make):
+    labels = ["a", "a\0", "a b", "a-", "a/", "é", "\ud800", "\U0001f600"]
+    store, held = make(), sorted([*product(labels), *product(labels, labels[:2])])
+    store.batch([PutOp(namespace, "k", {}) for namespace in reversed(held)])
+    pages = [store.list_namespaces(limit=5, offset=offset) for offset in range(0, len(held), 5)]
+    assert [namespace for page in pages for namespace in page] == held
+    assert store.list_namespaces(prefix=("a",), limit=2) == [("a",), ("a", "a")]
+
+
+def test_reading_a_bad_namespace_is_refused_and_a_list_is_as_good_as_a_tuple(make):
+    store = make()
+    store.put(ADA, "k", {"n": 1})
+    assert store.search(["users"]) == [store.get(list(ADA), "k")] != [None]
+    for read in (store.search, lambda namespace: store.get(namespace, "k")):
+        with pytest.raises(InvalidNamespaceError):
+            read("users")
+
+
+def test_an_item_can_be_pickled_and_given_other_times(make):
+    store = make()
+    store.put(ADA, "k", {"n": 1})
+    item = pickle.loads(pickle.dumps(store.get(ADA, "k")))
+    assert item == store.get(ADA, "k")
+    item.updated_at = datetime(2020, 1, 1, tzinfo=UTC)
+    assert item.dict()["updated_at"] == "2020-01-01T00:00:00+00:00" != item.dict()["created_at"]
 
 
 def test_a_listing_follows_puts_and_deletes(make):

@@ -1,17 +1,17 @@
-"""The behaviour of the built-in stores, written once. A back end only keeps, finds and drops entries."""
+"""What the built-in stores share: batches, ranking and listing. A back end keeps and finds entries."""
 
 from abc import abstractmethod
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from itertools import chain, islice
-from typing import Any
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import chain
+from typing import Any, NamedTuple
 
 from wireloop.checkpoint.closing import Closable
 from wireloop.store.base import BaseStore
 from wireloop.store.filters import Filter
 from wireloop.store.items import (
+    NO_LIMIT,
     VECTORS,
     Entry,
-    Item,
     Namespace,
     SearchItem,
     Value,
@@ -19,15 +19,32 @@ from wireloop.store.items import (
     check_namespace,
 )
 from wireloop.store.operations import GetOp, ListNamespacesOp, Op, PutOp, SearchOp
-from wireloop.store.similarity import Fields, Index, IndexConfig, similarities, split_pack
+from wireloop.store.similarity import Index, IndexConfig, similarities, split_pack
 from wireloop.unsupported import refuse, refuse_foreign
 
 Put = tuple[Namespace, str, Any, bytes | None]
-"""The arguments of `_keep`."""
+"""A namespace, a key, the value's payload or None to drop the entry, and packed vectors."""
+
+
+class _Batch(NamedTuple):
+    """Operations whose puts are checked and captured, before anything is embedded or written."""
+
+    size: int
+    reads: dict[int, Op]
+    puts: list[Put]
+    texts: list[Sequence[str]]
+    """With an index, those to embed for each put."""
+
+    def to_embed(self) -> Iterable[tuple[str | None, list[str]]]:
+        """The calls of the embedding model: one for each query, and one, under None, for all the puts."""
+        for query in {op.query for op in self.reads.values() if isinstance(op, SearchOp) and op.query}:
+            yield query, [query]
+        if any(self.texts):
+            yield None, [*chain(*self.texts)]
 
 
 class EntryStore(Closable, BaseStore):
-    """Serves single calls directly, at a fraction of the cost of a batch of one."""
+    """Reads that embed nothing are served directly, at a fraction of the cost of a batch of one."""
 
     def __init_subclass__(cls) -> None:
         if "batch" in vars(cls):
@@ -42,29 +59,6 @@ class EntryStore(Closable, BaseStore):
         self.index_config = index
         self._index = Index(index) if index else None
 
-    def get(self, namespace: Namespace, key: str) -> Item | None:
-        entry = self._find(check_namespace(namespace), str(key))
-        if entry is None:
-            return None
-        namespace, key, payload, created_at, updated_at, _ = entry
-        return Item(namespace, key, self._value_of(payload), created_at, updated_at)
-
-    def put(
-        self,
-        namespace: Namespace,
-        key: str,
-        value: Mapping[str, Any],
-        index: Fields = None,
-        *,
-        ttl: None = None,
-    ) -> None:
-        namespace, payload, texts = self._prepare(namespace, value, index, ttl)
-        vectors = self._index.embed(texts) if self._index and texts else None
-        self._keep(namespace, str(key), payload, vectors)
-
-    def delete(self, namespace: Namespace, key: str) -> None:
-        self._keep(check_namespace(namespace), str(key), None, None)
-
     def search(
         self,
         namespace_prefix: Namespace,
@@ -75,8 +69,12 @@ class EntryStore(Closable, BaseStore):
         limit: int = 10,
         offset: int = 0,
     ) -> list[SearchItem]:
-        vector = self._index.embed([query], is_query=True) if self._index and query else None
-        return self._search(namespace_prefix, vector, filter, limit, offset)
+        if query and self._index:
+            return super().search(namespace_prefix, query=query, filter=filter, limit=limit, offset=offset)
+        if limit < 0 or offset < 0:
+            raise _bad_page(limit, offset)
+        entries = self._scan(namespace_prefix, filter, offset + limit)
+        return self._items(entries[offset:] if offset else entries)
 
     def list_namespaces(
         self,
@@ -87,60 +85,75 @@ class EntryStore(Closable, BaseStore):
         limit: int = 100,
         offset: int = 0,
     ) -> list[Namespace]:
-        _check_page(limit, offset)
-        prefix, suffix = check_namespace(prefix or ()), check_namespace(suffix or ())
-        found = self._namespaces(prefix[: prefix.index("*")] if "*" in prefix else prefix)
+        if limit < 0 or offset < 0:
+            raise _bad_page(limit, offset)
+        prefix = check_namespace(prefix) if prefix else ()
+        if not (suffix or "*" in prefix) and max_depth is None:
+            return self._namespaces(prefix, offset + limit)[offset : offset + limit]
+        found = self._namespaces(prefix[: prefix.index("*")] if "*" in prefix else prefix, NO_LIMIT)
         if "*" in prefix:
             found = [labels for labels in found if _begins_with(labels, prefix)]
         if suffix:
-            found = [labels for labels in found if _begins_with(labels[::-1], suffix[::-1])]
+            backwards = check_namespace(suffix)[::-1]
+            found = [labels for labels in found if _begins_with(labels[::-1], backwards)]
         if max_depth is not None:
             found = [*dict.fromkeys([labels[:max_depth] for labels in found])]
         return found[offset : offset + limit]
 
     def batch(self, ops: Iterable[Op]) -> list[Any]:
         """Its puts are checked first, embedded in one call, and on SQL committed together."""
-        ops, index = list(ops), self._index
-        puts, texts = self._prepare_all(ops)
-        queries = {query: index.embed([query], is_query=True) for query in _queries(ops)} if index else {}
-        if index and any(texts):
-            puts = _with_vectors(puts, texts, index.embed([*chain(*texts)]))
-        return self._apply(ops, queries, puts)
+        batch, vectors = self._capture(ops), {}
+        if self._index:
+            for query, texts in batch.to_embed():
+                vectors[query] = self._index.embed(texts, is_query=query is not None)
+        return self._apply(batch, vectors)
 
     async def abatch(self, ops: Iterable[Op]) -> list[Any]:
-        ops, index = list(ops), self._index
-        puts, texts = self._prepare_all(ops)
-        queries = (
-            {query: await index.aembed([query], is_query=True) for query in _queries(ops)} if index else {}
-        )
-        if index and any(texts):
-            puts = _with_vectors(puts, texts, await index.aembed([*chain(*texts)]))
-        return await self._off_loop(self._apply, ops, queries, puts)
+        batch, vectors = self._capture(ops), {}
+        if self._index:
+            for query, texts in batch.to_embed():
+                vectors[query] = await self._index.aembed(texts, is_query=query is not None)
+        return await self._off_loop(self._apply, batch, vectors)
 
-    def _prepare_all(self, ops: list[Op]) -> tuple[list[Put], list[Sequence[str]]]:
-        """The puts among `ops`, and the texts of each."""
+    def _capture(self, ops: Iterable[Op]) -> _Batch:
+        reads: dict[int, Op] = {}
         puts: list[Put] = []
-        texts_of_each: list[Sequence[str]] = []
+        texts: list[Sequence[str]] = []
+        index, payload_of = self._index, self._payload_of
         for op in ops:
-            if isinstance(op, PutOp):
-                namespace, key, value, index, ttl = op
-                namespace, payload, texts = self._prepare(namespace, value, index, ttl)
-                puts.append((namespace, str(key), payload, None))
-                texts_of_each.append(texts or ())
-        return puts, texts_of_each
+            if not isinstance(op, PutOp):
+                reads[len(reads) + len(puts)] = op
+                continue
+            namespace, key, value, fields, ttl = op
+            if ttl is not None:
+                refuse("ttl=")
+            if value is None:
+                puts.append((check_namespace(namespace), str(key), None, None))
+            else:
+                value = value if type(value) is dict else _as_dict(value)
+                puts.append((check_home(namespace), str(key), payload_of(value), None))
+            if index:
+                texts.append(() if value is None else index.texts(value, fields))
+        return _Batch(len(reads) + len(puts), reads, puts, texts)
 
-    def _apply(self, ops: list[Op], queries: dict[str, bytes], puts: list[Put]) -> list[Any]:
-        results = [None if isinstance(op, PutOp) else self._read(op, queries) for op in ops]
+    def _apply(self, batch: _Batch, vectors: dict[str | None, bytes]) -> list[Any]:
+        results, puts = [None] * batch.size, batch.puts
+        for position, op in batch.reads.items():
+            results[position] = self._read(op, vectors)
+        if None in vectors:
+            packs = split_pack(vectors[None], map(len, batch.texts))
+            puts = [(*put[:3], pack) for put, pack in zip(puts, packs, strict=True)]
         if puts:
             self._keep_all(puts)
         return results
 
-    def _read(self, op: Op, queries: dict[str, bytes]) -> Any:
+    def _read(self, op: Op, vectors: dict[str | None, bytes]) -> Any:
         if isinstance(op, GetOp):
             return self.get(op.namespace, op.key)
         if isinstance(op, SearchOp):
-            query = queries.get(op.query or "")
-            return self._search(op.namespace_prefix, query, op.filter, op.limit, op.offset)
+            if op.query and self._index:
+                return self._most_similar(op, vectors[op.query])
+            return self.search(op.namespace_prefix, filter=op.filter, limit=op.limit, offset=op.offset)
         if isinstance(op, ListNamespacesOp):
             ends: dict[str, Any] = dict(op.match_conditions or ())
             if len(ends) < len(op.match_conditions or ()):
@@ -149,122 +162,51 @@ class EntryStore(Closable, BaseStore):
         refuse_foreign(op, "An operation of the batch")
         raise TypeError(f"A batch takes GetOp, SearchOp, ListNamespacesOp and PutOp, not {op!r:.80}.")
 
-    async def aget(self, namespace: Namespace, key: str) -> Item | None:
-        return await self._off_loop(self.get, namespace, key)
-
-    async def aput(
-        self,
-        namespace: Namespace,
-        key: str,
-        value: Mapping[str, Any],
-        index: Fields = None,
-        *,
-        ttl: None = None,
-    ) -> None:
-        namespace, payload, texts = self._prepare(namespace, value, index, ttl)
-        vectors = await self._index.aembed(texts) if self._index and texts else None
-        await self._off_loop(self._keep, namespace, str(key), payload, vectors)
-
-    async def asearch(
-        self,
-        namespace_prefix: Namespace,
-        /,
-        *,
-        query: str | None = None,
-        filter: Filter | None = None,
-        limit: int = 10,
-        offset: int = 0,
-    ) -> list[SearchItem]:
-        vector = await self._index.aembed([query], is_query=True) if self._index and query else None
-        return await self._off_loop(self._search, namespace_prefix, vector, filter, limit, offset)
-
-    def _prepare(
-        self, namespace: Namespace, value: Any, fields: Fields, ttl: float | None
-    ) -> tuple[Namespace, Any, list[str] | None]:
-        """Check a put and capture its value, before anything is embedded or written."""
-        if ttl is not None:
-            refuse("ttl=")
-        namespace = check_home(namespace)
-        if value is None:
-            return namespace, None, None
-        if type(value) is not dict:
-            if not isinstance(value, Mapping):
-                raise TypeError(
-                    f"A store keeps dicts, not {type(value).__name__}; wrap it: {{'data': value}}."
-                )
-            value = dict(value)
-        return namespace, self._payload_of(value), self._index.texts(value, fields) if self._index else None
-
-    def _search(
-        self,
-        prefix: Namespace,
-        query: bytes | None,
-        filter: Filter | None,
-        limit: int,
-        offset: int,
-    ) -> list[SearchItem]:
-        _check_page(limit, offset)
-        stop = offset + limit
-        entries = self._scan(check_namespace(prefix), filter, None if query else stop)
-        value_of = self._value_of
-        if query is None:
-            return [
-                SearchItem(namespace, key, value_of(payload), created_at, updated_at)
-                for namespace, key, payload, created_at, updated_at, _ in islice(entries, offset, stop)
-            ]
-        ranked = islice(_rank(entries, query), offset, stop)
-        return [
-            SearchItem(namespace, key, value_of(payload), created_at, updated_at, score)
-            for (namespace, key, payload, created_at, updated_at, _), score in ranked
-        ]
+    def _most_similar(self, op: SearchOp, query: bytes) -> list[SearchItem]:
+        """The best first, and then those that were not embedded."""
+        if op.limit < 0 or op.offset < 0:
+            raise _bad_page(op.limit, op.offset)
+        entries = self._scan(op.namespace_prefix, op.filter, None)
+        embedded = [entry for entry in entries if entry[VECTORS]]
+        scores = similarities(query, [entry[VECTORS] for entry in embedded])
+        ranked = sorted(range(len(scores)), key=scores.__getitem__, reverse=True)
+        if len(embedded) < len(entries):
+            embedded += [entry for entry in entries if not entry[VECTORS]]
+            ranked += range(len(scores), len(entries))
+        page = ranked[op.offset : op.offset + op.limit]
+        items = self._items([embedded[place] for place in page])
+        for item, place in zip(items, page, strict=True):
+            item.score = scores[place] if place < len(scores) else None
+        return items
 
     @abstractmethod
     def _payload_of(self, value: Value) -> Any:
         """`value` in the form that the back end keeps, safe from later changes to it."""
 
     @abstractmethod
-    def _value_of(self, payload: Any) -> Value:
-        """A copy of the value that the caller may change."""
-
-    @abstractmethod
-    def _keep(self, namespace: Namespace, key: str, payload: Any, vectors: bytes | None) -> None:
-        """Add or replace an entry, keeping its time of creation; drop it if `payload` is None."""
-
     def _keep_all(self, puts: list[Put]) -> None:
-        for put in puts:
-            self._keep(*put)
+        """Add, replace or drop entries. One that is replaced keeps its time of creation."""
 
     @abstractmethod
-    def _find(self, namespace: Namespace, key: str) -> Entry | None: ...
+    def _scan(self, prefix: Namespace, filter: Filter | None, count: int | None) -> list[Entry]:
+        """Check `prefix`, and find the entries under it that pass `filter`, in the back end's order.
 
-    @abstractmethod
-    def _scan(self, prefix: Namespace, filter: Filter | None, count: int | None) -> Iterable[Entry]:
-        """The entries under a prefix that pass `filter`, in the back end's order.
-
-        With a `count`, that many are enough, and their vectors are not needed.
+        With a `count`, only the first so many, and their vectors are not needed.
         """
 
     @abstractmethod
-    def _namespaces(self, prefix: Namespace) -> list[Namespace]:
-        """Those under a prefix that hold items, sorted. The caller does not change the list."""
+    def _items(self, entries: list[Entry]) -> list[SearchItem]:
+        """The caller's copies of what `_scan` has found."""
+
+    @abstractmethod
+    def _namespaces(self, prefix: Namespace, count: int) -> list[Namespace]:
+        """Those under a prefix that hold items, sorted; `count` are enough. The list is not to be changed."""
 
 
-def _with_vectors(puts: list[Put], texts: list[Sequence[str]], vectors: bytes) -> list[Put]:
-    return [(*put[:3], pack) for put, pack in zip(puts, split_pack(vectors, map(len, texts)), strict=True)]
-
-
-def _queries(ops: list[Op]) -> set[str]:
-    return {op.query for op in ops if isinstance(op, SearchOp) and op.query}
-
-
-def _rank(entries: Iterable[Entry], query: bytes) -> Iterator[tuple[Entry, float | None]]:
-    """Entries with their scores, best first, and then those that were not embedded."""
-    entries = list(entries)
-    embedded = [entry for entry in entries if entry[VECTORS]]
-    scores = similarities(query, [vectors for entry in embedded if (vectors := entry[VECTORS])])
-    for place in sorted(range(len(scores)), key=scores.__getitem__, reverse=True):
-        yield embedded[place], scores[place]
-    yield from ((entry, None) for entry in entries if not entry[VECTORS])
+def _as_dict(value: Any) -> Value:
+    if not isinstance(value, Mapping):
+        raise TypeError(f"A store keeps dicts, not {type(value).__name__}; wrap it: {{'data': value}}.")
+    return dict(value)
 
 
 def _begins_with(labels: Namespace, pattern: Namespace) -> bool:
@@ -272,6 +214,5 @@ def _begins_with(labels: Namespace, pattern: Namespace) -> bool:
     return len(labels) >= len(pattern) and all(wanted in ("*", label) for label, wanted in pairs)
 
 
-def _check_page(limit: int, offset: int) -> None:
-    if limit < 0 or offset < 0:
-        raise ValueError(f"limit and offset cannot be negative, but are {limit} and {offset}.")
+def _bad_page(limit: int, offset: int) -> ValueError:
+    return ValueError(f"limit and offset cannot be negative, but are {limit} and {offset}.")

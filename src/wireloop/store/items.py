@@ -1,16 +1,16 @@
 """What a store holds and returns, and the namespaces that group it."""
 
-from datetime import datetime
+from datetime import UTC, datetime
 from functools import lru_cache
 from typing import Any, Final
 
 Namespace = tuple[str, ...]
 Value = dict[str, Any]
 
-Entry = tuple[Namespace, str, Any, datetime, datetime, bytes | None]
-"""An item as a back end keeps it: namespace, key, the value's payload, the two times, packed vectors."""
-PAYLOAD: Final = 2
-CREATED_AT: Final = 3
+Entry = tuple[Any, ...]
+"""An item as a back end keeps it: namespace, key, value, the two times, packed vectors, and what it adds."""
+VALUE: Final = 2
+CREATED: Final = 3
 VECTORS: Final = 5
 
 NO_LIMIT: Final = 2**62
@@ -20,10 +20,29 @@ class InvalidNamespaceError(ValueError):
     """A namespace is not a tuple of non-empty strings without dots."""
 
 
+class _Time:
+    """A time that a store gives in Unix seconds, and that becomes a datetime only if someone reads it."""
+
+    def __init__(self, slot: str) -> None:
+        self._slot = slot
+
+    def __get__(self, item: "Item | None", _: type) -> datetime:
+        if item is None:
+            return self  # type: ignore[return-value]
+        time = getattr(item, self._slot)
+        return datetime.fromtimestamp(time, UTC) if type(time) is float else time
+
+    def __set__(self, item: "Item", time: datetime) -> None:
+        setattr(item, self._slot, time)
+
+
 class Item:
     """A stored value, with its place and times. It is the caller's copy: changing it changes no store."""
 
-    __slots__ = ("created_at", "key", "namespace", "updated_at", "value")
+    __slots__ = ("_created", "_updated", "key", "namespace", "value")
+
+    created_at = _Time("_created")
+    updated_at = _Time("_updated")
 
     def __init__(
         self, namespace: Namespace, key: str, value: Value, created_at: datetime, updated_at: datetime
@@ -31,8 +50,8 @@ class Item:
         self.namespace = namespace
         self.key = key
         self.value = value
-        self.created_at = created_at
-        self.updated_at = updated_at
+        self._created = created_at
+        self._updated = updated_at
 
     def dict(self) -> Value:
         """The item as plain data, with its times as ISO text."""
@@ -68,16 +87,15 @@ class SearchItem(Item):
         updated_at: datetime,
         score: float | None = None,
     ) -> None:
-        # Not `super().__init__`, which would double the cost of a search in memory.
-        self.namespace = namespace
-        self.key = key
-        self.value = value
-        self.created_at = created_at
-        self.updated_at = updated_at
+        super().__init__(namespace, key, value, created_at, updated_at)
         self.score = score
 
     def dict(self) -> Value:
         return {**super().dict(), "score": self.score}
+
+
+blank = object.__new__
+"""Makes an item for a built-in store to fill in. Calling `__init__` would double the cost of a `get`."""
 
 
 def check_namespace(namespace: Any) -> Namespace:

@@ -1,30 +1,47 @@
 """A store that lasts as long as the process."""
 
 from _thread import allocate_lock
-from collections.abc import Callable, Iterable
-from datetime import UTC, datetime
-from itertools import islice
+from collections.abc import Iterable, Mapping
+from itertools import chain, islice
+from time import time
 from typing import Any
 
 from wireloop.store.base import IndexConfig
-from wireloop.store.entries import EntryStore
-from wireloop.store.filters import Filter, compile_filter
-from wireloop.store.items import CREATED_AT, PAYLOAD, Entry, Namespace, Value
+from wireloop.store.entries import EntryStore, Put
+from wireloop.store.filters import Filter, passing
+from wireloop.store.items import (
+    CREATED,
+    Entry,
+    Item,
+    Namespace,
+    SearchItem,
+    Value,
+    blank,
+    check_home,
+    check_namespace,
+)
+from wireloop.store.similarity import Fields
 
 _CONTAINERS = frozenset((dict, list, tuple, set))
 
+Shelf = dict[str, Entry]
+"""The entries of one namespace. The last part of each says whether its value holds containers."""
+
 
 class InMemoryStore(EntryStore):
-    """Holds any object. Dicts, lists and sets are copied in and out; a search lists the oldest first."""
+    """Holds any object. Dicts, lists and sets are copied in and out; a search lists the oldest first.
+
+    Whatever is looked up and found is a sound namespace, so only a miss needs checking.
+    """
 
     blocking = False
 
     def __init__(self, *, index: IndexConfig | None = None, ttl: None = None) -> None:
         super().__init__(index=index, ttl=ttl)
         self._lock = allocate_lock()
-        self._entries: dict[Namespace, dict[str, Entry]] = {}
+        self._shelves: dict[Namespace, Shelf] = {}
         # For each prefix, the namespaces under it, so that a search never looks at other users' items.
-        self._under: dict[Namespace, dict[Namespace, None]] = {}
+        self._under: dict[Namespace, dict[Namespace, Shelf]] = {}
         self._sorted_under: dict[Namespace, list[Namespace]] = {}
 
     def __getstate__(self) -> dict[str, Any]:
@@ -33,34 +50,97 @@ class InMemoryStore(EntryStore):
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state, _lock=allocate_lock())
 
-    def _payload_of(self, value: Value) -> Any:
-        """The copy, and the cheapest function that copies it again."""
-        copy = dict.copy if _CONTAINERS.isdisjoint(map(type, value.values())) else _copy_containers
-        return copy(value), copy
+    def get(self, namespace: Namespace, key: str) -> Item | None:
+        try:
+            shelf = self._shelves[namespace]
+        except (KeyError, TypeError):
+            shelf = self._shelves.get(check_namespace(namespace), {})
+        if (entry := shelf.get(key if type(key) is str else str(key))) is None:
+            return None
+        item = blank(Item)
+        item.namespace, item.key, value, item._created, item._updated, _, is_nested = entry
+        item.value = _copy_nested(value) if is_nested else value.copy()
+        return item
 
-    def _value_of(self, payload: tuple[Value, Callable[[Value], Value]]) -> Value:
-        return payload[1](payload[0])
+    def put(
+        self,
+        namespace: Namespace,
+        key: str,
+        value: Mapping[str, Any],
+        index: Fields = None,
+        *,
+        ttl: None = None,
+    ) -> None:
+        if self._index is None and ttl is None and type(value) is dict:
+            self._keep_all(((check_home(namespace), str(key), self._payload_of(value), None),))
+        else:
+            super().put(namespace, key, value, index, ttl=ttl)
 
-    def _keep(self, namespace: Namespace, key: str, payload: Any, vectors: bytes | None) -> None:
+    # With nothing to embed there is nothing to await.
+
+    async def aget(self, namespace: Namespace, key: str) -> Item | None:
+        return self.get(namespace, key)
+
+    async def aput(
+        self,
+        namespace: Namespace,
+        key: str,
+        value: Mapping[str, Any],
+        index: Fields = None,
+        *,
+        ttl: None = None,
+    ) -> None:
+        if self._index:
+            return await super().aput(namespace, key, value, index, ttl=ttl)
+        self.put(namespace, key, value, index, ttl=ttl)
+
+    async def asearch(
+        self,
+        namespace_prefix: Namespace,
+        /,
+        *,
+        query: str | None = None,
+        filter: Filter | None = None,
+        limit: int = 10,
+        offset: int = 0,
+    ) -> list[SearchItem]:
+        if query and self._index:
+            return await super().asearch(
+                namespace_prefix, query=query, filter=filter, limit=limit, offset=offset
+            )
+        return self.search(namespace_prefix, filter=filter, limit=limit, offset=offset)
+
+    async def alist_namespaces(self, **options: Any) -> list[Namespace]:
+        return self.list_namespaces(**options)
+
+    def _payload_of(self, value: Value) -> tuple[Value, bool]:
+        for field in value.values():
+            if type(field) in _CONTAINERS:
+                return _copy_nested(value), True
+        return value.copy(), False
+
+    def _keep_all(self, puts: Iterable[Put]) -> None:
         with self._lock:
-            entries = self._entries.get(namespace) or self._open(namespace)
-            if payload is None:
-                entries.pop(key, None)
-                if not entries:
-                    self._close(namespace)
-                return
-            now = datetime.now(UTC)
-            old = entries.get(key)
-            entries[key] = (namespace, key, payload, old[CREATED_AT] if old else now, now, vectors)
+            now = time()
+            for namespace, key, payload, vectors in puts:
+                shelf = self._shelves.get(namespace) or self._open(namespace)
+                if payload is not None:
+                    created = shelf[key][CREATED] if key in shelf else now
+                    shelf[key] = (namespace, key, payload[0], created, now, vectors, payload[1])
+                else:
+                    shelf.pop(key, None)
+                    if not shelf:
+                        self._close(namespace)
 
-    def _open(self, namespace: Namespace) -> dict[str, Entry]:
+    def _open(self, namespace: Namespace) -> Shelf:
+        shelf = self._shelves[namespace] = {}
         for depth in range(len(namespace) + 1):
-            self._under.setdefault(namespace[:depth], {})[namespace] = None
+            self._under.setdefault(namespace[:depth], {})[namespace] = shelf
             self._sorted_under.pop(namespace[:depth], None)
-        return self._entries.setdefault(namespace, {})
+        return shelf
 
     def _close(self, namespace: Namespace) -> None:
-        del self._entries[namespace]
+        del self._shelves[namespace]
         for depth in range(len(namespace) + 1):
             prefix = namespace[:depth]
             del self._under[prefix][namespace]
@@ -68,26 +148,34 @@ class InMemoryStore(EntryStore):
             if not self._under[prefix]:
                 del self._under[prefix]
 
-    def _find(self, namespace: Namespace, key: str) -> Entry | None:
-        entries = self._entries.get(namespace)
-        return entries.get(key) if entries else None
-
-    def _scan(self, prefix: Namespace, filter: Filter | None, count: int | None) -> Iterable[Entry]:
-        found: list[Entry] = []
-        enough = None if filter else count
+    def _scan(self, prefix: Namespace, filter: Filter | None, count: int | None) -> list[Entry]:
         with self._lock:
-            for namespace in self._under.get(prefix, ()):
-                found += islice(self._entries[namespace].values(), enough)
-                if enough is not None and len(found) >= enough:
-                    break
-        if not filter:
+            try:
+                under = self._under[prefix]
+            except (KeyError, TypeError):
+                under = self._under.get(check_namespace(prefix), {})
+            entries: Iterable[Entry]
+            if len(under) == 1:
+                (shelf,) = under.values()
+                entries = shelf.values()
+            else:
+                entries = chain.from_iterable(map(dict.values, under.values()))
+            return [*islice(passing(entries, filter) if filter else entries, count)]
+
+    def _items(self, entries: list[Entry]) -> list[SearchItem]:
+        items = []
+        for entry in entries:
+            item = blank(SearchItem)
+            item.namespace, item.key, value, item._created, item._updated, _, is_nested = entry
+            item.value, item.score = _copy_nested(value) if is_nested else value.copy(), None
+            items.append(item)
+        return items
+
+    def _namespaces(self, prefix: Namespace, count: int) -> list[Namespace]:
+        if found := self._sorted_under.get(prefix):
             return found
-        passes = compile_filter(filter)
-        return (entry for entry in found if passes(entry[PAYLOAD][0]))
-
-    def _namespaces(self, prefix: Namespace) -> list[Namespace]:
         with self._lock:
-            if prefix not in self._sorted_under and prefix in self._under:
+            if prefix in self._under:
                 self._sorted_under[prefix] = sorted(self._under[prefix])
             return self._sorted_under.get(prefix, [])
 
@@ -95,8 +183,13 @@ class InMemoryStore(EntryStore):
         """Nothing is open, so the items stay."""
 
 
-def _copy_containers(value: Any) -> Any:
-    kind = type(value)
-    if kind is dict:
-        return {key: _copy_containers(item) for key, item in value.items()}
-    return kind(map(_copy_containers, value)) if kind in _CONTAINERS else value
+def _copy_nested(container: Any) -> Any:
+    kind = type(container)
+    if kind is tuple:
+        return tuple(_copy_nested([*container]))
+    copy = container.copy()
+    if kind is not set:  # What a set holds cannot change.
+        for place, part in copy.items() if kind is dict else enumerate(copy):
+            if type(part) in _CONTAINERS:
+                copy[place] = _copy_nested(part)
+    return copy

@@ -1,46 +1,60 @@
 """The store's table, in SQL that SQLite and Postgres share."""
 
 import warnings
+from abc import abstractmethod
 from collections.abc import Iterator, Sequence
-from datetime import UTC, datetime
 from functools import lru_cache
-from itertools import islice
-from time import time_ns
+from itertools import chain, groupby, islice
+from operator import itemgetter
+from time import time
 from typing import Any
 
-from wireloop.checkpoint.codec import dumps, thaw
+from wireloop.checkpoint.codec import freeze, thaw
 from wireloop.checkpoint.database import Database, Query, Rows
-from wireloop.checkpoint.packing import pack, unpack, unseal
+from wireloop.checkpoint.packing import pack, seal, unpack, unseal
 from wireloop.store.base import IndexConfig
 from wireloop.store.entries import EntryStore, Put
-from wireloop.store.filters import Filter, Test, compile_filter
-from wireloop.store.items import NO_LIMIT, PAYLOAD, Entry, Namespace, Value
-from wireloop.store.summaries import WIDTH, encode, ranges, summarise
+from wireloop.store.filters import Filter, passing
+from wireloop.store.items import (
+    NO_LIMIT,
+    VECTORS,
+    Entry,
+    Item,
+    Namespace,
+    SearchItem,
+    Value,
+    blank,
+    check_namespace,
+)
+from wireloop.store.summaries import clues, encode, summarise
 
 FORMAT = 1
 MAX_NAME_BYTES = 2000
 """For an item's namespace and key together. Postgres cannot index much more."""
-_FIRST_LOOK = 4
+_ROWS_AT_ONCE = 128
+"""How many rows one statement writes. An old SQLite takes no more than 999 parameters."""
 _TAG = pack("$")
 """The codec marks with this whatever is not plain data."""
 
-# Names are bytes, so that they sort alike everywhere and may hold any character. Times are in microseconds.
-_TABLES = (
-    """CREATE TABLE {prefix}items (
-        namespace {blob} NOT NULL, name {blob} NOT NULL, created BIGINT NOT NULL, updated BIGINT NOT NULL,
+_DOT_FIRST = bytes.maketrans(b"." + bytes(range(ord("."))), bytes(range(ord(".") + 1)))
+"""Gives the dot that ends a label the lowest byte, so that paths sort as their tuples do."""
+_DOT_BACK = bytes.maketrans(_DOT_FIRST, bytes(range(256)))
+
+# Names are bytes, so that they sort alike everywhere and may hold any character. Times are in Unix seconds.
+_TABLE = """
+    CREATE TABLE {prefix}items (
+        namespace {blob} NOT NULL, name {blob} NOT NULL,
+        created DOUBLE PRECISION NOT NULL, updated DOUBLE PRECISION NOT NULL,
         summary {blob}, value {blob} NOT NULL, vectors {blob}, PRIMARY KEY (namespace, name)
-    )""",
-    "CREATE INDEX wireloop_items_by_time ON {prefix}items (namespace, updated)",
-)
+    )"""
 _PUT = """
-    INSERT INTO {prefix}items SELECT ?, ?, ?, ?, ?, ?, ? WHERE {commit_mode} ON CONFLICT (namespace, name)
+    INSERT INTO {prefix}items %s WHERE {commit_mode} ON CONFLICT (namespace, name)
     DO UPDATE SET updated = excluded.updated, summary = excluded.summary,
         value = excluded.value, vectors = excluded.vectors"""
+_PUT_ONE = _PUT % "SELECT ?, ?, ?, ?, ?, ?, ?"
 _DELETE = "DELETE FROM {prefix}items WHERE namespace = ? AND name = ? AND {commit_mode}"
-_SELECT = "SELECT namespace, name, value, created, updated, NULL FROM {prefix}items WHERE "
-_GET = _SELECT + "namespace = ? AND name = ?"
-_SCAN = _SELECT + "namespace >= ? AND namespace < ?"
-_SCAN_WITH_VECTORS = _SCAN.replace("NULL", "vectors")
+_GET = "SELECT value, created, updated FROM {prefix}items WHERE namespace = ? AND name = ?"
+_SCAN = "SELECT namespace, name, value, created, updated%s FROM {prefix}items WHERE namespace BETWEEN ? AND ?"
 # One step through the index for each namespace, where DISTINCT would read an entry for each item.
 _NAMESPACES = """
     SELECT namespace FROM (
@@ -52,7 +66,9 @@ _NAMESPACES = """
                 ORDER BY namespace LIMIT 1
             ) FROM found WHERE found.namespace < ?
         ) SELECT namespace FROM found
-    ) AS namespaces WHERE namespace < ?"""
+    ) AS namespaces WHERE namespace < ? LIMIT ?"""
+
+Statement = tuple[str, Sequence[Any]]
 
 
 class SqlStore(EntryStore):
@@ -60,6 +76,8 @@ class SqlStore(EntryStore):
 
     _place_in_summary: str
     """SQL for where the bytes of a parameter begin in the column `summary`; 0 if they are not there."""
+    _indexed: str
+    """The columns of the index that searches read."""
 
     def __init__(self, database: Database, index: IndexConfig | None, ttl: None) -> None:
         super().__init__(index=index, ttl=ttl)
@@ -73,7 +91,8 @@ class SqlStore(EntryStore):
 
     def _create_tables(self) -> None:
         database = self._database
-        database.create_tables("store", FORMAT, _TABLES)
+        index = f"CREATE INDEX wireloop_items_by_time ON {{prefix}}items ({self._indexed})"
+        database.create_tables("store", FORMAT, (_TABLE, index))
         self._has_tables = True
         if not database.query("SELECT 1 FROM {prefix}items LIMIT 1"):
             theirs = database.find_table("store", "prefix", anywhere=True)
@@ -84,68 +103,91 @@ class SqlStore(EntryStore):
                     stacklevel=1,
                 )
 
-    def _query(self, sql: str, parameters: Sequence[Any], sync: bool = False) -> Rows:
+    def _ready(self) -> Database:
         if not self._has_tables:
             self._create_tables()
-        return self._database.query(sql, parameters, sync)
+        return self._database
 
-    def _payload_of(self, value: Value) -> bytes:
-        return dumps(value)
+    def get(self, namespace: Namespace, key: str) -> Item | None:
+        item = blank(Item)
+        item.namespace = namespace = check_namespace(namespace)
+        item.key = key = str(key)
+        if not (rows := self._ready().query(_GET, (_path(namespace), encode(key)))):
+            return None
+        payload, item._created, item._updated = rows[0]
+        item.value = _value_of(payload)
+        return item
 
-    def _value_of(self, payload: bytes) -> Value:
-        tree: Value = unpack(unseal(payload))
-        return thaw(tree) if _TAG in payload else tree
-
-    def _keep(self, namespace: Namespace, key: str, payload: bytes | None, vectors: bytes | None) -> None:
-        self._query(*_statement(namespace, key, payload, vectors), sync=True)
+    def _payload_of(self, value: Value) -> tuple[bytes | None, bytes]:
+        """The summary and the bytes. What is not plain data may equal anything, so it has no summary."""
+        tree = freeze(value)
+        data = pack(tree)
+        return summarise(tree) if data.find(_TAG) < 0 else None, seal(data)
 
     def _keep_all(self, puts: list[Put]) -> None:
-        if len(puts) == 1:  # A statement on its own takes fewer round trips.
-            return self._keep(*puts[0])
         # In one order, so that two batches cannot deadlock.
-        statements = sorted([_statement(*put) for put in puts], key=lambda statement: statement[1][:2])
+        statements = [*self._statements(sorted(map(_row, puts), key=itemgetter(0, 1)))]
 
         def run_all(query: Query) -> None:
             for statement in statements:
                 query(*statement)
 
-        if not self._has_tables:
-            self._create_tables()
-        self._database.transaction(run_all, sync=True)
+        if len(statements) == 1:  # A statement on its own takes fewer round trips.
+            self._ready().query(*statements[0], sync=True)
+        else:
+            self._ready().transaction(run_all, sync=True)
 
-    def _find(self, namespace: Namespace, key: str) -> Entry | None:
-        rows = self._query(_GET, (_path(namespace), encode(key)))
-        return _entry(rows[0]) if rows else None
+    def _statements(self, rows: Rows) -> Iterator[Statement]:
+        for width, alike in groupby(rows, len):
+            # A statement may touch a row only once, so the last put of a key stands for all.
+            last = [*{row[:2]: row for row in alike}.values()]
+            if width == 2 or len(last) == 1:
+                yield from [(_DELETE if width == 2 else _PUT_ONE, row) for row in last]
+                continue
+            for start in range(0, len(last), _ROWS_AT_ONCE):
+                select, parameters = self._select_rows(last[start : start + _ROWS_AT_ONCE])
+                yield _PUT % select, parameters
 
-    def _scan(self, prefix: Namespace, filter: Filter | None, count: int | None) -> Iterator[Entry]:
-        passes = compile_filter(filter) if filter else None
-        sql = _SCAN_WITH_VECTORS if count is None else _SCAN
-        parameters: list[Any] = [*_bounds(prefix)]
-        for marker, least, greatest in ranges(filter or {}):
-            rank = f"substr(summary, NULLIF({self._place_in_summary}, 0) + {len(marker)}, {WIDTH})"
-            sql += f" AND (summary IS NULL OR {rank} BETWEEN ? AND ?)"
-            parameters += marker, least, greatest
-        sql += " ORDER BY updated DESC, namespace, name"
-        if count is None:
-            rows = self._query(sql, parameters)
-            return map(_entry, rows if passes is None else self._passing(rows, passes))
-        sql += " LIMIT ?"
-        if passes is None:
-            return map(_entry, self._query(sql, [*parameters, count]))
-        # Most filters are content with the newest rows, which spares the database a sort of them all.
-        for limit in (min(count * _FIRST_LOOK, NO_LIMIT), NO_LIMIT):
-            rows = self._query(sql, [*parameters, limit])
-            found = [*islice(self._passing(rows, passes), count)]
-            if len(found) == count or len(rows) < limit:
+    @abstractmethod
+    def _select_rows(self, rows: Rows) -> Statement:
+        """A SELECT that gives these rows of the table."""
+
+    def _scan(self, prefix: Namespace, filter: Filter | None, count: int | None) -> list[Entry]:
+        query, place = self._ready().query, self._place_in_summary
+        sql = _SCAN % (", vectors" if count is None else "")
+        parameters = [*_bounds(check_namespace(prefix))]
+        for clue in clues(filter) if filter else ():
+            test = f"{place} > 0" if len(clue) == 1 else f"substr(summary, {place}) BETWEEN ? AND ?"
+            sql += f" AND ({test}) IS NOT FALSE"
+            parameters += clue
+        sql += " ORDER BY updated DESC, namespace, name LIMIT ?"
+        wanted = NO_LIMIT if count is None else count
+        if not filter:
+            return query(sql, [*parameters, wanted])
+        # Most filters are content with the newest rows, which spares reading and sorting them all.
+        first_look = wanted if len(parameters) > 2 else 4 * wanted
+        for limit in (first_look, 16 * first_look, NO_LIMIT):
+            rows = query(sql, [*parameters, min(limit, NO_LIMIT)])
+            entries = ((path, name, _value_of(payload), *rest) for path, name, payload, *rest in rows)
+            found = [*islice(passing(entries, filter), count)]
+            if len(found) == wanted or len(rows) < limit:
                 break
-        return map(_entry, found)
+        return found
 
-    def _passing(self, rows: Rows, passes: Test) -> Iterator[tuple[Any, ...]]:
-        return (row for row in rows if passes(self._value_of(row[PAYLOAD])))
+    def _items(self, entries: list[Entry]) -> list[SearchItem]:
+        items = []
+        for entry in entries:
+            item = blank(SearchItem)
+            path, name, value, item._created, item._updated = entry[:VECTORS]
+            item.namespace, item.key, item.score = _labels(path), name.decode("utf-8", "surrogatepass"), None
+            item.value = value if type(value) is dict else _value_of(value)  # A filter has read it already.
+            items.append(item)
+        return items
 
-    def _namespaces(self, prefix: Namespace) -> list[Namespace]:
+    def _namespaces(self, prefix: Namespace, count: int) -> list[Namespace]:
         first, past = _bounds(prefix)
-        return sorted([_labels(path) for (path,) in self._query(_NAMESPACES, (first, past, past))])
+        rows = self._ready().query(_NAMESPACES, (first, past, past, min(count, NO_LIMIT)))
+        return [*map(_labels, chain.from_iterable(rows))]
 
     def close(self) -> None:
         """Close the connections that this store opened."""
@@ -157,26 +199,30 @@ class AsyncSqlStore(SqlStore):
         await self._off_loop(self._create_tables)
 
 
-def _statement(
-    namespace: Namespace, key: str, payload: bytes | None, vectors: bytes | None
-) -> tuple[str, tuple[Any, ...]]:
+def _row(put: Put) -> tuple[Any, ...]:
+    """The row to write, or only the primary key of the one to delete."""
+    namespace, key, payload, vectors = put
     path, name = _path(namespace), encode(key)
     if payload is None:
-        return _DELETE, (path, name)
+        return path, name
     if len(path) + len(name) > MAX_NAME_BYTES:
         raise ValueError(
             f"The namespace and key of an item may take {MAX_NAME_BYTES} bytes, but {key!r:.60} and its "
             f"namespace take {len(path) + len(name)}. Use a hash of the text as the key."
         )
-    now = time_ns() // 1000
-    # What is not plain data, such as an enum, may equal anything, so its row is left to the filter.
-    summary = None if _TAG in payload else summarise(unpack(unseal(payload)))
-    return _PUT, (path, name, now, now, summary, payload, vectors)
+    now = time()
+    return path, name, now, now, payload[0], payload[1], vectors
 
 
+def _value_of(payload: bytes) -> Value:
+    tree: Value = unpack(unseal(payload))
+    return tree if payload.find(_TAG) < 0 else thaw(tree)  # `in` takes twice as long on bytes.
+
+
+@lru_cache(maxsize=1024)
 def _path(namespace: Namespace) -> bytes:
     """Each label ends with a dot, so that ("user", "1") is no prefix of ("user", "10")."""
-    return encode(".".join((*namespace, "")))
+    return encode(".".join((*namespace, ""))).translate(_DOT_FIRST)
 
 
 def _bounds(prefix: Namespace) -> tuple[bytes, bytes]:
@@ -186,11 +232,4 @@ def _bounds(prefix: Namespace) -> tuple[bytes, bytes]:
 
 @lru_cache(maxsize=1024)
 def _labels(path: bytes) -> Namespace:
-    return tuple(path.decode(errors="surrogatepass").split(".")[:-1])
-
-
-def _entry(row: tuple[Any, ...]) -> Entry:
-    path, name, payload, created, updated, vectors = row
-    created_at = datetime.fromtimestamp(created / 1e6, UTC)
-    updated_at = created_at if updated == created else datetime.fromtimestamp(updated / 1e6, UTC)
-    return _labels(path), name.decode(errors="surrogatepass"), payload, created_at, updated_at, vectors
+    return tuple(path.translate(_DOT_BACK).decode("utf-8", "surrogatepass").split(".")[:-1])

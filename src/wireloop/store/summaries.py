@@ -1,58 +1,65 @@
 """A summary of a value's top-level texts and numbers, by which SQL drops most rows that would fail a filter.
 
-It holds, for each field, a marker and then `WIDTH` bytes that sort as the field's values do. Different values
-may share those bytes, so the filter itself still decides on the rows that are left.
+For each field it holds a NUL, the field's quoted name, a letter for its kind, and a rank: text without NULs
+that sorts as the field's values do. Values may share a rank, so the filter decides on the rows that are left.
 """
 
-import struct
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
+from struct import Struct
 from typing import Any
 
-from wireloop.store.filters import Filter, as_number
+from wireloop.store.filters import Filter, as_number, conditions
 from wireloop.store.items import Value
 
-WIDTH = 16
-# UTF-8 never has these bytes, so no field's name or content can pass for a marker.
-_START, _TEXT, _NUMBER = b"\xff", b"\xfe", b"\xfd"
-_LOWEST, _HIGHEST = b"", b"\xff"
+_LONGEST_TEXT = 16
+_pack_float = Struct(">d").pack
+_REVERSED_DIGITS = str.maketrans("0123456789abcdef", "fedcba9876543210")
 
 
 def encode(text: str) -> bytes:
-    return text.encode(errors="surrogatepass")
+    return text.encode("utf-8", "surrogatepass")
 
 
 def summarise(value: Value) -> bytes:
-    """The summary of a value that is plain data."""
-    parts: list[bytes] = []
+    """The summary of a value that is plain data. Numbers come first, since ranges cost more to look for."""
+    numbers = texts = ""
     for name, field in value.items():
         if type(field) is str:
-            parts += _START, encode(name), _TEXT, _text_rank(field)
+            texts += _text_part(name, field)
         if (number := as_number(field)) is not None:
-            parts += _START, encode(name), _NUMBER, _number_rank(number)
-    return b"".join(parts)
+            numbers += _number_part(name, number)
+    return encode(f"{numbers}{texts}\0")
 
 
-def ranges(filter: Filter) -> Iterator[tuple[bytes, bytes, bytes]]:
-    """Markers that a passing value's summary has, each with the least and greatest bytes that may follow."""
-    for name, wanted in filter.items():
-        for operator, operand in wanted.items() if isinstance(wanted, Mapping) else [("$eq", wanted)]:
-            if type(name) is not str or operator not in ("$eq", "$gt", "$gte", "$lt", "$lte"):
-                continue
-            if type(operand) is str and (operator == "$eq" or as_number(operand) is None):
-                kind, rank = _TEXT, _text_rank(operand)
-            elif type(operand) in (int, float, bool) and abs(operand) < 2**64:
-                kind, rank = _NUMBER, _number_rank(operand)
-            else:
-                continue
-            least = _LOWEST if operator in ("$lt", "$lte") else rank
-            greatest = _HIGHEST if operator in ("$gt", "$gte") else rank
-            yield _START + encode(name) + kind, least, greatest
+def clues(filter: Filter) -> Iterator[tuple[bytes, ...]]:
+    """What the summary of a passing value holds.
+
+    That is either some bytes; or a marker, and bounds for the rest of the summary from there on.
+    """
+    for name, symbol, operand in conditions(filter):
+        if type(name) is not str or symbol in (None, "$ne"):
+            continue
+        if type(operand) is str and (symbol == "$eq" or as_number(operand) is None):
+            part = encode(_text_part(name, operand))
+        elif type(operand) in (int, float, bool) and abs(operand) < 2**64:
+            part = encode(_number_part(name, operand))
+        else:
+            continue
+        marker = part[: len(ascii(name)) + 2]
+        if symbol == "$eq":
+            yield (part + b"\0",)
+        elif symbol in ("$gt", "$gte"):
+            yield marker, part, marker + b"\xff"  # UTF-8 never has this byte.
+        else:
+            yield marker, marker, part + b"\1"
 
 
-def _text_rank(text: str) -> bytes:
-    return encode(text[:WIDTH])[:WIDTH].ljust(WIDTH, b"\0")
+def _text_part(name: str, text: str) -> str:
+    rank = text[:_LONGEST_TEXT].partition("\0")[0]
+    return f"\0{name!a}t{rank}"
 
 
-def _number_rank(number: Any) -> bytes:
-    bits = int.from_bytes(struct.pack(">d", number + 0.0))  # The sum turns -0.0 into 0.0.
-    return b"%016x" % (bits ^ (2**64 - 1 if bits >> 63 else 2**63))
+def _number_part(name: str, number: Any) -> str:
+    if number < 0:
+        return f"\0{name!a}n-{_pack_float(-number).hex().translate(_REVERSED_DIGITS)}"
+    return f"\0{name!a}n{_pack_float(abs(number)).hex().rstrip('0')}0"  # `abs` turns -0.0 into 0.0.

@@ -67,6 +67,7 @@ def _translate(sql: str, schema: str | None, sync: bool) -> str:
         schema=quoted,
         prefix=f"{quoted}.wireloop_" if schema else "wireloop_",
         blob="BYTEA",
+        binary="%b",  # A parameter that psycopg would otherwise spell out as text, such as a list.
         key="BIGINT PRIMARY KEY",
         serial="BIGINT GENERATED ALWAYS AS IDENTITY PRIMARY KEY",
         clustered="",

@@ -2,17 +2,21 @@
 
 from typing import Any, Self
 
+from wireloop.checkpoint.database import Rows
 from wireloop.checkpoint.postgres.database import PostgresDatabase
 from wireloop.store.base import IndexConfig
-from wireloop.store.sql import AsyncSqlStore, SqlStore
+from wireloop.store.sql import AsyncSqlStore, SqlStore, Statement
 
 __all__ = ["AsyncPostgresStore", "PostgresStore"]
+
+_COLUMN_TYPES = ("bytea", "bytea", "float8", "float8", "bytea", "bytea", "bytea")
 
 
 class PostgresStore(SqlStore):
     """Keeps items in Postgres, given a psycopg connection, a pool or a URL; in `schema`, if there is one."""
 
     _place_in_summary = "position(? IN summary)"
+    _indexed = "namespace, updated DESC"
 
     def __init__(
         self, conn: Any, *, index: IndexConfig | None = None, ttl: None = None, schema: str | None = None
@@ -36,6 +40,10 @@ class PostgresStore(SqlStore):
         It has its own pool and takes one round trip a call, so the last two arguments change nothing.
         """
         return cls(conn_string, index=index, ttl=ttl, schema=schema)
+
+    def _select_rows(self, rows: Rows) -> Statement:
+        arrays = ", ".join(f"{{binary}}::{kind}[]" for kind in _COLUMN_TYPES)
+        return f"SELECT * FROM unnest({arrays})", [*map(list, zip(*rows, strict=True))]
 
 
 class AsyncPostgresStore(AsyncSqlStore, PostgresStore):

@@ -2,11 +2,13 @@
 
 import os
 import sqlite3
+from itertools import chain
 from typing import Self
 
+from wireloop.checkpoint.database import Rows
 from wireloop.checkpoint.sqlite.database import SqliteDatabase
 from wireloop.store.base import IndexConfig
-from wireloop.store.sql import AsyncSqlStore, SqlStore
+from wireloop.store.sql import AsyncSqlStore, SqlStore, Statement
 
 __all__ = ["AsyncSqliteStore", "SqliteStore"]
 
@@ -15,6 +17,7 @@ class SqliteStore(SqlStore):
     """Keeps items in SQLite, given a connection or a path. Threads and processes may share the file."""
 
     _place_in_summary = "instr(summary, ?)"
+    _indexed = "namespace, updated DESC, name, summary"  # A search reads the table only for what it returns.
 
     def __init__(
         self,
@@ -32,6 +35,10 @@ class SqliteStore(SqlStore):
     ) -> Self:
         """A store on a path or `":memory:"`, to use in a `with` statement."""
         return cls(conn_string, index=index, ttl=ttl)
+
+    def _select_rows(self, rows: Rows) -> Statement:
+        values = ", ".join(["(?, ?, ?, ?, ?, ?, ?)"] * len(rows))
+        return f"SELECT * FROM (VALUES {values})", [*chain.from_iterable(rows)]
 
 
 class AsyncSqliteStore(AsyncSqlStore, SqliteStore):
