@@ -18,6 +18,7 @@ from tests.checkpoint.test_changes import edit
 from tests.checkpoint.threads import chat, cold, message, stored_bytes, writing
 from tests.checkpoint.values import EXAMPLES, Box, Dog, exactly
 from wireloop.checkpoint import open_saver, prune, timeline, waiting_nodes
+from wireloop.checkpoint.codec import freeze
 from wireloop.checkpoint.errors import (
     ThreadBusyError,
     ThreadTakenError,
@@ -36,7 +37,7 @@ every_durability = pytest.mark.parametrize("durability", ["async", "sync", "exit
 @every_durability
 def test_values_come_back_exactly_wherever_they_are_stored(saver, durability):
     with writing(saver, durability=durability) as writer:
-        writer.commit(EXAMPLES, step=0, frontier=EXAMPLES, metadata={"run": (1,)})
+        writer.commit(EXAMPLES, step=0, frontier=freeze(EXAMPLES), metadata={"run": (1,)})
         writer.record(TaskResult("0", "a", [("new", EXAMPLES)], EXAMPLES))
         writer.record_interrupts("1", "b", [Question("q1", 1), Question("q2", EXAMPLES)])
         writer.record_answers("1", "b", {"q1": EXAMPLES})
@@ -300,7 +301,7 @@ def test_the_first_read_after_a_run_sees_what_another_process_did(location, medd
 
 def test_a_thread_that_crashed_just_now_is_not_old(saver, monkeypatch):
     with monkeypatch.context() as long_ago:
-        long_ago.setattr("wireloop.checkpoint.claim._now", lambda: 1)
+        long_ago.setattr("wireloop.checkpoint.claim.time_ns", lambda: 1000)
         chat(saver, 1)
     saver.claim("t").writer().commit({"n": 1}, step=1, next=["talk"])
     gc.collect()  # The claim goes without being closed.
@@ -345,7 +346,7 @@ def test_pruning_counts_steps_not_firings(saver):
 def test_an_amendment_changes_the_open_checkpoint(saver):
     with writing(saver) as writer:
         writer.commit({"a": [1], "b": 1}, step=0, next=["x"])
-        writer.amend({"a": [1, 2]}, removed=["b"], next=["y"], frontier=(1,))
+        writer.amend({"a": [1, 2]}, removed=["b"], next=["y"], frontier=freeze((1,)))
     (head,) = cold(saver).history("t")
     assert (head.values, head.next, head.frontier) == ({"a": [1, 2]}, ("y",), (1,))
     with writing(saver) as writer:

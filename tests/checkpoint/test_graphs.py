@@ -103,7 +103,7 @@ def test_each_step_is_committed_before_the_next_and_off_the_event_loop(location,
     assert threads and threading.get_ident() not in threads
 
 
-@pytest.mark.parametrize(("durability", "synced"), [("async", 1), ("sync", 6), ("exit", 1)])
+@pytest.mark.parametrize(("durability", "synced"), [("async", 1), ("sync", 5), ("exit", 1)])
 def test_how_many_commits_wait_for_the_disk(tmp_path, durability, synced):
     with open_saver(tmp_path / "a.db", create=True) as saver:
         graph, statements = loop(lambda state: {"log": [1]}, 3, saver), []

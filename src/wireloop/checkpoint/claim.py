@@ -9,13 +9,15 @@ from __future__ import annotations
 import itertools
 import threading
 import weakref
+from _thread import RLock
 from collections.abc import Callable, Sequence
+from functools import partial
 from time import sleep, time_ns
 
 from wireloop.checkpoint import parking
 from wireloop.checkpoint.errors import StorageError, ThreadBusyError, ThreadTakenError, UnstorableValueError
 from wireloop.checkpoint.reader import Reader
-from wireloop.checkpoint.storage import Anchor, Ending, Lease, Storage, WholeLog, taken
+from wireloop.checkpoint.storage import Ending, Lease, Storage, WholeLog, taken
 from wireloop.checkpoint.writer import Writer
 from wireloop.errors import JournalError
 from wireloop.forking import after_fork
@@ -30,10 +32,6 @@ _serial_numbers = itertools.count()
 after_fork(_held.clear)
 
 
-def _now() -> int:
-    return time_ns() // 1000
-
-
 def is_held(storage: Storage, owner: str) -> bool:
     """Whether a run that is still going on has the claim named `owner`."""
     if owner in _held:
@@ -43,7 +41,17 @@ def is_held(storage: Storage, owner: str) -> bool:
 
 
 class Claim:
-    """The right to write to one thread, in all its namespaces. Get one from the saver's `claim`."""
+    """The right to write to one thread, in all its namespaces. Get one from the saver's `claim`.
+
+    As a context it guards a write, inside `lock`: none follows a failure. It does not take the lock itself,
+    since Ctrl-C can end a Python `__enter__` with the lock still held.
+    """
+
+    __slots__ = (
+        *("__weakref__", "_clock", "_closing_as", "_on_refusal", "_parked", "_released", "_root", "_writers"),
+        *("durability", "failure", "is_barred", "lease", "lock", "note", "now", "parked_in_storage"),
+        *("reader", "storage", "syncs", "thread_id"),
+    )
 
     def __init__(
         self,
@@ -59,36 +67,35 @@ class Claim:
             raise ValueError(f"durability must be 'async', 'sync' or 'exit', not {durability!r}.")
         self.thread_id = thread_id
         self.durability = durability
+        self.syncs = durability == "sync"
+        self.storage = storage
         self.reader = reader
-        self.lock = threading.RLock()
+        self.lock = RLock()
+        self.is_barred = False
+        """Nothing more can be written, because of `failure` or because the run has ended."""
         self.failure: JournalError | None = None
-        """Why nothing more can be written."""
         self.note = ""
         """The refusal after which the run went on unrecorded."""
-        self.lease = Lease(thread_id, f"{storage.presence.writer_id()}:{next(_serial_numbers)}", graph, kind)
-        self.guard = _Guard(self, on_refusal)
         self.parked_in_storage = False
         """If so, `unpark` has to write, and may block."""
-        self.now: Callable[[], int] = _now
+        self.now: Callable[[], int] | None = None
         """In microseconds. An import sets it to the times of the original."""
-        self._storage = storage
-        self._sync = durability == "sync"
+        self._on_refusal = on_refusal
         self._writers: dict[Writer, None] = {}
         self._root: Writer | None = None
         self._clock = 0
-        self._parked = False
-        self._closed = False
-        self._acquire()
+        self._closing_as: str | None = None
+        self._parked = self._released = False
 
-    def _acquire(self) -> None:
-        owner = self.lease.owner
-        _held[owner] = weakref.ref(self, lambda _: _held.pop(owner, None))
+        owner = f"{storage.presence.writer_id()}:{next(_serial_numbers)}"
+        self.lease = Lease(thread_id, owner, graph, kind)
+        _held[owner] = weakref.ref(self, partial(_held.pop, owner))
         try:
             holder = None
-            while holder := self._storage.acquire(self.lease, holder, _now()):
+            while holder := storage.acquire(self.lease, holder, time_ns() // 1000):
                 if not self._has_lapsed(holder):
                     raise ThreadBusyError(
-                        f"Thread {self.thread_id!r} is being written by another run, and a thread has one "
+                        f"Thread {thread_id!r} is being written by another run, and a thread has one "
                         "writer at a time. Wait for that run to end or pause, or use another thread_id."
                     )
         except BaseException:
@@ -100,9 +107,9 @@ class Claim:
         rival = reference and reference()
         if rival:
             return rival._give_way()
-        if (lag := self._storage.presence.death_lag) and is_held(self._storage, holder):
+        if (lag := self.storage.presence.death_lag) and is_held(self.storage, holder):
             sleep(lag)
-        return not is_held(self._storage, holder)
+        return not is_held(self.storage, holder)
 
     def writer(
         self,
@@ -115,7 +122,7 @@ class Claim:
 
         `parent` is the writer of the enclosing graph, for a child whose state lasts for one call.
         """
-        with self.lock, self.guard:
+        with self.lock, self:
             writer = Writer(self, ns, checkpoint_id, parent, fresh)
             self._writers[writer] = None
             if not ns:
@@ -128,102 +135,139 @@ class Claim:
         A claim that wrote nothing leaves the thread as it was, unless it found the run `done`.
         """
         with self.lock:
-            if self._closed:
+            if self._closing_as is not None:
                 return
-            self._closed = True
+            self._closing_as = status
             try:
-                for writer in reversed([*self._writers]):
+                for writer in [*self._writers][::-1]:
                     writer.close(check)
             finally:
                 self._release(status)
 
+    def _ending(self, status: str) -> Ending:
+        status = "unrecorded" if self.note else "failed" if self.failure else status
+        return status, self.tick(), self._root.step if self._root else None, self.note
+
     def _release(self, status: str) -> None:
-        earlier_failure, step = self.failure, self._root.step if self._root else None
-        self._root, self._parked = None, False
-        self.guard.claim = None
-        ending = None
-        if self.lease.last_write or self.note or (status == "done" and step is not None):
-            status = "unrecorded" if self.note else "failed" if earlier_failure else status
-            ending = Ending(status, self.tick(), step, self.note)
+        is_news = (
+            self.lease.last_write
+            or self.note
+            or (status == "done" and self._root and self._root.step is not None)
+        )
+        ending = self._ending(status) if is_news and not self._released else None
+        self._root, self._parked, self.is_barred = None, False, True
         try:
-            if not isinstance(earlier_failure, ThreadTakenError):
-                self._storage.release(self.lease, ending)
+            if not (self._released or isinstance(self.failure, ThreadTakenError)):
+                self.storage.release(self.lease, ending)
         except ThreadTakenError:
             pass
         except JournalError as error:
             if isinstance(error, StorageError):
-                _release_later(self._storage, self.lease, ending and ending._replace(status="failed"))
-            if earlier_failure is None:
+                _release_later(self.storage, self.lease, ending and ("failed", *ending[1:]))
+            if self.failure is None:
                 raise
         finally:
+            self._released = True
             _held.pop(self.lease.owner, None)
 
-    def adopt(self, logs: Sequence[WholeLog], ending: Ending) -> None:
+    def adopt(self, logs: Sequence[WholeLog], status: str, step: int | None, note: str) -> None:
         """Fill an empty thread with logs from elsewhere, in one transaction."""
-        with self.lock, self.guard:
-            self._storage.add_logs(self.lease, logs)
-            self._storage.release(self.lease, ending._replace(time=self.tick()))
+        with self.lock, self:
+            self.storage.add_logs(self.lease, logs)
+            self.storage.release(self.lease, (status, self.tick(), step, note))
 
     def park(self) -> None:
         """Let another run take the thread while this one waits for its reader. This never blocks."""
         self._parked = True
-        if self._storage.blocking:
+        if self.storage.blocking:
             parking.watch(self)
 
     def unpark(self) -> None:
         """Take up the run again; raise `ThreadTakenError` if another has had the thread meanwhile."""
-        with self.lock, self.guard:
+        with self.lock, self:
             self._parked = False
             if self.parked_in_storage:
                 self.parked_in_storage = False
                 try:
-                    self._storage.set_parked(self.lease, False)
+                    self.storage.set_parked(self.lease, False)
                 except JournalError as error:
-                    self.failure = error
+                    self.fail(error)
                     raise
 
     def publish_parking(self) -> None:
         """Tell other processes, too, that the thread may be taken."""
         with self.lock:
-            if self._parked and not (self.parked_in_storage or self.failure or self._closed):
+            if self._parked and not (self.parked_in_storage or self.is_barred):
                 self.parked_in_storage = True
-                self._storage.set_parked(self.lease, True)
+                self.storage.set_parked(self.lease, True)
 
     def _give_way(self) -> bool:
         if not self._parked:
             return False
         with self.lock:
             if self._parked:
-                self.failure = taken(self.thread_id)
-            return self._parked or self._closed
+                self.fail(taken(self.thread_id))
+            return self._parked or self._released
 
     # For writers.
 
     def tick(self) -> int:
         """The time in microseconds; later than any that this thread has seen, whatever the clock does."""
-        now = self.now()
-        self._clock = now if now > self._clock else self._clock + 1
-        return self._clock
+        now = time_ns() // 1000 if self.now is None else self.now()
+        self._clock = now = now if now > self._clock else self._clock + 1
+        return now
 
     def move_clock_past(self, time: int) -> None:
-        self._clock = max(self._clock, time)
+        if time > self._clock:
+            self._clock = time
 
-    def append(self, log: int, ns: str, anchor: Anchor | None, first: int, rows: Sequence[bytes]) -> int:
-        """Store `rows`, creating the log if it is 0, and return it. A failure ends the claim's writing."""
-        if self.note:
-            return log
+    def append_last(self, log: int, first: int, rows: Sequence[bytes]) -> bool:
+        """If these `rows` are the last of a claim that is closing, try to store them with its release."""
+        if self._closing_as is None or self._writers or self.note or not self.storage.joins_release:
+            return False
         try:
-            if not log:
-                return self._storage.start_log(self.lease, ns, anchor, rows, self._sync)
-            self._storage.append(self.lease, log, first, rows, self._sync)
+            ending = self._ending(self._closing_as)
+            self._released = self.storage.append_and_release(self.lease, log, first, rows, ending)
         except JournalError as error:
-            self.failure = error
+            self.fail(error)
             raise
-        return log
+        return self._released
 
     def forget(self, writer: Writer) -> bool:
         """Whether `writer` was still open."""
         return self._writers.pop(writer, False) is None
+
+    def fail(self, error: JournalError) -> None:
+        self.failure, self.is_barred = error, True
+
+    def refusal(self) -> JournalError:
+        """What to raise at a write, if the claim `is_barred`."""
+        if self._released or self.failure is None:
+            return ThreadTakenError(
+                f"This run on thread {self.thread_id!r} has ended, and may write no more."
+            )
+        error = type(self.failure)(*self.failure.args)
+        error.__cause__ = self.failure.__cause__
+        return error
+
+    def excuses(self, error: BaseException) -> bool:
+        """Note that a write raised `error`, and say whether the run goes on regardless."""
+        if not isinstance(error, JournalError):
+            # Such as Ctrl-C. It may have come when the writer was ahead of what is stored.
+            self.fail(JournalError(f"A write to thread {self.thread_id!r} was cut short by {error!r}."))
+        if not (self._on_refusal and isinstance(error, UnstorableValueError)):
+            return False
+        if not self.note:
+            self.note = str(error)
+            self._on_refusal(self.thread_id, error)
+        return True
+
+    def __enter__(self) -> None:
+        if self.is_barred:
+            raise self.refusal()
+
+    def __exit__(self, _: object, error: BaseException | None, traceback: object) -> bool:
+        return error is not None and self.excuses(error)
 
 
 def _release_later(storage: Storage, lease: Lease, ending: Ending | None, pause: float = 0.1) -> None:
@@ -241,38 +285,3 @@ def _release_later(storage: Storage, lease: Lease, ending: Ending | None, pause:
         timer = threading.Timer(pause, attempt)
         timer.daemon = True
         timer.start()
-
-
-class _Guard:
-    """The context of every write, inside the claim's lock: none follows a failure.
-
-    It does not take the lock itself, since Ctrl-C can end a Python `__enter__` with the lock still held.
-    """
-
-    __slots__ = ("_on_refusal", "_thread_id", "claim")
-
-    def __init__(self, claim: Claim, on_refusal: OnRefusal | None) -> None:
-        self.claim: Claim | None = claim
-        self._thread_id = claim.thread_id
-        self._on_refusal = on_refusal
-
-    def __enter__(self) -> None:
-        claim = self.claim
-        if claim is None:
-            raise ThreadTakenError(
-                f"This run on thread {self._thread_id!r} has ended, and may write no more."
-            )
-        if claim.failure:
-            raise type(claim.failure)(*claim.failure.args) from claim.failure.__cause__
-
-    def __exit__(self, _: object, error: BaseException | None, traceback: object) -> bool:
-        claim = self.claim
-        if error is not None and claim and not isinstance(error, JournalError):
-            # Such as Ctrl-C. It may have come when the writer was ahead of what is stored.
-            claim.failure = JournalError(f"A write to thread {self._thread_id!r} was cut short by {error!r}.")
-        if error is None or not (self._on_refusal and claim and isinstance(error, UnstorableValueError)):
-            return False
-        if not claim.note:
-            claim.note = str(error)
-            self._on_refusal(self._thread_id, error)
-        return True

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from wireloop.checkpoint.base import BaseCheckpointSaver
 from wireloop.checkpoint.errors import UnknownThreadError
-from wireloop.checkpoint.storage import Ending
 from wireloop.errors import BadInputError
 
 
@@ -18,6 +17,6 @@ def copy_thread(source: BaseCheckpointSaver, name: str, target: BaseCheckpointSa
     try:
         if target.namespaces(new_name):
             raise BadInputError(f"Thread {new_name!r} exists already. Choose another id, or delete it first.")
-        claim.adopt(logs, Ending("paused" if row.owner else row.status, 0, row.step, row.note))
+        claim.adopt(logs, "paused" if row.owner else row.status, row.step, row.note)
     finally:
         claim.close("copied")

@@ -47,7 +47,7 @@ class _Thread:
     def __init__(self, lease: Lease, time: int) -> None:
         self.owner: str | None = None
         self.graph, self.kind = lease.graph, lease.kind
-        self.ending = Ending("crashed", time, None, "")
+        self.ending: Ending = ("crashed", time, None, "")
         self.logs: dict[str, _Log] = {}
 
 
@@ -75,8 +75,8 @@ class MemoryStorage(Storage):
             if thread.owner not in (None, replacing):
                 return thread.owner
             if thread.owner:
-                thread.ending = thread.ending._replace(status="crashed")
-            thread.owner = lease.owner
+                thread.ending = ("crashed", *thread.ending[1:])
+            thread.owner, lease.is_empty, lease.may_be_foreign = lease.owner, not thread.logs, False
             return None
 
     def set_parked(self, lease: Lease, parked: bool) -> None:
@@ -89,21 +89,22 @@ class MemoryStorage(Storage):
             if not thread.logs:
                 del self._threads[lease.name]
             elif ending:
-                thread.ending = (
-                    ending if ending.step is not None else ending._replace(step=thread.ending.step)
-                )
+                status, time, step, note = ending
+                thread.ending = ending if step is not None else (status, time, thread.ending[2], note)
                 thread.graph, thread.kind = lease.graph or thread.graph, lease.kind or thread.kind
                 self._threads[lease.name] = self._threads.pop(lease.name)
 
     def create_log(self, lease: Lease, ns: str, anchor: Anchor | None) -> int:
         with self._lock:
             log = self._owned(lease).logs.setdefault(ns, _Log(next(self._log_ids), ns, anchor))
-            self._logs[log.id] = log
+            self._logs[log.id], lease.is_empty = log, False
             return log.id
 
     def append(self, lease: Lease, log: int, first: int, rows: Sequence[bytes], sync: bool) -> None:
         # No lock: a claim that is writing cannot be overtaken, and readers look no further than `last`.
-        self._owned(lease)
+        thread = self._threads.get(lease.name)
+        if thread is None or thread.owner != lease.owner:
+            raise taken(lease.name)
         target = self._logs[log]
         if first != target.last + 1:
             raise written_twice(lease.name)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from wireloop.unsupported import refuse
@@ -16,32 +16,22 @@ INPUT = f"{PRIVATE}input:"
 """With a key after it, names that key's input until it is applied. That write points at it."""
 
 
-class TaskResult:
+class TaskResult(NamedTuple):
     """All that a finished task produced."""
 
-    __slots__ = ("attempts", "duration", "extra", "node", "task", "writes")
+    task: str
+    """A short name for the task, unique within its step."""
+    node: str
+    writes: Sequence[tuple[str, Any]]
+    extra: Any = None
+    """Whatever else the scheduler needs in order to replay the task, such as its routes."""
+    duration: float = 0.0
+    """In seconds."""
+    attempts: int = 1
 
-    def __init__(
-        self,
-        task: str,
-        node: str,
-        writes: Sequence[tuple[str, Any]],
-        extra: Any = None,
-        duration: float = 0.0,
-        attempts: int = 1,
-    ) -> None:
-        self.task = task
-        """A short name for the task, unique within its step."""
-        self.node = node
-        self.writes = writes
-        self.extra = extra
-        """Whatever else the scheduler needs in order to replay the task, such as its routes."""
-        self.duration = duration
-        """In seconds."""
-        self.attempts = attempts
 
-    def __repr__(self) -> str:
-        return f"TaskResult({self.task!r}, {self.node!r}, {self.writes!r}, {self.extra!r})"
+Result = tuple[str, str, Collection[tuple[str, Any]], Any, float, int]
+"""A `TaskResult`, or its fields in a bare tuple, which is much quicker to make."""
 
 
 class Question(NamedTuple):

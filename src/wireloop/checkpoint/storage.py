@@ -57,13 +57,8 @@ class Lease:
         """Storage's own mark of the last record appended; 0 until there is one."""
 
 
-class Ending(NamedTuple):
-    """How a claim leaves its thread."""
-
-    status: str
-    time: int
-    step: int | None
-    note: str
+Ending = tuple[str, int, int | None, str]
+"""How a claim leaves its thread: the status, the time, the step, and the note."""
 
 
 class Presence:
@@ -90,6 +85,8 @@ class Storage(ABC):
     """Threads, their logs, and numbered records. Each method is atomic, and safe from any thread."""
 
     blocking = True
+    joins_release = False
+    """Whether `append_and_release` is worth trying."""
 
     @property
     def presence(self) -> Presence:
@@ -120,6 +117,12 @@ class Storage(ABC):
         log = self.create_log(lease, ns, anchor)
         self.append(lease, log, 1, rows, sync)
         return log
+
+    def append_and_release(
+        self, lease: Lease, log: int, first: int, rows: Sequence[bytes], ending: Ending
+    ) -> bool:
+        """Do both in one round trip, or return False, and leave them to `append` and `release`."""
+        return False
 
     @abstractmethod
     def add_logs(self, lease: Lease, logs: Sequence[WholeLog]) -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
+from operator import is_
 from typing import Any
 
 from wireloop.checkpoint.changes import (
@@ -22,29 +23,35 @@ from wireloop.checkpoint.errors import UnstorableValueError
 from wireloop.checkpoint.layout import GATHER, HOME, INHERIT, NODE, STAGED, TAKE, WRITES, Record, gathered
 from wireloop.checkpoint.log import State
 from wireloop.checkpoint.packing import pack, same
-from wireloop.checkpoint.records import INPUT, TaskResult
+from wireloop.checkpoint.records import INPUT, Result
 
 _ABSENT: Any = object()
 _SCALARS = frozenset({type(None), bool, int, float})
+_NO_ITEMS: list[Any] = []
 _GATHERED: Patch = [GATHER]
 _DELETED: Patch = [DELETE]
 
-_CHEAP_REPLAY = 12_000
-"""A replay that costs less than this is never worth a snapshot."""
+CHEAP_REPLAY = 12_000
+"""A replay that costs less than this is not worth a snapshot while the run goes on."""
 _REPLAY_TO_SNAPSHOT = 4
 """A snapshot is taken once it is this many times smaller than the replay that it saves. That bounds both the
 cost of loading, by the size of the state, and the space that snapshots take, by the size of the log."""
 _WORTH_A_POINTER = 256
 _SAMPLE = 16
+_SHORT_TEXT = 24
+"""A text shorter than this is stored wherever it is needed, as a number is."""
 
-StepResults = Sequence[tuple[TaskResult | None, Record]]
-"""Each result's live form, if it was encoded just now, and its stored form."""
+Writes = Collection[tuple[str, Any]]
+StepResults = Sequence[tuple[Writes | None, Record]]
+"""Each result's live writes, if it was encoded just now, and its stored form."""
 Write = tuple[int, int, Any, Patch]
 """The index of a result, the index of one of its writes, the live value if known to be current, its patch."""
 
 
 class Tracker:
     """The stored state of one log, kept in step with the run that writes to it."""
+
+    __slots__ = ("_enclosing", "_large", "_owned", "_stores_steps", "amended", "live", "state")
 
     def __init__(self, state: State, enclosing: dict[str, Any], stores_steps: bool) -> None:
         self.state = state.copy()
@@ -63,26 +70,29 @@ class Tracker:
         self._owned.clear()
         return self.state.trees.copy()
 
-    def encode(self, result: TaskResult) -> Record:
+    def encode(self, result: Result) -> Record:
         """A result as it is stored. A write that mostly repeats its key's value costs the difference."""
-        node = result.node
-        writes = []
-        for key, value in result.writes:
-            is_scalar = type(value) in _SCALARS
-            writes.append([key, [SET, value] if is_scalar else self._patch(key, freeze(value, key, node))])
-        extra = result.extra
-        if extra is not None:
+        task, node, writes, extra, duration, attempts = result
+        stored = []
+        for key, value in writes:
+            is_small = type(value) in _SCALARS or (type(value) is str and len(value) < _SHORT_TEXT)
+            stored.append([key, [SET, value] if is_small else self._patch(key, value, node)])
+        if type(extra) not in ATOMS:
             extra = freeze(extra, "result", node)
-        return [result.task, node, writes, extra, result.duration, result.attempts]
+        return [task, node, stored, extra, duration, attempts]
 
-    def _patch(self, key: str, tree: Any) -> Patch:
-        """How to store `tree` as the value of `key`: by the nearest thing to it that is stored already."""
+    def _patch(self, key: str, value: Any, node: str | None) -> Patch:
+        """How to store `value` under `key`: by the nearest thing to it that is stored already."""
         state = self.state
         staged = INPUT + key
-        if state.homes.get(staged) == state.number and self._stores_steps and same(state.trees[staged], tree):
+        is_staged = staged in state.homes and state.homes[staged] == state.number and self._stores_steps
+        if is_staged and matches(value, state.trees[staged]):
             return [STAGED, staged]
-        patch = diff(state.trees.get(key, _ABSENT), tree)
-        if patch[0] == SET and self._enclosing and (outer := key.removeprefix(INPUT)) in self._enclosing:
+        tree = freeze(value, key, node)
+        if is_staged and same(state.trees[staged], tree):
+            return [STAGED, staged]
+        patch = diff(state.trees[key], tree) if key in state.trees else [SET, tree]
+        if self._enclosing and patch[0] == SET and (outer := key.removeprefix(INPUT)) in self._enclosing:
             inherited = diff(self._enclosing[outer], tree)
             if inherited[0] != SET:
                 return [INHERIT, outer, inherited]
@@ -93,80 +103,110 @@ class Tracker:
             return [SET, patched(self._enclosing[stored[1]], stored[2])]
         return [SET, self.state.trees[stored[1]]] if stored[0] == STAGED else stored
 
-    def changes(
+    def advance(
         self,
+        number: int,
         values: Mapping[str, Any],
+        results: StepResults,
         appended: Collection[str],
         merged: Mapping[str, Iterable[Any]] | None,
         removed: Iterable[str],
-        results: StepResults,
-    ) -> tuple[dict[str, Patch], dict[str, Patch]]:
-        """A step's changes as they are stored, and as ordinary patches. Nothing is altered yet."""
-        stored: dict[str, Patch] = {}
-        patches: dict[str, Patch] = {}
+        patches: Mapping[str, Patch] | None,
+    ) -> dict[str, Patch]:
+        """Move on to checkpoint `number`, and return its changes as stored. A refusal alters nothing."""
+        state = self.state
+        trees = state.trees
+        changes: dict[str, Patch] = {}
+        ordinary: dict[str, Patch] = {}
         writes = None
         for key, value in values.items():
-            if type(value) in _SCALARS:
-                stored[key] = patches[key] = [SET, value]
+            if type(value) in _SCALARS or (type(value) is str and len(value) < _SHORT_TEXT):
+                changes[key] = [SET, value]
                 continue
-            if key in appended and (tail := self._tail_as_written(key, value, results)) is not None:
-                stored[key], patches[key] = _GATHERED, [EXTEND, tail]
-                continue
-            if writes is None:
-                writes = self._index(results)
-            if key in self.amended:
-                found = None
-            elif key in appended:
-                found = self._appended(key, value, writes)
-            elif merged and key in merged:
-                found = self._merged(key, value, merged[key], writes)
-            else:
-                found = None
-            stored[key], patches[key] = found or self._replaced(key, value, writes)
-        for key, tree in self.amended.items():
-            if key not in values:
-                stored[key] = patches[key] = self._amendment(key, tree)
+            found = (self._gathered if key in appended else self._taken)(key, value, results)
+            if found is None:
+                writes = self._index(results) if writes is None else writes
+                if key in appended and key not in self.amended:
+                    found = self._appended(key, value, writes)
+                elif merged and key in merged and key not in self.amended:
+                    found = self._merged(key, value, merged[key], writes)
+                found = found or self._replaced(key, value, writes)
+            changes[key], ordinary[key] = found
+
+        live, homes, owned = self.live, state.homes, self._owned
+        live |= values
+        if patches:
+            changes |= patches
+            for key in patches:
+                if key in live:
+                    del live[key]
+        if self.amended:
+            changes |= {key: patch for key, patch in self.amendments().items() if key not in changes}
+            self.amended = {}
         for key in removed:
-            if key in self.state.trees or key in stored:
-                stored[key] = patches[key] = _DELETED
-        return stored, patches
+            if key in trees or key in changes:
+                changes[key] = ordinary[key] = _DELETED
+        for key, patch in (changes | ordinary if ordinary else changes).items():
+            if patch[0] == SET:
+                trees[key], homes[key] = patch[1], number
+                if key in owned:
+                    del owned[key]
+            elif patch[0] != KEEP:
+                apply(trees, key, patch, owned)
+                if key in homes:
+                    del homes[key]
+                if patch is _DELETED:
+                    live.pop(key, None)
+        state.number = number
+        return changes
+
+    def _taken(self, key: str, value: Any, results: StepResults) -> tuple[Patch, Patch] | None:
+        """A pointer to the first result, if that has just written this very `value` to `key`."""
+        if results:
+            writes, record = results[0]
+            index = 0
+            for name, write in writes or ():
+                if write is value and name == key:
+                    patch = record[WRITES][index][1]
+                    return [TAKE, 0, index], patch if patch[0] < INHERIT else self._ordinary(patch)
+                index += 1  # noqa: SIM113
+        return None
+
+    def _gathered(self, key: str, value: Any, results: StepResults) -> tuple[Patch, Patch] | None:
+        """A pointer to the step's writes, if the list `value` grew by just the lists written to `key`."""
+        old = self.state.trees.get(key, _NO_ITEMS)
+        if type(old) is not list or type(value) is not list or key in self.amended:
+            return None
+        tail: list[Any] = []
+        just_encoded: list[Any] = []
+        for writes, record in results:
+            for name, patch in record[WRITES]:
+                if name == key:
+                    whole = patch if patch[0] == SET else self._ordinary(patch)
+                    if whole[0] != SET or type(whole[1]) is not list:
+                        return None
+                    tail += whole[1]
+            for name, write in writes or ():
+                if name == key:
+                    just_encoded += write
+        added = value[len(old) :]
+        if not tail or len(added) != len(tail):
+            return None
+        if (len(just_encoded) == len(tail) and all(map(is_, added, just_encoded))) or matches(added, tail):
+            return _GATHERED, [EXTEND, tail]
+        return None
 
     def _index(self, results: StepResults) -> _StepWrites:
         writes = _StepWrites()
         writes.results, writes.by_identity = results, {}
-        for position, (result, record) in enumerate(results):
+        for position, (fresh, record) in enumerate(results):
+            lives = [value for _, value in fresh] if fresh else None
             for index, (key, patch) in enumerate(record[WRITES]):
-                live = result.writes[index][1] if result else None
+                live = lives[index] if lives else None
                 write = (position, index, live, patch if patch[0] < INHERIT else self._ordinary(patch))
                 writes.setdefault(key, []).append(write)
                 writes.by_identity[id(live)] = (key, write)
         return writes
-
-    def _tail_as_written(self, key: str, value: Any, results: StepResults) -> Any:
-        """The stored form of a lone task's one write to `key`, if `value` grew by those very items."""
-        old = self.state.trees.get(key)
-        if len(results) != 1 or type(old) is not list or type(value) is not list or key in self.amended:
-            return None
-        result, record = results[0]
-        tail, size = None, len(old)
-        index = -1
-        for name, live in result.writes if result is not None else ():
-            index += 1
-            if name == key:
-                patch = record[WRITES][index][1]
-                if (
-                    tail is not None
-                    or type(live) is not list
-                    or patch[0] != SET
-                    or size + len(live) != len(value)
-                ):
-                    return None
-                for item in live:
-                    if item is not value[size]:
-                        return None
-                    size += 1
-                tail = patch[1]
-        return tail
 
     def _appended(self, key: str, value: Any, writes: _StepWrites) -> tuple[Patch, Patch] | None:
         old = self.state.trees.get(key)
@@ -207,8 +247,7 @@ class Tracker:
             source_key, (result, index, _, patch) = source
             if source_key == key or patch[0] == SET:
                 return [TAKE, result, index], patch
-        patch = self._patch(key, freeze(value, key, writes.author(key)))
-        return self._pointing(key, patch, writes)
+        return self._pointing(key, self._patch(key, value, writes.author(key)), writes)
 
     def _pointing(self, key: str, patch: Patch, writes: _StepWrites) -> tuple[Patch, Patch]:
         """Store a pointer in place of `patch`, if the step's writes already hold what it says."""
@@ -227,52 +266,32 @@ class Tracker:
                 return _GATHERED, patch
         return patch, ordinary
 
-    def advance(self, number: int, time: int, values: Mapping[str, Any], patches: dict[str, Patch]) -> None:
-        """Move on to the checkpoint that `patches` lead to."""
-        state = self.state
-        state.number, state.time = number, time
-        trees, homes, owned = state.trees, state.homes, self._owned
-        self.live.update(values)
-        for key, patch in patches.items():
-            if patch[0] == SET:
-                trees[key], homes[key] = patch[1], number
-                if key in owned:
-                    del owned[key]
-            elif patch[0] != KEEP:
-                apply(trees, key, patch, owned)
-                homes.pop(key, None)
-                if patch is _DELETED:
-                    self.live.pop(key, None)
-        if self.amended:
-            self.amended = {}
-
     def snapshot(self) -> dict[str, Patch] | None:
         """The whole state, if storing it now is worth the space. A large unchanged value is pointed at."""
         state = self.state
-        if state.cost < _CHEAP_REPLAY or state.cost < state.snapshot_due:
-            return None
+        trees, homes = state.trees, state.homes
         # A list that has been growing is usually too large, and packing it just to learn so is slow.
-        size = sum(_rough_size(tree) for key, tree in state.trees.items() if key not in state.homes)
-        if self._is_too_large(size):
+        if self._is_too_large(sum([_rough_size(trees[key]) for key in trees.keys() - homes.keys()])):
             return None
         snapshot: dict[str, Patch] = {}
-        size = 0
-        for key, tree in state.trees.items():
-            home = state.homes.get(key)
-            if home is None or key not in self._large or self._large[key][0] != home:
-                own_size = len(pack(tree))
-                if home is None or own_size < _WORTH_A_POINTER:
-                    snapshot[key] = [SET, tree]
-                    size += own_size + len(key)
-                    continue
-                self._large[key] = (home, own_size)
-            snapshot[key] = [HOME, state.number - home]
-            size += len(key) + 8
+        large = {}
+        for key, tree in trees.items():
+            snapshot[key] = [SET, tree]
+            if type(tree) in _SCALARS or (type(tree) is str and len(tree) < _SHORT_TEXT) or key not in homes:
+                continue
+            home, size = self._large.get(key, (0, 0))
+            if home != homes[key]:
+                home, size = homes[key], len(pack(tree))
+            if size >= _WORTH_A_POINTER:
+                large[key], snapshot[key] = (home, size), [HOME, state.number - home]
+        self._large = large
+        size = len(pack(snapshot))
         if self._is_too_large(size):
             return None
-        state.homes.update((key, state.number) for key, patch in snapshot.items() if patch[0] == SET)
-        self._large = {key: self._large[key] for key, patch in snapshot.items() if patch[0] == HOME}
-        state.base_size = size + sum(own_size for _, own_size in self._large.values())
+        state.homes, state.base_size = dict.fromkeys(trees, state.number), size
+        for key, (home, own_size) in large.items():
+            state.homes[key] = home
+            state.base_size += own_size
         state.cost, state.snapshot_due = 0, _REPLAY_TO_SNAPSHOT * size
         return snapshot
 
@@ -302,24 +321,22 @@ class Tracker:
     def _amendment(self, key: str, tree: Any) -> Patch:
         return _DELETED if tree is _ABSENT else diff(self.state.trees.get(key, _ABSENT), tree)
 
+    def holds(self, key: str, value: Any) -> bool:
+        """Whether `value` is exactly what is stored for `key`. Raises if it cannot be stored."""
+        known = self.amended[key] if key in self.amended else self.state.trees.get(key, _ABSENT)
+        return known is not _ABSENT and (matches(value, known) or same(freeze(value, key), known))
+
     def changed_in_place(self, keys: Iterable[str]) -> tuple[list[str], UnstorableValueError | None]:
         """Amend those of `keys` that this run wrote and has changed since. Return them, and any refusal."""
         changed, refusal = [], None
         for key in keys:
             value = self.live.get(key)
-            if type(value) in ATOMS:
-                continue
-            known = self.amended[key] if key in self.amended else self.state.trees[key]
-            if matches(value, known):
-                continue
             try:
-                tree = freeze(value, key)
+                if type(value) not in ATOMS and not self.holds(key, value):
+                    self.amended[key] = freeze(value, key)
+                    changed.append(key)
             except UnstorableValueError as error:
                 refusal = error
-                continue
-            if not same(tree, known):
-                self.amended[key] = tree
-                changed.append(key)
         return changed, refusal
 
 

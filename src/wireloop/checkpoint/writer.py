@@ -8,14 +8,16 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
 from wireloop.checkpoint import layout
-from wireloop.checkpoint.changes import DELETE, SET, UNCHANGED, diff
-from wireloop.checkpoint.codec import freeze
-from wireloop.checkpoint.layout import CHECKPOINT, LINE, METADATA, RECORD_COST, RESULT, STEP, TIME, Record
+from wireloop.checkpoint.changes import DELETE, SET, UNCHANGED, Patch, diff
+from wireloop.checkpoint.codec import ATOMS, freeze
+from wireloop.checkpoint.errors import UnstorableValueError
+from wireloop.checkpoint.layout import CHECKPOINT, METADATA, RECORD_COST, RESULT, TIME, Record
 from wireloop.checkpoint.log import State
 from wireloop.checkpoint.packing import pack
-from wireloop.checkpoint.records import PRIVATE, Question, TaskResult
+from wireloop.checkpoint.records import PRIVATE, Question, Result
 from wireloop.checkpoint.storage import Anchor
-from wireloop.checkpoint.tracker import StepResults, Tracker
+from wireloop.checkpoint.tracker import CHEAP_REPLAY, Tracker, Writes
+from wireloop.errors import JournalError
 
 if TYPE_CHECKING:
     from wireloop.checkpoint.claim import Claim
@@ -23,13 +25,33 @@ if TYPE_CHECKING:
 
 Barriers = Mapping[str, Collection[str]]
 
+_NOTHING = State()
+
 
 class Writer:
     """Appends to one namespace of a claimed thread. Safe from any thread; get one from `Claim.writer`.
 
     Each method stores all that it was given or raises having stored nothing. After a refused value the
-    writer can still be used.
+    writer can still be used. What is written with `hold` waits for the next write without it, or for `close`,
+    and shares that transaction: it is for a caller that runs no node and tells nobody in between.
     """
+
+    __slots__ = (
+        *("_anchor", "_at_exit", "_batching", "_claim", "_enclosing", "_has_unstored_changes", "_last"),
+        *(
+            "_line",
+            "_lock",
+            "_log_id",
+            "_opened_at",
+            "_origin",
+            "_parent",
+            "_prunings",
+            "_recorded",
+            "_rows",
+            "_stored",
+        ),
+        *("_tracker", "_unsaved", "_unsaved_results", "ns", "start", "step"),
+    )
 
     _tracker: Tracker
 
@@ -38,9 +60,8 @@ class Writer:
     ) -> None:
         self.ns = ns
         self._claim = claim
-        self._lock, self._guard = claim.lock, claim.guard
-        self._at_exit = claim.durability == "exit"
-        self._batching = False
+        self._lock = claim.lock
+        self._at_exit = self._batching = claim.durability == "exit"
         self._anchor: Anchor | None = (parent.ns, parent._tracker.state.number) if parent else None
         # Until the call ends, an "exit" run has stored no checkpoint for a child's values to lean on.
         self._enclosing = parent._tracker.shared_trees() if parent and not self._at_exit else {}
@@ -48,40 +69,45 @@ class Writer:
         """The checkpoint that the writer was opened on; `None` in a new namespace."""
 
     def _open(self, checkpoint_id: str | None, fresh: bool) -> Checkpoint | None:
-        reader, thread = self._claim.reader, self._claim.thread_id
-        if fresh:
-            log, start = reader.log(thread, self.ns, importing=True), None
-        elif self._claim.lease.is_empty and not (self.ns or checkpoint_id):
+        claim = self._claim
+        reader, thread = claim.reader, claim.thread_id
+        if claim.lease.is_empty and not checkpoint_id:
             log = start = None
-            if self._claim.lease.may_be_foreign:
+            if claim.lease.may_be_foreign and not (self.ns or fresh):
                 reader.storage.refuse_foreign(thread)
+        elif fresh:
+            log, start = reader.log(thread, self.ns, importing=True), None
         else:
             log, start = reader.open(thread, self.ns, checkpoint_id, live=True)
-        self._log_id = log.info.id if log else 0
-        self._prunings = log.info.prunings if log else 0
-        self._stored = self._last = log.info.last if log else 0
+        self._log_id = self._prunings = self._line = 0
+        self._stored = self._last = 0
         """The numbers of the last record in storage, and of the last one made."""
         self._rows: list[bytes] = []
         self._unsaved: Record | None = None
         self._recorded: dict[str, tuple[int, Record, int]] = {}
         """The open step's results: their record numbers, stored forms and costs."""
-        self._step_has_records = self._has_unstored_changes = False
-        self._origin = start.stored if start else State()
-        self._parent = (0, 0)
+        self._has_unstored_changes = False
+        self._origin = start.stored if start else _NOTHING
+        self._parent: tuple[int, int] | None = None
+        """The time and number of the open checkpoint's parent, once that is not `start`'s."""
         self._tracker = Tracker(self._origin, {} if log else self._enclosing, not self._at_exit)
         self.step = start.step if start else None
-        self._line = 0
-        if log and log.info.last:
+        if log:
+            self._log_id, _, self._last, self._prunings, _ = log.info
+            self._stored = self._last
+        if log and self._last:
             with log.checked:
-                self._claim.move_clock_past(log.record(log.head())[TIME])
+                claim.move_clock_past(log.record(log.head())[TIME])
                 if start:
                     self._go_on_from(start)
+        self._opened_at = self._last
+        """The number of the last record that was made before the open step began, or this call."""
         return start
 
     def _go_on_from(self, start: Checkpoint) -> None:
         self._line = start.line
-        self._parent = layout.parse_checkpoint_id(start.parent_id or "")
-        self._tracker.load_amendments(start.amended)
+        if start.amended:
+            self._tracker.load_amendments(start.amended)
         for number, record in start.step_records if start.is_head else ():
             if record[layout.TYPE] == RESULT:
                 result = [*record[2]]
@@ -101,6 +127,8 @@ class Writer:
 
     @property
     def parent_id(self) -> str | None:
+        if self._parent is None:
+            return self.start.parent_id if self.start else None
         return layout.checkpoint_id(*self._parent) if self._parent[1] else None
 
     @property
@@ -110,130 +138,162 @@ class Writer:
     def commit(
         self,
         values: Mapping[str, Any],
-        *,
         step: int,
-        source: str = "loop",
-        results: Sequence[TaskResult] = (),
+        results: Sequence[Result] = (),
+        next: Sequence[str] = (),
         appended: Collection[str] = (),
         merged: Mapping[str, Iterable[Any]] | None = None,
         removed: Iterable[str] = (),
-        next: Sequence[str] = (),
-        barriers: Barriers | None = None,
+        hold: bool = False,
+        source: str = "loop",
+        patches: Mapping[str, Patch] | None = None,
         frontier: Any = None,
         metadata: Mapping[str, Any] | None = None,
+        barriers: Barriers | None = None,
     ) -> None:
         """End the open step with a new checkpoint.
 
         `values` has the new value of each key that the step wrote. The cost is that of the write for a list
         in `appended`, which only grew at its end, and for a dict in `merged`, where only the given keys were
         set. `results` are all the step's results in write order; those not yet recorded go in the same
-        transaction. `metadata` is the parent's unless given.
+        transaction. `metadata` is the parent's unless given. `frontier` is a plain tree, and `patches` are
+        ready changes to further keys; the caller changes neither afterwards.
         """
-        with self._lock, self._guard:
-            tracker = self._tracker
-            parent = tracker.state.number
-            number = (self._stored if self._at_exit else self._last) + 1
-            stored_results, step_results, cost = self._encode(results, number)
-            changes, patches = tracker.changes(values, appended, merged, removed, step_results)
-            record: Record = [
-                CHECKPOINT,
-                parent and number - parent,
-                self._line if self._line and step >= (self.step or 0) else number,
-                self._claim.tick(),
-                step,
-                source,
-                changes,
-                stored_results,
-                [*next],
-                _plain_barriers(barriers) if barriers else None,
-                None if frontier is None else freeze(frontier, "frontier"),
-                None if metadata is None else freeze(dict(metadata), "metadata"),
-                None,
-            ]
-            # Nothing from here on can refuse a value, so the tracker never gets ahead of the log.
-            self._open_step(number, record)
-            tracker.advance(number, record[TIME], values, patches)
-            if self._at_exit:
-                record[layout.RESULTS] = [layout.outline(result) for _, result in step_results]
-                self._unsaved, self._rows = record, []
-            else:
-                self._rows.append(self._checkpoint_row(record, cost))
-                if not self._batching:
+        claim = self._claim
+        with self._lock:
+            if claim.is_barred:
+                raise claim.refusal()
+            try:
+                tracker, recorded = self._tracker, self._recorded
+                state = tracker.state
+                parent = state.number
+                number = (self._stored if self._at_exit else self._last) + 1
+                if metadata is not None:
+                    metadata = freeze(dict(metadata), "metadata")
+                held_results: list[Any] = []
+                step_results: list[tuple[Writes | None, Record]] = []
+                cost = RECORD_COST
+                for result in results:
+                    if result[0] in recorded:
+                        recorded_at, encoded, size = recorded[result[0]]
+                        held_results.append(number - recorded_at)
+                        step_results.append((None, encoded))
+                        cost += size
+                    else:
+                        held_results.append(encoded := tracker.encode(result))
+                        step_results.append((result[2], encoded))
+                changes = tracker.advance(number, values, step_results, appended, merged, removed, patches)
+
+                # Nothing from here on can refuse a value, so the tracker never gets ahead of the log.
+                if self._unsaved is None:
+                    self._parent = (state.time, parent)
+                if metadata is not None:
+                    state.metadata = metadata
+                if not self._line or step < (self.step or 0):
+                    self._line = number
+                if recorded:
+                    self._recorded = {}
+                self._last = self._opened_at = number
+                self.step, self._has_unstored_changes = step, False
+                state.time = time = claim.tick()
+                record: Record = [
+                    CHECKPOINT,
+                    parent and number - parent,
+                    self._line,
+                    time,
+                    step,
+                    source,
+                    changes,
+                    held_results,
+                    [*next],
+                    _plain_barriers(barriers) if barriers else None,
+                    frontier,
+                    metadata,
+                    None,
+                ]
+                if self._at_exit:
+                    self._unsaved, self._unsaved_results, self._rows = record, step_results, []
+                    return
+                row = pack(record)
+                state.cost += len(row) + cost
+                if state.cost >= CHEAP_REPLAY or (not next and results):
+                    row = self._with_snapshot(record) or row
+                self._rows.append(row)
+                if not (hold or self._batching):
                     self._flush()
+            except BaseException as error:
+                if not claim.excuses(error):
+                    raise
 
-    def _encode(self, results: Sequence[TaskResult], number: int) -> tuple[list[Any], StepResults, int]:
-        """The results as checkpoint `number` holds them and as the tracker needs them, and their cost."""
-        stored: list[Any] = []
-        step_results: list[tuple[TaskResult | None, Record]] = []
-        cost = 0
-        for result in results:
-            if result.task in self._recorded:
-                recorded_at, encoded, size = self._recorded[result.task]
-                stored.append(number - recorded_at)
-                step_results.append((None, encoded))
-                cost += size
-            else:
-                encoded = self._tracker.encode(result)
-                stored.append(encoded)
-                step_results.append((result, encoded))
-        return stored, step_results, cost
-
-    def _open_step(self, number: int, checkpoint: Record) -> None:
+    def _with_snapshot(self, record: Record) -> bytes | None:
+        """The row of the newest checkpoint with the whole state in it, if that is worth the space."""
         state = self._tracker.state
-        if self._unsaved is None:
-            self._parent = (state.time, state.number)
-        if checkpoint[METADATA] is not None:
-            state.metadata = checkpoint[METADATA]
-        self._last, self._line, self.step = number, checkpoint[LINE], checkpoint[STEP]
-        self._step_has_records = self._has_unstored_changes = False
-        if self._recorded:
-            self._recorded = {}
-
-    def _checkpoint_row(self, record: Record, results_cost: int) -> bytes:
-        state = self._tracker.state
-        row = pack(record)
-        state.cost += len(row) + RECORD_COST + results_cost
+        # Where a run comes to rest, other processes will load it, and its sync to disk dwarfs the cost.
+        is_worth_a_look = state.cost >= CHEAP_REPLAY or (self._claim.storage.blocking and not self.ns)
+        if state.cost < state.snapshot_due or not (is_worth_a_look and record[layout.BACK]):
+            return None
         snapshot = self._tracker.snapshot()
         if snapshot is None:
-            return row
+            return None
         record[METADATA], record[layout.SNAPSHOT] = state.metadata, snapshot
         return pack(record)
 
-    def record(self, result: TaskResult) -> None:
+    def record(self, result: Result, hold: bool = False) -> None:
         """Store the result of a task whose step goes on."""
-        with self._lock, self._guard:
-            encoded = self._tracker.encode(result)
-            size = self._add(RESULT, encoded)
-            self._recorded[result.task] = (self._last, encoded, size + RECORD_COST)
+        claim = self._claim
+        with self._lock:
+            if claim.is_barred:
+                raise claim.refusal()
+            try:
+                encoded = self._tracker.encode(result)
+                size = self._add([RESULT, 0, encoded], hold)
+                self._recorded[result[0]] = (self._last, encoded, size + RECORD_COST)
+            except BaseException as error:
+                if not claim.excuses(error):
+                    raise
 
     def record_error(
-        self, task: str, node: str, error: str, attempts: int = 1, duration: float = 0.0, extra: Any = None
+        self,
+        task: str,
+        node: str,
+        error: str,
+        attempts: int = 1,
+        duration: float = 0.0,
+        extra: Any = None,
+        hold: bool = False,
     ) -> None:
         """Store a task's failure. Any result that it had no longer counts."""
-        with self._lock, self._guard:
-            self._add(layout.ERROR, [task, node, error, freeze(extra, "error", node), duration, attempts])
+        with self._lock, self._claim:
+            fields = [task, node, error, freeze(extra, "error", node), duration, attempts]
+            self._add([layout.ERROR, 0, fields], hold)
             self._recorded.pop(task, None)
 
-    def record_interrupts(self, task: str, node: str, questions: Iterable[Question]) -> None:
+    def record_interrupts(
+        self, task: str, node: str, questions: Iterable[Question], hold: bool = False
+    ) -> None:
         """Store a task's open questions in place of its earlier ones. One asked again loses its answer."""
-        with self._lock, self._guard:
+        with self._lock, self._claim:
             stored = [
                 [id, freeze(value, "interrupt", node), freeze(schema, "response_schema", node)]
                 for id, value, schema in questions
             ]
-            self._add(layout.INTERRUPTS, [task, node, stored])
+            self._add([layout.INTERRUPTS, 0, [task, node, stored]], hold)
             self._recorded.pop(task, None)
 
-    def record_answers(self, task: str, node: str, answers: Mapping[str, Any]) -> None:
+    def record_answers(self, task: str, node: str, answers: Mapping[str, Any], hold: bool = False) -> None:
         """Store answers by interrupt id, which closes those questions."""
-        with self._lock, self._guard:
+        with self._lock, self._claim:
             stored = [[id, freeze(answer, "answer")] for id, answer in answers.items()]
-            self._add(layout.ANSWERS, [task, node, stored])
+            self._add([layout.ANSWERS, 0, [task, node, stored]], hold)
 
-    def stop(self, phase: str, nodes: Iterable[str], barriers: Barriers | None = None) -> None:
+    def stop(
+        self, phase: str, nodes: Iterable[str], barriers: Barriers | None = None, hold: bool = False
+    ) -> None:
         """Store why the run stops at the open checkpoint, and which nodes a resume will enter."""
-        with self._lock, self._guard:
-            self._add(layout.STOP, phase, list(nodes), _plain_barriers(barriers) if barriers else None)
+        with self._lock, self._claim:
+            self._add(
+                [layout.STOP, 0, phase, [*nodes], _plain_barriers(barriers) if barriers else None], hold
+            )
 
     def amend(
         self,
@@ -245,10 +305,24 @@ class Writer:
         frontier: Any = None,
     ) -> None:
         """Change the open checkpoint's values, and replace its plan, without making a new checkpoint."""
-        with self._lock, self._guard:
-            plan = [list(next), _plain_barriers(barriers) if barriers else None, freeze(frontier, "frontier")]
+        with self._lock, self._claim:
+            plan = [list(next), _plain_barriers(barriers) if barriers else None, frontier]
             self._tracker.amend(values, removed)
-            self._add(layout.AMENDMENT, True, self._tracker.amendments(), plan)
+            self._add([layout.AMENDMENT, 0, True, self._tracker.amendments(), plan], False)
+
+    def flush(self) -> None:
+        """Store what is held."""
+        with self._lock, self._claim:
+            if not self._batching:
+                self._flush()
+
+    def holds(self, key: str, value: Any) -> bool:
+        """Whether `value` is exactly what is stored for `key`."""
+        with self._lock:
+            try:
+                return self._tracker.holds(key, value)
+            except UnstorableValueError:
+                return False
 
     @property
     def written(self) -> Mapping[str, Any]:
@@ -260,7 +334,7 @@ class Writer:
         with self._lock:
             changed, refusal = self._tracker.changed_in_place(keys)
             self._has_unstored_changes |= bool(changed)
-        if refusal and not self._step_has_records:
+        if refusal and self._last == self._opened_at:
             warnings.warn(f"A change made in place was not stored. {refusal}", stacklevel=2)
         return changed
 
@@ -268,9 +342,11 @@ class Writer:
     def batch(self) -> Iterator[None]:
         """Store all that is written inside the block in one transaction, or none of it."""
         with self._lock:
-            if self._batching or self._at_exit:
+            if self._batching:
                 yield
                 return
+            with self._claim:
+                self._flush()
             opened_on = self.checkpoint_id
             self._batching = True
             try:
@@ -281,36 +357,40 @@ class Writer:
                 raise
             finally:
                 self._batching = False
-            with self._lock, self._guard:
+            with self._claim:
                 self._flush()
 
     def close(self, check: bool = True) -> None:
         """End the call. With `check`, values that it wrote and then changed in place are stored again."""
+        claim = self._claim
         with self._lock:
-            if not self._claim.forget(self):
+            if not claim.forget(self):
                 return
             try:
-                if not self._claim.failure:
-                    with self._lock, self._guard:
-                        self._finish(check)
+                if not claim.is_barred:
+                    self._finish(check)
+            except BaseException as error:
+                if not claim.excuses(error):
+                    raise
             finally:
                 self._tracker.live = {}
 
     def _finish(self, check: bool) -> None:
-        tracker = self._tracker
-        if check:
+        tracker, claim = self._tracker, self._claim
+        for key, value in tracker.live.items() if check else ():
             # Input and Sends are the scheduler's, and a resume must find them as they were given.
-            self.recheck([key for key in tracker.live if not key.startswith(PRIVATE)])
+            if type(value) not in ATOMS and not key.startswith(PRIVATE):
+                self.recheck((key,))
         if self._has_unstored_changes:
             # If the step had begun, the change may be its own, and history must not show it.
-            self._add(layout.AMENDMENT, not self._step_has_records, tracker.amendments(), None)
+            self._add([layout.AMENDMENT, 0, self._last == self._opened_at, tracker.amendments(), None], True)
         if self._unsaved:
             self._rows.insert(0, self._merge_unsaved(self._unsaved))
+        if self._rows and self._log_id and claim.append_last(self._log_id, self._stored + 1, self._rows):
+            self._rows = []
         self._flush()
-        if self._log_id and not self._claim.note:
-            self._claim.reader.remember(
-                (self._claim.thread_id, self.ns), (self._log_id, self._prunings), tracker.state
-            )
+        if self._log_id and not claim.note:
+            claim.reader.remember((claim.thread_id, self.ns), (self._log_id, self._prunings), tracker.state)
 
     def _merge_unsaved(self, record: Record) -> bytes:
         """One checkpoint for all the steps of an "exit" run."""
@@ -324,25 +404,39 @@ class Writer:
                 state.homes.pop(key, None)
         record[layout.BACK] = origin.number and state.number - origin.number
         record[layout.CHANGES], record[METADATA] = changes, state.metadata
-        return self._checkpoint_row(record, 0)
+        record[layout.RESULTS] = [layout.outline(result) for _, result in self._unsaved_results]
+        self._unsaved_results = []
+        row = pack(record)
+        state.cost += len(row) + RECORD_COST
+        return self._with_snapshot(record) or row
 
-    def _add(self, record_type: int, *fields: Any) -> int:
+    def _add(self, record: Record, hold: bool) -> int:
+        """Add a record to the open step, filling in its way back to the checkpoint. Returns its size."""
         open_checkpoint = self._tracker.state.number
         if not open_checkpoint:
             raise RuntimeError("A task's record needs a checkpoint to belong to; commit one first.")
-        row = pack([record_type, self._last + 1 - open_checkpoint, *fields])
-        self._rows.append(row)
+        record[layout.BACK] = self._last + 1 - open_checkpoint
+        self._rows.append(row := pack(record))
         self._last += 1
-        self._step_has_records = True
-        if not (self._batching or self._at_exit):
+        if not (hold or self._batching):
             self._flush()
         return len(row)
 
     def _flush(self) -> None:
+        claim = self._claim
         rows, self._rows = self._rows, []
-        if rows:
-            self._log_id = self._claim.append(self._log_id, self.ns, self._anchor, self._stored + 1, rows)
-            self._stored = self._last
+        if rows and not claim.note:
+            try:
+                if self._log_id:
+                    claim.storage.append(claim.lease, self._log_id, self._stored + 1, rows, claim.syncs)
+                else:
+                    self._log_id = claim.storage.start_log(
+                        claim.lease, self.ns, self._anchor, rows, claim.syncs
+                    )
+            except JournalError as error:
+                claim.fail(error)
+                raise
+        self._stored = self._last
 
 
 def _plain_barriers(barriers: Barriers) -> dict[str, list[str]]:

@@ -45,8 +45,10 @@ def read_step(
                 break
             later = Checkpoint(log, number, live=False, plain=plain, walking=True, child=later.number)
             firings += reversed([task.result for task in later.tasks.values() if task.result])
-    for firing in firings:
-        firing.writes = [([*parts_of(stored_key)][-1], value) for stored_key, value in firing.writes]
+    firings = [
+        firing._replace(writes=[([*parts_of(stored_key)][-1], value) for stored_key, value in firing.writes])
+        for firing in firings
+    ]
     sections = by_section(end.values)
     outputs = {path[0]: value for path, value in sections.get("outputs", ()) if len(path) == 1}
     failure = next((task for task in end.tasks.values() if task.error), None) if end.is_head else None

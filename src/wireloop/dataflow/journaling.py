@@ -193,10 +193,12 @@ class FlowJournal:
             changes.values[key("~made", node.id)] = self._run.writer.checkpoint_id
         if task is None or node.is_control:
             return
-        recorded.duration, recorded.attempts = task.duration_ms / 1000, task.attempt
         stored = ledger.storable(node, result)
-        recorded.writes = [(key("out", node.id, str(port)), value) for port, value in stored.items()]
-        changes.values.update(recorded.writes)
+        writes = [(key("out", node.id, str(port)), value) for port, value in stored.items()]
+        self._results[-1] = TaskResult(
+            recorded.task, node.id, writes, None, task.duration_ms / 1000, task.attempt
+        )
+        changes.values.update(writes)
         self._used_ports += [
             key("~in", node.id, port) for port in node.flat.inputs if port not in node.gathers
         ]

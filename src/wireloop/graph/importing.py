@@ -8,6 +8,7 @@ from datetime import datetime
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from wireloop.checkpoint.base import BaseCheckpointSaver
+from wireloop.checkpoint.codec import freeze
 from wireloop.checkpoint.copying import copy_thread
 from wireloop.checkpoint.errors import UnknownThreadError, UnstorableValueError
 from wireloop.checkpoint.memory import InMemorySaver
@@ -160,7 +161,7 @@ class _Conversion:
             removed=keys - values.keys(),
             next=[node for node, _ in checkpoint.tasks],
             barriers=checkpoint.barriers,
-            frontier=self._frontier(checkpoint),
+            frontier=freeze(self._frontier(checkpoint)),
             metadata=checkpoint.metadata | {"parents": own_parents},
         )
         self._checkpoints[checkpoint.id] = str(writer.checkpoint_id)

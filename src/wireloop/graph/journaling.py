@@ -2,21 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
+from wireloop.checkpoint.codec import freeze
 from wireloop.checkpoint.errors import UnstorableValueError
-from wireloop.checkpoint.records import PRIVATE, TaskResult, TaskState, questions_of
+from wireloop.checkpoint.records import PRIVATE, Result, TaskState, questions_of
 from wireloop.errors import BadInputError, GraphBubbleUp, GraphInterrupt
 from wireloop.graph import stored
 from wireloop.graph.layout import Values
-from wireloop.graph.reducing import ANY_WRITE, Changes
+from wireloop.graph.reducing import ANY_WRITE, Changes, Write
 from wireloop.kernel.interrupts import Interrupt, forbid_caching, interrupt_id, rejects_answer
 from wireloop.kernel.run import NOT_RECORDED
 
 if TYPE_CHECKING:
     from wireloop.checkpoint.view import Checkpoint
     from wireloop.checkpoint.writer import Writer
+    from wireloop.graph.node import StepNode, Targets
     from wireloop.graph.run import StepRun
     from wireloop.graph.task import StepTask
 
@@ -24,34 +26,48 @@ if TYPE_CHECKING:
 class StepJournal:
     """The run's `Recorder`. Unless it `commits` the step too, it records every result at once."""
 
-    recorded: Mapping[str, TaskState] = {}
-    """What earlier calls left of the open step, by task key."""
-    metadata: Mapping[str, Any] = {}
-    """Of the open checkpoint."""
-    source = "loop"
-    parents: Mapping[str, str] = {}
-    own_metadata: Mapping[str, Any] = {}
-    """The caller's entries in each new checkpoint's metadata."""
-    # The parts of the frontier that are not the run's; see `stored`.
-    ran: Sequence[str] = ()
-    caller: str | None = None
-    kept: Sequence[str] = ()
-    ranks: tuple[int | None, Mapping[str, int]] = (None, {})
-    """A step, and by key each task's position among those of its node. Stateful subgraphs fill it in."""
-    _new_metadata: Mapping[str, Any] | None = None
-    _private: Iterable[str] = ()
-    """The private keys that the open checkpoint has."""
+    __slots__ = (
+        *("_commits", "_is_simple", "_metadata", "_new_metadata", "_opened_on", "_private", "_writer"),
+        *("blocking", "caller", "finished_children", "kept", "own_metadata", "parents", "ran", "ranks"),
+        *("recorded", "source"),
+    )
 
-    def __init__(self, run: StepRun, writer: Writer | None, *, commits: bool = True) -> None:
+    def __init__(
+        self,
+        run: StepRun,
+        writer: Writer | None,
+        metadata: Mapping[str, Any] = {},
+        parents: Mapping[str, str] = {},
+        commits: bool = True,
+    ) -> None:
         self.blocking: bool = run.saver.blocking if run.saver else writer is not None
+        self.recorded: Mapping[str, TaskState] = {}
+        """What earlier calls left of the open step, by task key."""
+        self.source = "loop"
+        self.own_metadata = metadata
+        """The caller's entries in each new checkpoint's metadata."""
+        self.parents = parents
+        # The parts of the frontier that are not the run's; see `stored`.
+        self.ran: Sequence[str] = ()
+        self.caller: str | None = None
+        self.kept: Sequence[str] = ()
+        self.ranks: tuple[int, Mapping[str, int]] | None = None
+        """A step, and by key each task's position among those of its node. Stateful subgraphs fill it in."""
+        self.finished_children: list[Writer] = []
         self._writer: Any = writer
         self._commits = commits
-        self.finished_children: list[Writer] = []
+        self._opened_on: Checkpoint | None = None
+        self._metadata: Mapping[str, Any] | None = None
+        self._new_metadata: Mapping[str, Any] | None = {**metadata, "parents": parents}
+        self._private: Collection[str] = ()
+        """The private keys that the open checkpoint has."""
+        self._is_simple = False
+        """A step's checkpoint is just its results, their changes and the next nodes."""
         run.journal, run.writer = self, writer
         run.use_recorder(self)
 
     def open_on(self, checkpoint: Checkpoint) -> None:
-        self.source, self.metadata = checkpoint.source, checkpoint.metadata
+        self.source, self._opened_on = checkpoint.source, checkpoint
         frontier = checkpoint.frontier
         if frontier and "ran" not in frontier:
             raise BadInputError(
@@ -60,10 +76,14 @@ class StepJournal:
         self.ran = frontier["ran"] if frontier else checkpoint.trace
         self._private = [key for key in checkpoint.values if key.startswith(PRIVATE)]
 
-    def use_metadata(self, own: Mapping[str, Any], parents: Mapping[str, str]) -> None:
-        """Set what the checkpoints from now on say about themselves."""
-        self.own_metadata, self.parents = own, parents
-        self._new_metadata = {**own, "parents": {**parents}}
+    def use_parents(self, parents: Mapping[str, str]) -> None:
+        """Set which checkpoints of the enclosing graphs the new ones name."""
+        self.parents, self._new_metadata = parents, {**self.own_metadata, "parents": parents}
+
+    @property
+    def metadata(self) -> Mapping[str, Any]:
+        """Of the open checkpoint."""
+        return self._metadata or (self._opened_on.metadata if self._opened_on else {})
 
     # Tasks
 
@@ -105,18 +125,21 @@ class StepJournal:
             if len(task.run.tasks) > 1 or task.for_parent or not self._commits:
                 self._record_result(task)
             return
-        with self._writer.batch():
+        if task.answers:
             self._record_answers(task)
-            if isinstance(error, GraphInterrupt):
-                self._record_questions(task, error.interrupts)
-            elif not isinstance(error, GraphBubbleUp):
-                if task.reopened is not None or task.left_open:
-                    self._record_questions(task, [task.reopened] if task.reopened else task.left_open)
-                self._record_error(task, error, handled=task.invoker.handler is not None)
+        if isinstance(error, GraphInterrupt):
+            # After a lone task's question the run ends, and stores it with the reason.
+            self._record_questions(task, error.interrupts, self._commits and _ends_unseen(task.run))
+        elif not isinstance(error, GraphBubbleUp):
+            if task.reopened is not None or task.left_open:
+                self._record_questions(task, [task.reopened] if task.reopened else task.left_open, hold=True)
+            self._record_error(task, error, handled=task.invoker.handler is not None)
+        else:
+            self._writer.flush()
 
-    def _record_result(self, task: StepTask) -> None:
+    def _record_result(self, task: StepTask, hold: bool = False) -> None:
         try:
-            self._writer.record(stored.dump_result(task, task.key))
+            self._writer.record(stored.dump_result(task, task.key), hold)
         except UnstorableValueError as error:
             self._record_error(task, error)
             raise
@@ -126,100 +149,168 @@ class StepJournal:
         known = self.recorded[task.key].answers if task.key in self.recorded else {}
         given = {interrupt_id(task, position): [*pair] for position, pair in enumerate(task.answers)}
         if new := {asked: pair for asked, pair in given.items() if asked not in known}:
-            self._writer.record_answers(task.key, task.name, new)
+            self._writer.record_answers(task.key, task.name, new, hold=True)
 
-    def _record_questions(self, task: StepTask, questions: Sequence[Interrupt]) -> None:
-        self._writer.record_interrupts(task.key, task.name, questions_of(questions))
+    def _record_questions(self, task: StepTask, questions: Sequence[Interrupt], hold: bool) -> None:
+        self._writer.record_interrupts(task.key, task.name, questions_of(questions), hold)
         task.asked = tuple(questions)
 
-    def _record_error(self, task: StepTask, error: BaseException, *, handled: bool = False) -> None:
+    def _record_error(
+        self, task: StepTask, error: BaseException, *, handled: bool = False, hold: bool = False
+    ) -> None:
         failure = None if task.handles is None else task.handles.error
         if handled and not rejects_answer(error):
             failure = error
         extra = None if failure is None else stored.dump_failure(failure)
         self._writer.record_error(
-            task.key, task.name, repr(error), task.attempt, task.duration_ms / 1000, extra
+            task.key, task.name, repr(error), task.attempt, task.duration_ms / 1000, extra, hold
         )
         task.recorded = True
 
     # Checkpoints
 
+    def commit_lone(
+        self,
+        run: StepRun,
+        node: StepNode,
+        writes: Collection[Write],
+        changes: Values,
+        goto: Targets,
+        seconds: float,
+    ) -> None:
+        """`commit_step` for a node that an edge triggered, that ran alone and once, and needed no task."""
+        name = node.name
+        extra = None if goto is node.successors else stored.dump_targets(goto)
+        self.ran = (name,)
+        if run.sends or not self._is_simple:
+            if run.sends or node.reducers.untracked:
+                writes = stored.dump_writes(writes, run.sends, node.reducers.untracked)
+            return self._commit_results(run, [(name, name, writes, extra, seconds, 1)], changes, True)
+        ready = run.ready
+        coming = (ready[0].name,) if len(ready) == 1 else [each.name for each in ready]
+        appended, merged = (changes.appended, changes.merged) if type(changes) is Changes else ((), None)
+        results = ((name, name, writes, extra, seconds, 1),)
+        hold = not (ready or run.wanted)
+        self._writer.commit(changes, run.step, results, coming, appended, merged, self._private, hold)
+        self._private, self.source = (), "loop"
+
     def commit_step(self, run: StepRun, tasks: Sequence[StepTask], changes: Values) -> None:
+        task = tasks[0]
+        if (
+            len(tasks) == 1
+            and task.index is None
+            and task.attempt == 1
+            and not (task.recorded or task.handles)
+        ):
+            self.commit_lone(run, task.invoker, task.writes, changes, task.goto, task.duration_ms / 1000)
+        else:
+            results: list[Result] = []
+            by_edge = []
+            for task in tasks:
+                key = task.key
+                results.append(
+                    (key, task.invoker.name, (), None, 0.0, 1)
+                    if task.recorded
+                    else stored.dump_result(task, key)
+                )
+                if task.index is None:
+                    by_edge.append(key)
+            self.ran = by_edge or self.ran
+            self._commit_results(run, results, changes, len(by_edge) == len(tasks))
+        while self.finished_children:
+            run.claim.forget(self.finished_children.pop())
+
+    def _commit_results(
+        self, run: StepRun, results: Sequence[Result], changes: Values, by_edge: bool
+    ) -> None:
         reducers = run.executor.reducers
         if reducers.model is not None:
             reducers.validate(run, changes)
-        results, by_edge = [], []
-        for task in tasks:
-            key = task.key
-            results.append(
-                TaskResult(key, task.invoker.name, ()) if task.recorded else stored.dump_result(task, key)
-            )
-            if task.index is None:
-                by_edge.append(key)
-        self.ran = by_edge or self.ran
         # The usual step needs no "ran", since the checkpoint's trace says the same.
-        traced = len(by_edge) == len(tasks) and not run.executor.has_handlers
-        self.commit(run, changes, results=results, removed=reducers.transient, traced=traced)
+        traced = by_edge and not run.executor.has_handlers
+        # The last step shares the transaction that ends the call.
+        hold = not (run.ready or run.sends or run.wanted)
+        self.commit(run, changes, "loop", results, reducers.transient, hold, traced)
         if run.reentry is not None:
             run.answers = run.reentry = None
-        while self.finished_children:
-            run.claim.forget(self.finished_children.pop())
 
     def commit(
         self,
         run: StepRun,
         changes: Values,
-        source: str = "loop",
-        *,
-        results: Sequence[TaskResult] = (),
+        source: str,
+        results: Sequence[Result] = (),
         removed: Iterable[str] = (),
+        hold: bool = False,
         traced: bool = False,
     ) -> None:
         """Save the run as it is now, given the keys that changed, and those that may have gone."""
-        values, gone = self._values(run, changes, removed)
+        executor = run.executor
+        reducers = executor.reducers
+        values = self._values(run, changes, results) if run.sends or reducers.untracked else changes
+        if removed or self._private:
+            removed = [key for key in (*removed, *self._private) if key not in values]
         appended, merged = (changes.appended, changes.merged) if type(changes) is Changes else ((), None)
+        frontier = self._frontier(run, traced or not (results or self.ran))
         self._writer.commit(
             values,
-            step=run.step,
-            source=source,
-            results=results,
-            appended=appended,
-            merged=merged,
-            removed=gone,
-            next=run.next_names(),
-            barriers=run.joins and run.joins.arrived,
-            frontier=None if traced and run.joins is None and self.caller is None else self._frontier(run),
-            metadata=self._new_metadata,
+            run.step,
+            results,
+            run.next_names(),
+            appended,
+            merged,
+            removed,
+            hold,
+            source,
+            None,
+            frontier,
+            self._new_metadata,
+            run.joins and run.joins.arrived,
         )
         if self._new_metadata is not None:
-            self.metadata, self._new_metadata = self._new_metadata, None
+            self._metadata, self._new_metadata = self._new_metadata, None
         if values is changes and source == "loop":
             self._private = ()
         else:
             self._private = [key for key in values if key.startswith(PRIVATE)]
         self.source, self.recorded = source, {}
+        self._is_simple = (source == "input" or source == "loop") and not (
+            run.joins
+            or self.caller
+            or executor.has_handlers
+            or reducers.model
+            or reducers.untracked
+            or reducers.transient
+        )
 
     def amend(self, run: StepRun, changes: Values) -> None:
         """Store a command's update and gotos with the open checkpoint."""
-        values, _ = self._values(run, changes, ())
+        values = self._values(run, changes, ())
         barriers = run.joins and run.joins.arrived
-        self._writer.amend(values, next=run.next_names(), barriers=barriers, frontier=self._frontier(run))
+        self._writer.amend(
+            values, next=run.next_names(), barriers=barriers, frontier=self._frontier(run, False)
+        )
         self._private = {*self._private, stored.SENDS}
 
-    def _values(self, run: StepRun, changes: Values, removed: Iterable[str]) -> tuple[Values, Sequence[str]]:
+    def _values(self, run: StepRun, changes: Values, results: Sequence[Result]) -> Values:
         values, untracked = changes, run.executor.reducers.untracked
         if untracked:
             values = {key: value for key, value in changes.items() if key not in untracked}
         if run.sends:
-            values = {**values, stored.SENDS: stored.dump_sends(run.sends, untracked)}
-        if not (removed or self._private):
-            return values, ()
-        return values, [key for key in (*removed, *self._private) if key not in values]
+            # A lone sender's own rows, so that the checkpoint can point at them.
+            rows = dict(results[0][2]).get(stored.SENDS) if len(results) == 1 else None
+            values = {**values, stored.SENDS: rows or stored.dump_sends(run.sends, untracked)}
+        return values
 
-    def _frontier(self, run: StepRun) -> dict[str, Any]:
-        frontier: dict[str, Any] = {"ran": self.ran}
-        if run.joins is not None:
-            frontier |= run.joins.causes()
+    def _frontier(self, run: StepRun, traced: bool) -> Any:
+        """The frontier as a plain tree; None if it would say no more than the checkpoint's trace."""
+        joins = run.joins
+        waits = joins is not None and (joins.held or joins.due)
+        if traced and not (waits or self.caller or self.kept):
+            return None
+        frontier: dict[str, Any] = {"ran": [*self.ran]}
+        if joins is not None and waits:
+            frontier |= freeze(joins.causes())
         if self.caller is not None:
             frontier["caller"] = self.caller
         if self.kept:
@@ -231,9 +322,8 @@ class StepJournal:
     def close(self, run: StepRun, ending: BaseException | None) -> None:
         """Store why the run stops, if it is not done, and end its writing."""
         parent = run.parent
-        if ending is not None and self._writer.checkpoint_id and not run.claim.failure:
-            with self._writer.batch():
-                self._record_stop(run, ending)
+        if ending is not None and self._writer.step is not None and not run.claim.failure:
+            self._record_stop(run, ending)
             if parent is not None and not isinstance(ending, GraphInterrupt):
                 parent.left_open = self._open_questions(run)
         if parent is None:
@@ -250,16 +340,17 @@ class StepJournal:
             self._writer.close()
 
     def _record_stop(self, run: StepRun, ending: BaseException) -> None:
+        """All of this is held for the transaction that closes the writer."""
         for task in run.tasks:
             if task.finished and self._is_to_blame(run, task, ending):
                 task.finished = False
-                self._record_error(task, ending)
+                self._record_error(task, ending, hold=True)
             elif task.finished and not task.recorded:
-                self._record_result(task)
+                self._record_result(task, hold=True)
             elif run.is_async and task.started_at and not (task.finished or task.recorded or task.signal):
                 from asyncio import CancelledError
 
-                self._record_error(task, CancelledError())
+                self._record_error(task, CancelledError(), hold=True)
         if isinstance(ending, GraphInterrupt):
             phase = run.phase
         elif run.tasks and isinstance(ending, Exception) and not isinstance(ending, GraphBubbleUp):
@@ -267,7 +358,7 @@ class StepJournal:
         else:
             return
         nodes = [task.name for task in run.tasks if not task.finished] if run.tasks else run.next_names()
-        self._writer.stop(phase, nodes, run.joins and run.joins.arrived)
+        self._writer.stop(phase, nodes, run.joins and run.joins.arrived, hold=True)
 
     @staticmethod
     def _is_to_blame(run: StepRun, task: StepTask, ending: BaseException) -> bool:
@@ -292,3 +383,8 @@ class StepJournal:
             elif not task.finished and task.key in self.recorded:
                 questions += stored.load_questions(self.recorded[task.key].interrupts)
         return tuple(questions)
+
+
+def _ends_unseen(run: StepRun) -> bool:
+    """Whether a pause of the open step ends the run before anything else runs, or anybody hears of it."""
+    return len(run.tasks) == 1 and not run.wanted

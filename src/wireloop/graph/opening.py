@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Mapping
-from functools import partial
+from contextlib import nullcontext
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 from weakref import WeakValueDictionary
 
@@ -36,6 +36,7 @@ if TYPE_CHECKING:
 
 Mode = Literal["resume", "again", "replay"]
 
+_ONE_WRITE = nullcontext()
 _streams: WeakValueDictionary[tuple[int, str | None], StepRun] = WeakValueDictionary()
 """The last stream to have claimed each thread of each saver."""
 
@@ -79,28 +80,25 @@ async def open_thread(run: StepRun, input: Any) -> None:
 
 def claim_thread(run: StepRun, graph: str, *, answering: bool = False) -> None:
     """Become the thread's writer, even in mid-step if it is held by a stream that nobody is reading."""
-    claim = partial(run.saver.claim, run.thread_id, run.durability, graph=graph, kind="stategraph")
-    place = id(run.saver), run.thread_id
     try:
-        run.claim = claim()
+        run.claim = run.saver.claim(run.thread_id, run.durability, graph=graph, kind="stategraph")
     except ThreadBusyError:
-        rival = _streams.get(place)
+        rival = _streams.get((id(run.saver), run.thread_id))
         if not (rival and (held := rival.claim) and rival.stream and rival.stream.outbox.is_unread):
             raise
         if answering and rival.answers is not None:  # Its node has an answer already, and must run once.
             raise
         held.park()
-        run.claim = claim()
+        run.claim = run.saver.claim(run.thread_id, run.durability, graph=graph, kind="stategraph")
     if run.stream is not None:
-        _streams[place] = run
+        _streams[id(run.saver), run.thread_id] = run
 
 
 def attach(
     run: StepRun, writer: Writer, metadata: Mapping[str, Any], parents: Mapping[str, str]
 ) -> Checkpoint | None:
     """Have `run` write with `writer`, and return the checkpoint that it was opened on."""
-    journal = StepJournal(run, writer)
-    journal.use_metadata(metadata, parents)
+    journal = StepJournal(run, writer, metadata, parents)
     if writer.start is not None:
         journal.open_on(writer.start)
     return writer.start
@@ -143,13 +141,19 @@ def save_input(run: StepRun, input: Any, start: Checkpoint | None) -> Any:
         run.joins.use_up()
         run.joins.forget_missing(run.executor.nodes)
     changes |= unstored(run, start)
-    run.journal.commit(run, changes, "input", removed=expired)
+    # With no router at the start, the input shares the transaction of the step that applies it.
+    run.journal.commit(run, changes, "input", (), expired, run.executor.start.instant and not run.wanted)
     return input
 
 
 def unstored(run: StepRun, start: Checkpoint | None) -> Values:
     """The starting values of the keys that are new to the thread."""
-    return {key: value for key, value in run.values.items() if start is None or key not in start.values}
+    if start is None:
+        return run.values.copy()
+    known = start.values
+    if run.values.keys() <= known.keys():
+        return {}
+    return {key: value for key, value in run.values.items() if key not in known}
 
 
 def go_on(run: StepRun, command: Any, start: Checkpoint, mode: Mode) -> None:
@@ -169,13 +173,14 @@ def go_on(run: StepRun, command: Any, start: Checkpoint, mode: Mode) -> None:
         changes |= _apply_command(run, command)
     run.answers = Answers(recorded)
     given = _match(run, command and command.resume, start, recorded, mode)
-    with run.writer.batch():
+    amends = bool(changes or (command is not None and command.goto))
+    with run.writer.batch() if forks or amends or len(given) > 1 else _ONE_WRITE:
         if forks:
             run.step += 1
             held = {key: value for key, value in start.values.items() if key.startswith(PRIVATE)}
             journal.open_on(start)
             journal.commit(run, {**(run.values if elsewhere else {}), **held, **changes}, "fork")
-        elif changes or (command is not None and command.goto):
+        elif amends:
             journal.amend(run, changes)
         record_answers(run, given, recorded)
     journal.recorded = recorded

@@ -12,12 +12,12 @@ input are private keys of the state. Its frontier, if it needs one, is a dict:
 from __future__ import annotations
 
 import builtins
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
-from wireloop.checkpoint.records import INPUT, PRIVATE, Question, TaskResult
+from wireloop.checkpoint.records import INPUT, PRIVATE, Question, Result, TaskResult
 from wireloop.graph.layout import ROOT, Values
-from wireloop.graph.node import MissingNode, StepNode, in_write_order
+from wireloop.graph.node import MissingNode, StepNode, Targets, in_write_order
 from wireloop.graph.reducing import Write
 from wireloop.graph.results import known_writes
 from wireloop.kernel.interrupts import Interrupt
@@ -104,19 +104,30 @@ def load_sends(rows: Iterable[Sequence[Any]]) -> list[Send]:
     return sends
 
 
-def dump_result(task: StepTask, key: str) -> TaskResult:
+def dump_result(task: StepTask, key: str) -> Result:
     """Its extra part has its commands for the parent, or its targets where its edges do not say them."""
-    node = task.invoker
-    untracked = node.reducers.untracked
-    writes = [write for write in task.writes if write[0] not in untracked] if untracked else [*task.writes]
-    if task.sends:
-        writes.append((SENDS, dump_sends(task.sends, untracked)))
+    node, writes = task.invoker, task.writes
+    if task.sends or node.reducers.untracked:
+        writes = dump_writes(writes, task.sends, node.reducers.untracked)
     extra: Any = None
     if task.for_parent:
         extra = {"parent": [[command.update, command.goto] for command in task.for_parent]}
     elif task.goto is not node.successors:
-        extra = [task.goto[0].name] if len(task.goto) == 1 else [target.name for target in task.goto]
-    return TaskResult(key, node.name, writes, extra, task.duration_ms / 1000, task.attempt)
+        extra = dump_targets(task.goto)
+    return key, node.name, writes, extra, task.duration_ms / 1000, task.attempt
+
+
+def dump_writes(writes: Collection[Write], sends: Sequence[Send], untracked: frozenset[str]) -> list[Write]:
+    kept = [write for write in writes if write[0] not in untracked]
+    return [*kept, (SENDS, dump_sends(sends, untracked))] if sends else kept
+
+
+def dump_targets(goto: Targets) -> str | list[str]:
+    return goto[0].name if len(goto) == 1 else [target.name for target in goto]
+
+
+def _load_targets(extra: Any) -> Sequence[str]:
+    return (extra,) if isinstance(extra, str) else extra if isinstance(extra, list) else ()
 
 
 def load_result(task: StepTask, result: TaskResult) -> None:
@@ -129,13 +140,14 @@ def load_result(task: StepTask, result: TaskResult) -> None:
         )
         run.halted = True
     else:
-        task.goto = in_write_order([*task.invoker.successors, *(_node(run, n) for n in result.extra or ())])
+        targets = [_node(run, name) for name in _load_targets(result.extra)]
+        task.goto = in_write_order([*task.invoker.successors, *targets])
 
 
 def targets_of(result: TaskResult) -> list[str]:
     """The nodes that a recorded result triggers or sends to."""
     sent = [row[0] for key, rows in result.writes if key == SENDS for row in rows]
-    return [*result.extra, *sent] if isinstance(result.extra, list) else sent
+    return [*_load_targets(result.extra), *sent]
 
 
 def load_questions(questions: Iterable[Question]) -> tuple[Interrupt, ...]:

@@ -92,7 +92,7 @@ def _rank(run: StepRun, task: Any) -> int:
     if task.index is None or run.max_concurrency == 1:
         return 0
     assert run.journal is not None
-    if run.journal.ranks[0] != run.step:
+    if run.journal.ranks is None or run.journal.ranks[0] != run.step:
         counts: defaultdict[str, Iterator[int]] = defaultdict(count)
         ranks = {one.key: next(counts[one.handles.node if one.handles else one.name]) for one in run.tasks}
         run.journal.ranks = run.step, ranks

@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Collection, Sequence
 from typing import TYPE_CHECKING, Any
 
-from wireloop.checkpoint.records import TaskResult
+from wireloop.checkpoint.records import Result
 from wireloop.constants import END, START
 from wireloop.errors import InvalidUpdateError, NodeError
 from wireloop.graph import stored
@@ -86,7 +86,7 @@ def _copy(run: StepRun, original: Checkpoint | None) -> None:
     parent = _open(run, original.parent_id, fresh=original.parent_id is None)
     assert run.journal is not None
     run.journal.open_on(original)
-    run.journal.use_metadata(checkpoint_metadata(run.config), original.metadata.get("parents", {}))
+    run.journal.use_parents(original.metadata.get("parents", {}))
     stored.restore(run, original)
     run.step += 1
     run.journal.commit(run, original.values, "fork", removed=parent.values if parent else ())
@@ -204,7 +204,7 @@ def _save(
         reducers.validate(run, changes)
     again = {id(task): task for task in left if _is_planned(run, task)}
     kept = [stored.dump_result(task, task.key) for task in again.values() if task.finished]
-    journal.kept = [result.task for result in kept]
+    journal.kept = [result[0] for result in kept]
     with run.writer.batch():
         journal.commit(
             run,
@@ -218,7 +218,7 @@ def _save(
     return [task for task in left if id(task) not in again]
 
 
-def _results(run: StepRun, tasks: Tasks) -> list[TaskResult]:
+def _results(run: StepRun, tasks: Tasks) -> list[Result]:
     """Each task's result. One that stands in for a finished task takes the place of its record."""
     results, keys = [], set()
     start = run.writer.start
