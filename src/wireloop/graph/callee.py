@@ -81,9 +81,10 @@ class Callee:
         self.function, self.coroutine = (None, call) if is_async else (call, None)
         self._input_name, others = _parameters(target)
         self._hints = _type_hints(target)
-        self.wants = tuple(
-            name for name, annotation in others.items() if name in injected and _is_ours(name, annotation)
-        )
+        self.wants = ()
+        for name, annotation in others.items():
+            if name in injected and _is_ours(name, annotation):
+                self.wants += (name,)
 
     def check_can_time_out(self, name: str) -> None:
         if self.coroutine is None or (self.runnable and not _awaits_natively(self.target)):
@@ -221,11 +222,18 @@ def _is_ours(name: str, annotation: Any) -> bool:
     return annotation is None or any(word in str(annotation) for word in _OUR_TYPES.get(name, [""]))
 
 
+def _is_resolved(hint: Any) -> bool:
+    """Whether the slow `get_type_hints` would tell nothing more than `hint` does as it is written."""
+    if isinstance(hint, type) or (origin := get_origin(hint)) is Literal:
+        return True
+    return origin in (Command, dict, list) and all(map(_is_resolved, get_args(hint)))
+
+
 def _type_hints(target: Any) -> dict[str, Any]:
     if not isinstance(target, FunctionType | MethodType):
         target = target.__call__ if callable(target) and not isinstance(target, type) else None
     written: dict[str, Any] = getattr(target, "__annotations__", {})
-    if all(isinstance(hint, type) for hint in written.values()):
+    if not written or all(map(_is_resolved, written.values())):
         return written
     try:
         return get_type_hints(target)

@@ -56,7 +56,7 @@ class Chunks:
             self._messages = MessageStream()
         if self.attempts:
             self.kinds |= {"node_retry", "node_error"}
-        run.listen(self)
+        run.listen(self.hear, self.kinds)
 
     def put(
         self, event: RunEvent, mode: str, data: Any, interrupts: tuple[Interrupt, ...] | None = None
@@ -64,10 +64,17 @@ class Chunks:
         """Take one chunk. `interrupts` is not None if it reports a pause."""
         raise NotImplementedError
 
-    def __call__(self, event: RunEvent) -> None:
+    def fail(self, error: Exception) -> None:
+        """Take what kept a chunk from being made."""
+        raise error
+
+    def hear(self, event: RunEvent) -> None:
         shown = self.subgraphs or event.namespace == self._namespace
-        if shown and (isinstance(event.run, StepRun) or event.kind == "custom"):
-            _VIEWS[event.kind](self, event)
+        if shown and (type(event.run) is StepRun or event.kind == "custom"):
+            try:
+                _VIEWS[event.kind](self, event)
+            except Exception as error:
+                self.fail(error)
 
     def _custom(self, event: RunEvent) -> None:
         self.put(event, "custom", event.data)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Awaitable, Callable, Coroutine, Mapping, Sequence
 from functools import cached_property, partial
+from operator import attrgetter
 from typing import TYPE_CHECKING, Any, NamedTuple, TypedDict, Unpack
 
 from wireloop.constants import START
@@ -84,13 +85,12 @@ class NodeExecutor:
         start = self.nodes[specs[-1].name if specs[-1].is_entry else START]
         assert isinstance(start, StartNode)
         self.start = start
-        self.has_joins = any(spec.barriers or spec.defer for spec in specs)
+        self.has_joins = any(map(attrgetter("barriers"), specs)) or any(map(attrgetter("defer"), specs))
         self.has_expiry = bool(self.reducers.transient)
-        self.has_handlers = any(spec.handler for spec in specs)
-        self.has_cached_nodes = any(spec.cache_policy for spec in specs)
-        self.awaits = any(
-            node.awaits or (node.handler and node.handler.awaits) for node in self.nodes.values()
-        )
+        self.has_cached_nodes = any(map(attrgetter("cache_policy"), specs))
+        handlers = [*filter(None, map(attrgetter("handler"), self.nodes.values()))]
+        self.has_handlers = bool(handlers)
+        self.awaits = any(map(attrgetter("awaits"), (*self.nodes.values(), *handlers)))
         if retry_policy_for is not None:
             for node in self.nodes.values():
                 node.plain = False
@@ -100,7 +100,7 @@ class NodeExecutor:
             for node in self.nodes.values():
                 if node is not start and node.function is not None:
                     node.function, node.plain = partial(call_on, pool, node.function), False
-        self.needs_kernel = not all(node.plain for node in self.nodes.values())
+        self.needs_kernel = not all(map(attrgetter("plain"), self.nodes.values()))
 
     @cached_property
     def calls_tasks(self) -> bool:

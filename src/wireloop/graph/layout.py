@@ -21,7 +21,7 @@ def merge_channels(channels: dict[str, Channel], schema: Schema) -> None:
     """Add the keys of `schema`. A key's first declaration stands; a later one may not contradict it."""
     for key, channel in schema.channels.items():
         first = channels.setdefault(key, channel)
-        if channel.kind is not Kind.PLAIN and not first.agrees_with(channel):
+        if first is not channel and channel.kind is not Kind.PLAIN and not first.agrees_with(channel):
             raise ValueError(
                 f"Channel {key!r} already exists with a different type: {schema.name} declares it "
                 f"{channel.describe()}, but an earlier schema declares it {first.describe()}. "

@@ -133,7 +133,10 @@ def is_model(cls: Any) -> bool:
 
 def has_fields(cls: Any) -> bool:
     """Whether `cls` is a class with annotated attributes, its own or inherited."""
-    return isinstance(cls, type) and any(getattr(base, "__annotations__", None) for base in cls.__mro__)
+    for base in cls.__mro__ if isinstance(cls, type) else ():
+        if getattr(base, "__annotations__", None):
+            return True
+    return False
 
 
 def _unwrap(hint: Any) -> tuple[Any, tuple[Any, ...]]:

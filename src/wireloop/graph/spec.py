@@ -123,7 +123,8 @@ def spec_of(graph: StateGraph) -> GraphSpec:
             declared.metadata,
             declared.destinations,
         )
-        _apply_policies(node, declared.policies, graph)
+        if any(declared.policies) or any(graph.defaults):
+            _apply_policies(node, declared.policies, graph)
     _attach_edges(nodes, graph.edges)
     for source, branches in graph.branches.items():
         node = nodes[source]
@@ -137,7 +138,7 @@ def spec_of(graph: StateGraph) -> GraphSpec:
 
 def _apply_policies(node: NodeSpec, own: Policies, graph: StateGraph) -> None:
     defaults = graph.defaults
-    policies = own.over(defaults) if any(defaults) else own
+    policies = own.over(defaults)
     node.retry, node.cache_policy = policies.retry or (), policies.cache
     _set_timeout(node, policies.timeout)
     if policies.handler is None:

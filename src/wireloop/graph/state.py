@@ -52,6 +52,9 @@ class Policies(NamedTuple):
         return Policies._make(d if own is None else own for own, d in zip(self, defaults, strict=True))
 
 
+_NO_POLICIES = Policies()
+
+
 class NodeDeclaration(NamedTuple):
     callee: Callee
     schema: Schema
@@ -94,7 +97,7 @@ class StateGraph(Subscriptable, Generic[StateT, ContextT, InputT, OutputT]):
         self.edges: set[tuple[str, str]] = set()
         self.waiting_edges: set[tuple[tuple[str, ...], str]] = set()
         self.branches: dict[str, dict[str, Branch]] = {}
-        self.defaults = Policies()
+        self.defaults = _NO_POLICIES
         self.channels: dict[str, Channel] = {}
         self.schemas: dict[int, Schema] = {}
         """By the identity of the annotation, which need not be hashable."""
@@ -298,6 +301,8 @@ class StateGraph(Subscriptable, Generic[StateT, ContextT, InputT, OutputT]):
 
 def _plain(name: object) -> str:
     """A node's name as an exact `str`, which a member of a `str` enum is not."""
+    if type(name) is str:
+        return name
     if not isinstance(name, str):
         hint = f" Did you mean {name_of(name)!r}?" if callable(name) else ""
         raise TypeError(f"A node is referred to by its name, not by {name!r:.80}.{hint}")
@@ -317,6 +322,8 @@ def _policies(
     timeout: float | timedelta | TimeoutPolicy | None,
     handler: Action | None,
 ) -> Policies:
+    if retry is cache is timeout is handler is None:
+        return _NO_POLICIES
     if cache is not None and not isinstance(cache, CachePolicy):
         raise TypeError(f"The cache_policy of {owner} must be wireloop's CachePolicy, not {cache!r:.80}.")
     retries = None if retry is None else retry_policies(retry)

@@ -31,11 +31,8 @@ class StreamView(Chunks):
         self.failure: Exception | None = None
         run.stream = self
 
-    def __call__(self, event: RunEvent) -> None:
-        try:
-            Chunks.__call__(self, event)
-        except Exception as error:  # The kernel would only log it, and the reader would miss a chunk.
-            self.failure = self.failure or error
+    def fail(self, error: Exception) -> None:
+        self.failure = self.failure or error  # The kernel would only log it, and the reader miss a chunk.
 
     def put(
         self, event: RunEvent, mode: str, data: Any, interrupts: tuple[Interrupt, ...] | None = None

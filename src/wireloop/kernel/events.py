@@ -117,7 +117,7 @@ class Listener:
         """Touched only on the loop, which thus never waits for a lock that a callback holds."""
         self._owner = ref(run)
 
-    def __call__(self, event: RunEvent) -> None:
+    def hear(self, event: RunEvent) -> None:
         with self._lock:
             try:
                 reply = self.callback(event)

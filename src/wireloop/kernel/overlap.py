@@ -217,6 +217,7 @@ class Overlap(Generic[Item]):
 
     def _add_lanes(self, count: int, on_loop: bool = False) -> None:
         limit = self.limit or (sys.maxsize if on_loop else MAX_THREADS)
+        here = on_loop and bool(self.waiting) and self.run.is_on_loop()
         for _ in range(min(count, len(self.waiting))):
             with _counting:
                 if self.lanes + self._caller_works >= limit:
@@ -226,7 +227,7 @@ class Overlap(Generic[Item]):
                     self._tasks = set()
             if not on_loop:
                 self._add_thread()
-            elif self.run.is_on_loop():
+            elif here:
                 self._add_task()
             else:
                 self.run.event_loop().call_soon_threadsafe(self._add_task)
@@ -247,8 +248,12 @@ class Overlap(Generic[Item]):
         assert self._tasks is not None
         task = self.run.event_loop().create_task(self._drain_on_loop(), context=self._context.copy())
         self._tasks.add(task)
-        task.add_done_callback(self._tasks.discard)
-        task.add_done_callback(lambda _: self._lane_ended(None, on_loop=True))
+        task.add_done_callback(self._task_ended)
+
+    def _task_ended(self, task: asyncio.Task[None]) -> None:
+        assert self._tasks is not None
+        self._tasks.discard(task)
+        self._lane_ended(None, on_loop=True)
 
     async def _drain_on_loop(self) -> None:
         try:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from _thread import allocate_lock
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from operator import attrgetter
 from time import monotonic
 from typing import TYPE_CHECKING, Any, Protocol
 from weakref import ref
@@ -29,6 +30,7 @@ MAX_DEPTH = 50
 MAX_DEEP_RUNS, SHALLOW_DEPTH = 10_000, 4
 """A graph that calls itself from a fan-out fills memory long before it is `MAX_DEPTH` deep."""
 _tallying = allocate_lock()
+_unawaited = attrgetter("unawaited")
 
 
 class Recorder(Protocol):
@@ -168,16 +170,16 @@ class Run:
 
     def emit(self, kind: str, **fields: Any) -> None:
         if kind in self.wanted:
-            where = {"kind": kind, "step": self.step, "namespace": self.namespace, "run": self}
-            self.publish(RunEvent(where | fields))
+            about = {"kind": kind, "step": self.step, "namespace": self.namespace, "run": self, **fields}
+            self.publish(RunEvent(about))
 
     def publish(self, event: RunEvent) -> None:
         for listener in self.listeners:
             if event.kind in listener.kinds:
-                listener(event)
+                listener.hear(event)
 
     def events_delivered(self) -> bool:
-        return not any(listener.unawaited for listener in self.listeners)
+        return not any(map(_unawaited, self.listeners))
 
     async def deliver_events(self) -> None:
         """Wait until async callbacks have dealt with the events so far."""
@@ -238,6 +240,8 @@ class Run:
         self, ready: Callable[[], object], timeout: float | None = None, *, cancellable: bool = True
     ) -> bool:
         """Wait, on the loop or off it, until `ready()` after a `wake`. False if the time ran out."""
+        if ready():
+            return True
         deadline = None if timeout is None else monotonic() + timeout
         waiters: set[Waiter] = self._shared("_waiters", set)
         while True:
@@ -262,7 +266,7 @@ class Run:
         """Have every `wait` of this run and its nested runs look again. Safe from any thread."""
         for waiter in self._members("_waiters"):
             waiter.wake()
-        for child in self._nested_runs():
+        for child in self._nested_runs() if hasattr(self, "_children") else ():
             child.wake()
 
     def cancel(self) -> None:
