@@ -141,6 +141,8 @@ def _nest(run: StepRun, parent: Task, graph: CompiledStateGraph) -> None:
         run.context, run.control, run.rewind = outer.context, outer.control, outer.rewind
         run.store = run.store if outer.store is None else outer.store
         run.stop, run.watch = run.recursion_limit, outer.watch
+    if run.cancelled:
+        run.attend()
     if run.saver is not None or run.control is not None or run.watch is not None:
         run.plain = False
 

@@ -22,7 +22,8 @@ class _OwnControl(RunControl):
         runs: list[Any] = [root] if (root := self._root()) else []
         for run in runs:
             if getattr(run, "control", self) is None:  # A dataflow run has none.
-                run.control, run.plain = self, False
+                run.control = self
+                run.attend()
             runs += run._nested_runs()
 
 

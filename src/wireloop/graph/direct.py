@@ -52,9 +52,9 @@ async def take_lone_steps(run: StepRun, node: StepNode) -> Values:
     """Take the step of `node`, and go on while each has one plain node. Returns the last one's changes."""
     on_loop = run.loop is not None and run.is_on_loop()
     while True:
-        began = None
-        if not run.plain or on_loop or node.needs_more:
-            on_loop, began = await _get_ready(run, node, on_loop)
+        if run.attended or on_loop or node.is_awaited:
+            on_loop = await _get_ready(run, node, on_loop)
+        began = _beginning(on_loop) if node.retry or run.journal is not None else None
         state = node.input_for(run) if (read := node.read) is None else read(run.values)
         ticket: Ticket = [run, node, state, run.step + 1, None, began, None]
         context = run.variables.copy()
@@ -83,19 +83,26 @@ async def take_lone_steps(run: StepRun, node: StepNode) -> Values:
             await _hand_to_invoker(tasks[0], error)
             return await close_step(run, tasks)
 
-        if not run.plain:
-            update = await close_step(run, (_finished(ticket, update, goto),))
-        elif goto is None:
-            update = run.commit((ticket[TASK],))
-        else:
+        if run.plain and goto is not None:
             run.advance(update, node.alone, goto)
+        elif run.plain:
+            update = run.commit((ticket[TASK],))
+        elif (
+            goto is not None
+            and len(ticket) == TASK
+            and not (run.attended or (on_loop and run.saver.blocking))
+        ):
+            _save(ticket, update, goto)
+        else:
+            update = await close_step(run, (_finished(ticket, update, goto),))
+            on_loop = run.loop is not None and run.is_on_loop()
         if len(ready := run.ready) != 1 or run.sends or run.step >= run.stop or not (node := ready[0]).plain:
             return update  # type: ignore[no-any-return]
 
 
-async def _get_ready(run: StepRun, node: StepNode, on_loop: bool) -> tuple[bool, Beginning | None]:
+async def _get_ready(run: StepRun, node: StepNode, on_loop: bool) -> bool:
     """Wait until the step may begin, and go where `node` is called. Says whether that is on the loop."""
-    if not run.plain:
+    if run.attended:
         await open_step(run)
         on_loop = run.loop is not None and run.is_on_loop()
     elif on_loop and run.is_due_to_yield():
@@ -103,9 +110,20 @@ async def _get_ready(run: StepRun, node: StepNode, on_loop: bool) -> tuple[bool,
     if on_loop is not (node.is_awaited and run.is_async) and not node.instant:
         on_loop = not on_loop
         await (run.on_loop() if on_loop else run.off_loop())
-    if not run.plain and run.cancelled:
+    if run.attended and run.cancelled:
         raise RunCancelled
-    return on_loop, _beginning(on_loop) if node.retry or run.journal is not None else None
+    return on_loop
+
+
+def _save(ticket: Ticket, update: Values, goto: Targets) -> None:
+    """End a step that only the journal hears of."""
+    run, node = ticket[RUN], ticket[NODE]
+    run.advance(update, node.alone, goto)
+    try:
+        run.journal.commit_lone(run, node, update.items(), update, goto, perf_counter() - ticket[BEGAN][2])
+    except BaseException:
+        run.tasks = (_finished(ticket, update, goto),)  # For the journal to blame.
+        raise
 
 
 def _beginning(on_loop: bool) -> Beginning:

@@ -57,7 +57,6 @@ class StepNode(Invoker["StepTask"]):
         "instant",
         "is_awaited",
         "known_keys",
-        "needs_more",
         "plain",
         "plain_keys",
         "quick_keys",
@@ -73,8 +72,6 @@ class StepNode(Invoker["StepTask"]):
     """Likewise its async function, or None."""
     is_awaited: bool
     """Whether a lone task of it is awaited in an async run."""
-    needs_more: bool
-    """Even in a plain run, its call takes a place or a start time."""
     plain: bool
     """The kernel adds nothing to its first attempt, so the scheduler may make that."""
     handler: StepNode | None = None
@@ -103,7 +100,6 @@ class StepNode(Invoker["StepTask"]):
         if self.is_graph and not (spec.timeout or spec.callee.target.executor.awaits):
             self._unawaited = Invoker(spec.name, self.function)
         self.is_awaited = self.coroutine is not None and self._unawaited is None
-        self.needs_more = self.is_awaited or bool(self.retry)
         self.plain = not (spec.timeout or spec.cache_policy or spec.handler or hooks)
         if spec.handler is not None:
             self.handler = StepNode(spec.handler, reducers)
@@ -162,7 +158,7 @@ class StartNode(StepNode):
     def __init__(self, spec: NodeSpec, reducers: Reducers) -> None:
         Invoker.__init__(self, START, attrgetter("input"), instant=True)
         self.body, self.coroutine = lambda given: given, _given
-        self.is_awaited = self.needs_more = False
+        self.is_awaited = False
         self._describe(spec, reducers)
         self.is_bare = not spec.routers
         """Taking the input in runs none of the user's code."""

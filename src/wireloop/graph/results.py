@@ -197,7 +197,7 @@ def _check_send(task: StepTask, send: Send, router: StepRouter | None) -> None:
     callee = _node_named(task, send.node, router).spec.callee
     if send.timeout is not None and callee is not None:
         callee.check_can_time_out(send.node)
-        task.run.plain = False  # Only the invoker keeps time.
+        task.run.attend()  # Only the invoker keeps time.
 
 
 def _node_named(task: StepTask, name: Any, router: StepRouter | None) -> StepNode:

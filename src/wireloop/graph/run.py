@@ -49,7 +49,7 @@ class StepRun(Run):
     __slots__ = (
         *("cache", "executor", "halted", "has_output", "input", "interrupts", "joins", "last_output"),
         *("lent_loop", "loop", "name", "output_keys", "plain", "ready", "saver", "sends", "step", "stop"),
-        *("control", "is_async", "journal", "store", "tasks", "values", "variables", "watch"),
+        *("attended", "control", "is_async", "journal", "store", "tasks", "values", "variables", "watch"),
     )
 
     rejected: tuple[Exception, str, Any] | None = None
@@ -119,6 +119,16 @@ class StepRun(Run):
         self.halted = False
         """A task of the open step has paused, or has a command for the parent graph."""
         self.plain = True
+        self.attended = False
+        """More than the journal has a part in its steps: they go through `open_step` and `close_step`."""
+
+    def attend(self) -> None:
+        """Have the steps from now on look at what has changed."""
+        self.attended, self.plain = True, False
+
+    def cancel(self) -> None:
+        self.attend()
+        super().cancel()
 
     def use_async(self) -> None:
         self.is_async = True

@@ -102,6 +102,8 @@ def _checked_input(run: StepRun, input: Any) -> Any:
 
 async def _begin_run(run: StepRun) -> None:
     run.direct = not (run.hooks or run.watch or run.step_timeout) and _KERNEL_KINDS.isdisjoint(run.wanted)
+    if run.journal is None or run.wanted or run.interrupt_before or run.interrupt_after or run.control:
+        run.attend()
     if run.wanted or run.hooks or run.graph_hooks:
         await announce(run, "graph_start", node_count=len(run.executor.nodes) - 1)
         run.begun = True

@@ -322,7 +322,7 @@ def _policies(
     timeout: float | timedelta | TimeoutPolicy | None,
     handler: Action | None,
 ) -> Policies:
-    if retry is cache is timeout is handler is None:
+    if retry is None and cache is None and timeout is None and handler is None:
         return _NO_POLICIES
     if cache is not None and not isinstance(cache, CachePolicy):
         raise TypeError(f"The cache_policy of {owner} must be wireloop's CachePolicy, not {cache!r:.80}.")

@@ -13,7 +13,7 @@ from threading import Lock
 from time import time_ns
 from typing import Any
 
-from wireloop.kernel.loops import settle
+from wireloop.kernel.waiting import settle
 
 MAX_FRAMES = 50_000
 MAX_BYTES = 64 * 2**20
