@@ -3,6 +3,7 @@ import random
 import subprocess
 import sys
 import textwrap
+from uuid import UUID
 
 import pytest
 from langchain_core.messages import AIMessage, AIMessageChunk, HumanMessage, RemoveMessage, ToolMessage
@@ -160,3 +161,25 @@ def test_plain_messages_need_no_langchain():
 def test_plain_messages_become_langchains_once_it_is_loaded():
     stored = [Message(role="assistant", content="yes", id="1")]
     assert add_messages(stored, []) == [AIMessage("yes", id="1")]
+
+
+@pytest.mark.parametrize(
+    "last", [AIMessage("again", id="0"), AIMessage("again", id="a"), RemoveMessage(id="a")]
+)
+def test_a_long_write_still_replaces_and_removes(last):
+    state, write = said("a", "b"), [*said(*map(str, range(40))), last]
+    assert add_messages.merger()(state, write)[0] == langgraph_add_messages(state, write)
+
+
+def test_a_long_write_finds_a_message_whose_id_was_changed_in_place():
+    merge = add_messages.merger()
+    state, _ = merge([], said("a", "b"))
+    state[0].id = "renamed"
+    write = [*said(*map(str, range(40))), state[0]]
+    assert merge(state, write)[0] == langgraph_add_messages(state, write)
+
+
+def test_new_ids_are_random_uuids():
+    made = ids(add_messages([], ["text"] * 200))
+    assert made == [str(UUID(id, version=4)) for id in made]
+    assert len(set(made)) == 200

@@ -294,13 +294,13 @@ def _one_text(names: frozenset[str]) -> str | list[str]:
     return " ".join(sorted(names)) if all(name.isidentifier() for name in names) else sorted(names)
 
 
-class _NamesIn(dict[str, frozenset[str]]):
+class _NamesIn(dict[str, set[str]]):
     """The inverse of `_one_text`. A dict answers in half the time of `lru_cache`."""
 
-    def __missing__(self, text: str) -> frozenset[str]:
+    def __missing__(self, text: str) -> set[str]:
         if len(self) >= 1024:
             self.clear()
-        return self.setdefault(text, frozenset(text.split()))
+        return self.setdefault(text, set(text.split()))
 
 
 _names_in = _NamesIn()
@@ -333,7 +333,7 @@ def _model_builder(cls: Any) -> Callable[[dict[str, Any], dict[str, Kind]], Any]
                 raise unfit.inside(name) from unfit.__cause__
         extra, private = (None, None) if is_usual else _complete(cls, declared, stored, kinds)
         model = new(cls)
-        set_given(model, {*(_names_in[given] if type(given) is str else given)})
+        set_given(model, _names_in[given].copy() if type(given) is str else {*given})
         set_extra(model, {} if allows_extra and extra is None else extra)
         set_private(model, private)
         set_fields(model, stored)

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import cache, lru_cache
+from itertools import chain
 from operator import is_
 from types import ModuleType
 from typing import Any, TypeVar
@@ -16,9 +17,11 @@ from typing import Any, TypeVar
 from wireloop.checkpoint.errors import UnreadableValueError, UnstorableValueError
 
 T = TypeVar("T")
+Matcher = Callable[[Any, Any], bool]
 
 MAX_DEPTH = 200
 ATOMS = frozenset({type(None), bool, int, float, str, bytes})
+_CONTAINERS = frozenset({list, dict})
 _LONG = 8
 """From this length on, one pass in C over a list's types is quicker than a loop."""
 _OWN_NAMES = (
@@ -94,6 +97,7 @@ def register_codec(
     kind = Kind(f"!{name or f'{cls.__module__}.{cls.__qualname__}'}", encode, decode)
     _registered[cls] = _registered_tags[kind.tag] = kind
     _kind_of.cache_clear()
+    _matchers.clear()
 
 
 def freeze(value: Any, name: str = "value", node: str | None = None) -> Any:
@@ -256,71 +260,83 @@ def _look_up(tag: Any, kinds: dict[str, Kind]) -> Kind:
 
 
 def matches(value: Any, tree: Any) -> bool:
-    """True only if `freeze(value)` would give `tree`. It builds nothing, so it is several times quicker."""
+    """True only if `freeze(value)` would give `tree`. It builds little, so it is quicker."""
     try:
-        return _matches(value, tree)
+        return _matchers[type(value)](value, tree)
     except Exception:
         return False  # They differ in shape, or the value can no longer be stored.
 
 
-def _matches(value: Any, tree: Any) -> bool:
-    cls: type = type(value)
-    if cls is list or cls is tuple:
-        if cls is tuple:
-            tree = tree["v"] if tree["$"] == "tuple" else None
-        if type(tree) is not list or len(value) != len(tree):
-            return False
-        if len(tree) >= _LONG and all(map(is_, value, tree)):
-            return True
-        index = 0
-        for item in value:
-            if item is not tree[index] and not _matches(item, tree[index]):
-                return False
-            index += 1  # noqa: SIM113
-        return True
-    if cls is dict:
-        if type(tree) is not dict:
-            return False
-        if "$" in tree:
-            return tree["$"] == "dict" and _matches_pairs(value, tree["v"])
-        if len(value) != len(tree):
-            return False
-        keys = iter(tree)
-        for key in value:
-            if key is not (stored := next(keys)) and (type(key) is not str or key != stored):
-                return False
-    elif cls in ATOMS:
-        return type(tree) is cls and value == tree and (cls is not float or repr(value) == repr(tree))
-    else:
-        kind = _kind_of(cls)
-        if tree["$"] != kind.tag:
-            return False
-        tree, attributes = tree["v"], kind.attributes
-        fields = attributes and attributes(value, tree)
-        if not fields:
-            return _matches(kind.encode(value), tree)
-        value = fields
-    for key, item in value.items():
-        if item is not tree[key]:  # A tree shares its atoms with the value.
-            cls, stored = type(item), tree[key]
-            if (cls is dict or cls is list) and cls is type(stored) and not (item or stored):
-                continue
-            if not _matches(item, stored):
-                return False
-    return True
+def _atom_matches(value: Any, tree: Any) -> bool:
+    cls = type(value)
+    return type(tree) is cls and value == tree and (cls is not float or repr(value) == repr(tree))
 
 
-def _matches_pairs(mapping: dict[Any, Any], flat: list[Any]) -> bool:
-    """`flat` has a key that no plain dict may have, so a mapping that matches it has one too."""
-    if 2 * len(mapping) != len(flat):
+def _list_matches(items: Any, tree: Any) -> bool:
+    if type(tree) is not list or len(items) != len(tree):
         return False
-    stored = iter(flat)
-    for key, item in mapping.items():
-        if key is not (tree := next(stored)) and not _matches(key, tree):
+    if len(tree) >= _LONG and all(map(is_, items, tree)):  # A tree shares its atoms with the value.
+        return True
+    index = 0
+    for item in items:
+        if item is not tree[index] and not _matchers[type(item)](item, tree[index]):
             return False
-        if item is not (tree := next(stored)) and not _matches(item, tree):
+        index += 1  # noqa: SIM113
+    return True
+
+
+def _tuple_matches(items: Any, tree: Any) -> bool:
+    return tree["$"] == "tuple" and _list_matches(items, tree["v"])
+
+
+def _dict_matches(mapping: Any, tree: Any) -> bool:
+    if type(tree) is not dict:
+        return False
+    if "$" in tree:  # Pairs have a key that no plain dict may have, so a mapping that matches has one too.
+        return tree["$"] == "dict" and _list_matches([*chain.from_iterable(mapping.items())], tree["v"])
+    if len(mapping) != len(tree):
+        return False
+    keys = iter(tree)
+    for key, item in mapping.items():
+        if key is not (stored := next(keys)) and (type(key) is not str or key != stored):
+            return False
+        if item is not tree[key] and not _matchers[type(item)](item, tree[key]):
             return False
     return True
+
+
+def _object_matcher(kind: Kind) -> Matcher:
+    tag, encode, attributes = kind.tag, kind.encode, kind.attributes
+
+    def object_matches(value: Any, tree: Any) -> bool:
+        if tree["$"] != tag:
+            return False
+        payload = tree["v"]
+        fields = attributes and attributes(value, payload)
+        if not fields:
+            encoded = encode(value)
+            return _matchers[type(encoded)](encoded, payload)
+        for name, item in fields.items():
+            if item is not payload[name]:
+                if type(item) in _CONTAINERS and not item and item == payload[name]:
+                    continue
+                if not _matchers[type(item)](item, payload[name]):
+                    return False
+        return True
+
+    return object_matches
+
+
+class _Matchers(dict[type, Matcher]):
+    def __missing__(self, cls: type) -> Matcher:
+        if len(self) >= 1024:  # Classes may be made without end.
+            self.clear()
+        matcher = _atom_matches if cls in ATOMS else _PLAIN_MATCHERS.get(cls)
+        return self.setdefault(cls, matcher or _object_matcher(_kind_of(cls)))
+
+
+_PLAIN_MATCHERS: dict[type, Matcher] = {list: _list_matches, tuple: _tuple_matches, dict: _dict_matches}
+_matchers = _Matchers()
 
 
 @lru_cache(maxsize=1024)

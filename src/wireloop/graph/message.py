@@ -7,6 +7,7 @@ from operator import attrgetter, is_not
 from typing import TYPE_CHECKING, Any, Literal
 
 from wireloop.graph.message_forms import (
+    WHOLE_CLASSES,
     Message,
     is_message,
     new_message_id,
@@ -26,7 +27,9 @@ __all__ = ["REMOVE_ALL_MESSAGES", "Message", "MessageReducer", "MessagesState", 
 
 REMOVE_ALL_MESSAGES = "__remove_all__"
 
-_id_of = attrgetter("id")
+_id_of, _type_of = attrgetter("id"), attrgetter("type")
+_MANY = 16
+"""From this many messages on, passes in C over a write are quicker than a loop."""
 
 Format = Literal["langchain-openai"] | None
 
@@ -63,7 +66,9 @@ class MessageReducer:
 
         Message objects are stamped in place; the caller's lists and dicts are left as they are.
         """
-        return [_stamp(item) for item in write] if isinstance(write, list) else _stamp(write)
+        if not isinstance(write, list):
+            return _stamp(write)
+        return [item if type(item) in WHOLE_CLASSES and item.id else _stamp(item) for item in write]
 
     def merger(self) -> "MessageMerger":
         """A merger for one state key during one run."""
@@ -81,7 +86,7 @@ def _reducer_for(format: Format) -> MessageReducer:
 
 
 def _stamp(item: Any) -> Any:
-    if not is_message(item):
+    if type(item) not in WHOLE_CLASSES and not is_message(item):
         if isinstance(item, dict):
             return {**item, "id": new_message_id()} if item.get("id") is None and role_of(item) else item
         try:
@@ -135,9 +140,8 @@ class MessageMerger:
         self._serial_of: dict[str, int] = {}
         self._objects: set[int] = set()
 
-    def _position(self, message_id: str) -> int | None:
-        serial = self._serial_of.get(message_id)
-        return None if serial is None else bisect_left(self._serials, serial)
+    def _position(self, message_id: str) -> int:
+        return bisect_left(self._serials, self._serial_of[message_id])
 
     def _extend(self, messages: list[Any]) -> None:
         first = self._serials[-1] + 1 if self._serials else 0
@@ -155,12 +159,23 @@ class MessageMerger:
 
     def __call__(self, left: Any, *writes: Any) -> tuple[list[Any], int]:
         """Merge each write in turn. Returns the list, and how many of its first items are `left`'s own."""
-        left = _listed(left, "left")
-        converted = [_convert(_listed(write, "right"), self._format) for write in writes]
+        if type(left) is not list:
+            left = _listed(left, "left")
         with self._lock:
-            if not self._remembers(left) or any(map(self._misleads, converted)):
+            if not self._remembers(left):
                 self._reset()
-            kept = min(self._catch_up(left), *map(self._apply, converted))
+            kept = len(left) if len(left) == len(self._messages) else self._catch_up(left)
+            for write in writes:
+                written = _convert(write if type(write) is list else _listed(write, "right"), self._format)
+                if len(written) >= _MANY and self._are_new(written):
+                    self._extend(written)
+                    continue
+                if self._misleads(written):
+                    messages = self._messages
+                    self._reset()
+                    kept = min(kept, self._catch_up(messages))
+                if (touched := self._apply(written)) < kept:
+                    kept = touched
             return self._messages.copy(), kept
 
     def _remembers(self, left: list[Any]) -> bool:
@@ -172,22 +187,27 @@ class MessageMerger:
             return False
         return messages == (left if len(left) == len(messages) else left[: len(messages)])
 
+    def _are_new(self, written: list[Any]) -> bool:
+        return (
+            "remove" not in map(_type_of, written)
+            and len(ids := {*map(_id_of, written)}) == len(written)
+            and self._serial_of.keys().isdisjoint(ids)
+            and self._objects.isdisjoint(map(id, written) if self._objects else ())
+        )
+
     def _misleads(self, written: list[Any]) -> bool:
         """Whether the index is wrong about a written message, because an id was changed in place."""
         for message in written:
-            position = self._position(message.id)
-            if position is None:
+            if message.id not in self._serial_of:
                 if message.type == "remove" or id(message) in self._objects:
                     return True
-            elif self._messages[position].id != message.id:
+            elif self._messages[self._position(message.id)].id != message.id:
                 return True
         return False
 
     def _catch_up(self, left: list[Any]) -> int:
         """Take in the rest of `left`, and return how many of its first items needed no conversion."""
         start = len(self._messages)
-        if start == len(left):
-            return start
         given = left[start:]
         converted = _convert(given, self._format)
         self._extend(converted)
@@ -202,23 +222,24 @@ class MessageMerger:
         first_touched = len(messages)
         removed: set[str] = set()
         for number, message in enumerate(written):
-            position = self._position(message.id)
+            is_known = message.id in self._serial_of
             if message.type == "remove":
                 if message.id == REMOVE_ALL_MESSAGES:
                     self._reset()
                     self._apply(written[number + 1 :])
                     return 0
-                if position is None:
+                if not is_known:
                     raise ValueError(
                         f"Attempting to delete a message with an ID that doesn't exist ({message.id!r})."
                     )
                 removed.add(message.id)
-            elif position is None:
+            elif not is_known:
                 self._serial_of[message.id] = serial = self._serials[-1] + 1 if messages else 0
                 self._serials.append(serial)
                 self._objects.add(id(message))
                 messages.append(message)
             else:
+                position = self._position(message.id)
                 removed.discard(message.id)
                 self._objects.discard(id(messages[position]))
                 self._objects.add(id(message))
@@ -229,7 +250,7 @@ class MessageMerger:
     def _remove(self, ids: set[str]) -> int:
         """Drop the messages with these ids, and return the position of the first."""
         if len(self._serial_of) == len(self._messages):
-            positions = sorted(bisect_left(self._serials, self._serial_of[message_id]) for message_id in ids)
+            positions = sorted(map(self._position, ids))
         else:  # Some share an id, and the index knows only the last of those.
             positions = [position for position, message in enumerate(self._messages) if message.id in ids]
         for position in reversed(positions):

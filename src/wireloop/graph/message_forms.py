@@ -4,6 +4,7 @@ A message object is LangChain's if the program has imported langchain-core, and 
 """
 
 from functools import lru_cache
+from os import urandom
 from typing import Any
 
 from wireloop.checkpoint.codec import register_codec
@@ -21,6 +22,10 @@ _TYPE_OF_ROLE = {
     "remove": "remove",
 }
 _OPENAI_ROLE = {"human": "user", "ai": "assistant"}
+_UUID_VARIANT = dict(zip("0123456789abcdef", "89ab" * 4, strict=True))
+
+WHOLE_CLASSES: set[type] = set()
+"""The classes of LangChain's whole messages, as opposed to chunks, that have been met so far."""
 
 
 class Message(dict[str, Any]):
@@ -33,10 +38,14 @@ class Message(dict[str, Any]):
         """LangChain's name for the role: "human", "ai", "system" or "tool"."""
         return _TYPE_OF_ROLE[self["role"]]
 
+    @property
+    def id(self) -> Any:
+        return self.get("id")  # Every merge asks, and `__getattr__` is many times slower.
+
     def __getattr__(self, key: str) -> Any:
         if key in self:
             return self[key]
-        if key in ("id", "name"):
+        if key == "name":
             return None
         if key == "tool_calls" and self.type == "ai":
             return []
@@ -69,21 +78,23 @@ def _is_message_class(cls: type) -> bool:
     return issubclass(cls, BaseMessage)
 
 
-@lru_cache(maxsize=1024)
-def _is_whole_langchain_class(cls: type) -> bool:
-    from langchain_core.messages import BaseMessage, BaseMessageChunk
-
-    return issubclass(cls, BaseMessage) and not issubclass(cls, BaseMessageChunk)
-
-
 def to_message(item: Any) -> Any:
     """Give `item` as a whole message object; one that already is comes back itself."""
+    if type(item) in WHOLE_CLASSES:
+        return item
     if not uses_langchain():
         return item if isinstance(item, Message) else _to_plain_message(item)
-    if _is_whole_langchain_class(item.__class__):
-        return item
-    from langchain_core.messages import convert_to_messages, message_chunk_to_message
+    from langchain_core.messages import (
+        BaseMessage,
+        BaseMessageChunk,
+        convert_to_messages,
+        message_chunk_to_message,
+    )
 
+    if isinstance(item, BaseMessage) and not isinstance(item, BaseMessageChunk):
+        if len(WHOLE_CLASSES) < 1024:
+            WHOLE_CLASSES.add(item.__class__)
+        return item
     if isinstance(item, dict) and "content" not in item and _has_no_need_of_content(item):
         item = {**item, "content": ""}
     return message_chunk_to_message(convert_to_messages([item])[0])
@@ -91,7 +102,7 @@ def to_message(item: Any) -> Any:
 
 def to_messages(items: list[Any]) -> list[Any]:
     """`to_message` of each item. A saved conversation needs none, as a look at its classes tells."""
-    if uses_langchain() and all(map(_is_whole_langchain_class, {*map(type, items)})):
+    if WHOLE_CLASSES.issuperset(map(type, items)):
         return items
     return [*map(to_message, items)]
 
@@ -160,6 +171,7 @@ def to_openai_format(message: Any) -> list[Any]:
 
 
 def new_message_id() -> str:
-    import uuid
-
-    return str(uuid.uuid4())
+    """A random UUID, as `uuid.uuid4` gives in three times as long."""
+    digits = urandom(16).hex()
+    variant = _UUID_VARIANT[digits[16]]
+    return f"{digits[:8]}-{digits[8:12]}-4{digits[13:16]}-{variant}{digits[17:20]}-{digits[20:]}"
