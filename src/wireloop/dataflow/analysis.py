@@ -13,7 +13,7 @@ from wireloop.dataflow.flat import DEFAULT_BUDGET, GRAPH_IN, GRAPH_OUT, ITER_IN,
 from wireloop.dataflow.flatten import flatten, port_name
 from wireloop.dataflow.node import Node
 from wireloop.dataflow.nodeset import nodeset_name
-from wireloop.dataflow.policy import apply_policy
+from wireloop.dataflow.policy import apply_policy, has_policy
 from wireloop.dataflow.report import Report
 from wireloop.dataflow.scopes import place_nodes
 from wireloop.dataflow.shape import check_shape
@@ -41,9 +41,18 @@ class Outline:
     """None if the JSON has the wrong shape. It can be run only if there are no errors."""
 
 
-def analyse(graph: dict[str, Any], types: Types, source: str = "") -> FlatGraph:
-    """The flat form of a valid graph. `types` are found before the registered ones."""
+def analyse(
+    graph: dict[str, Any], types: Types, source: str = "", shape_warnings: list[Issue] | None = None
+) -> FlatGraph:
+    """The flat form of a valid graph. `types` are found before the registered ones.
+
+    Give `shape_warnings` if `check_shape` has passed it already.
+    """
     report = Report(source)
+    if shape_warnings is None:
+        check_shape(graph, report)
+    else:
+        report.warnings += shape_warnings
     flat, _ = _examine(graph, types, report)
     report.raise_errors()
     return flat
@@ -52,6 +61,7 @@ def analyse(graph: dict[str, Any], types: Types, source: str = "") -> FlatGraph:
 def outline(graph: Any, types: Types | None = None) -> Outline:
     """Analyse graph JSON as far as its faults allow, and return them instead of raising."""
     report = Report()
+    check_shape(graph, report)
     try:
         flat, folded = _examine(graph, types or {}, report)
     except GraphValidationError:
@@ -74,15 +84,20 @@ def check_inputs(graph: FlatGraph, names: Iterable[str]) -> None:
 
 
 def _examine(graph: Any, types: Types, report: Report) -> tuple[FlatGraph, list[FlatNode]]:
-    check_shape(graph, report)
     report.raise_errors()
     parts = flatten(graph, report)
     nodes = parts.nodes
     if not nodes:
         report.error("empty_graph", "The graph has no nodes. A graph file lists them under 'nodes'.")
+    models: dict[str, FlatNode] = {}  # A node of each type whose nodes differ in neither ports nor policy.
     for node in nodes:
-        if _bind_type(node, types, report):
+        if node.type in models and node not in parts.policies:
+            model = models[node.type]
+            node.cls, node.inputs, node.outputs = model.cls, model.inputs.copy(), model.outputs.copy()
+        elif _bind_type(node, types, report):
             apply_policy(node, parts.policies.get(node, {}), report)
+            if ports.are_fixed(node.cls) and not (has_policy(node.cls) or report.errors):
+                models[node.type] = node
     scopes = loops.pair_pivots(nodes, report)
     place_nodes(nodes, scopes, report)
     flat = FlatGraph(
@@ -95,7 +110,7 @@ def _examine(graph: Any, types: Types, report: Report) -> tuple[FlatGraph, list[
         eval_graph=graph.get("eval_graph") is not False,
         scopes=scopes,
         primary=next((scope for scope in scopes if scope.parent is None), None),
-        entry_nodes=[node for node in nodes if _is_entry(node)],
+        entry_nodes=[node for node in nodes if not node.incoming and _needs_nothing(node)],
         input_nodes=_input_nodes(nodes),
         run_outputs=_run_outputs(nodes, report),
         warnings=(),
@@ -153,10 +168,8 @@ def _check_ports(flat: FlatGraph, report: Report) -> None:
     }
     for node in unpaired:
         ports.guess_ports(node)
-    for edge in flat.edges:
-        ports.check_edge(edge, report)
-    for node in flat.nodes:
-        ports.check_wired(node, report)
+    ports.check_edges(flat.edges, report)
+    ports.check_wired(flat, report)
 
 
 def _step_budget(graph: dict[str, Any], report: Report) -> int:
@@ -170,8 +183,8 @@ def _step_budget(graph: dict[str, Any], report: Report) -> int:
     return DEFAULT_BUDGET
 
 
-def _is_entry(node: FlatNode) -> bool:
-    return node.type != ITER_IN and not node.incoming and all(port.optional for port in node.inputs.values())
+def _needs_nothing(node: FlatNode) -> bool:
+    return node.type != ITER_IN and all(port.optional for port in node.inputs.values())
 
 
 def _input_nodes(nodes: list[FlatNode]) -> dict[str, list[FlatNode]]:

@@ -7,6 +7,8 @@ from typing import Any, NoReturn
 from wireloop.errors import GraphValidationError, Issue
 from wireloop.kernel.files import MAX_JSON_DEPTH
 
+_NESTING = frozenset({dict, list})
+
 
 def copy_data(value: Any, room: int = MAX_JSON_DEPTH) -> Any:
     """Copy the dicts and lists of `value`, down to `room` levels; share all other objects."""
@@ -18,9 +20,11 @@ def copy_data(value: Any, room: int = MAX_JSON_DEPTH) -> Any:
             f"The graph nests deeper than the limit of {MAX_JSON_DEPTH} levels; a composite takes three."
         )
         raise GraphValidationError([Issue("bad_format", message)])
-    if kind is dict:
-        return {key: item if type(item) is str else copy_data(item, room - 1) for key, item in value.items()}
-    return [copy_data(item, room - 1) for item in value]
+    copy = value.copy()
+    for key, item in value.items() if kind is dict else enumerate(value):
+        if type(item) is not str:
+            copy[key] = copy_data(item, room - 1)
+    return copy
 
 
 class Config(dict[str, Any]):
@@ -31,7 +35,7 @@ class Config(dict[str, Any]):
     @property
     def is_nested(self) -> bool:
         """Whether it holds a dict or a list, through which one run could reach the next."""
-        return any(type(value) in (dict, list) for value in self.values())
+        return not _NESTING.isdisjoint(map(type, self.values()))
 
     def isolated(self) -> Config:
         """An equal config that shares no dict or list with this one."""

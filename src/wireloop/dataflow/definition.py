@@ -12,7 +12,7 @@ from typing import Any
 from wireloop.dataflow.config import copy_data
 from wireloop.dataflow.report import Report
 from wireloop.dataflow.shape import check_shape
-from wireloop.errors import BadInputError, GraphValidationError
+from wireloop.errors import BadInputError, GraphValidationError, Issue
 from wireloop.kernel.files import read_json, replacing
 from wireloop.kernel.hooks import Hook
 
@@ -40,8 +40,10 @@ class NodeDef:
 class GraphDefinition:
     """Graph JSON of sound shape, which nothing can change. Whether it can run is for validation to say."""
 
-    def __init__(self, data: dict[str, Any], source: str = "") -> None:
+    def __init__(self, data: dict[str, Any], source: str = "", warnings: list[Issue] | None = None) -> None:
         self._data = data
+        self._warnings = warnings
+        """Those about its shape, if that was checked for this very definition."""
         self.source = source
         """The file that messages name."""
 
@@ -55,7 +57,7 @@ class GraphDefinition:
         report = Report(source)
         check_shape(data, report)
         report.raise_errors()
-        return cls(data, source)
+        return cls(data, source, report.warnings)
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> GraphDefinition:
@@ -90,7 +92,9 @@ class GraphDefinition:
     @property
     def hook_commands(self) -> list[str]:
         """The commands of the enabled hooks, at every level."""
-        owners = [*graphs_in(self._data), *(node.get("config") or {} for node in nodes_in(self._data))]
+        levels = list(graphs_in(self._data))
+        nodes = [node for level in levels for node in level.get("nodes") or ()]
+        owners = levels + [node["config"] for node in nodes if node.get("config")]
         hooks = [Hook.parse(hook) for owner in owners for hook in owner.get("hooks") or ()]
         return [hook.command for hook in hooks if hook.enabled]
 

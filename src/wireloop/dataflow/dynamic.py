@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from wireloop.dataflow.config import Config
-from wireloop.dataflow.firing import CONTROL_FLOW, Firing
+from wireloop.dataflow.firing import CONTROL_FLOW, Firing, habits_of
 from wireloop.dataflow.flat import BOUNDARIES, PIVOTS
 from wireloop.dataflow.plan import PlannedNode
 from wireloop.kernel.policies import retry_policies
@@ -103,7 +103,7 @@ def _plan_child(parent: Firing, spec: FireSpec, child_id: str) -> PlannedNode:
         cache=cls.cache_policy,
         timeout=cls.timeout,
     )
-    return PlannedNode(flat, graph)
+    return PlannedNode(flat, graph, habits_of(cls))
 
 
 def _combine(recipe: dict[str, Any], results: list[Values]) -> Values:

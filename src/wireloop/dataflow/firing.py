@@ -4,17 +4,15 @@ from __future__ import annotations
 
 import os
 from inspect import isawaitable, iscoroutinefunction
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-from wireloop.dataflow.node import FireList
+from wireloop.dataflow.node import FireList, Node
 from wireloop.errors import GraphBubbleUp, GraphInterrupt, StopExecution
 from wireloop.kernel.driver import relay
-from wireloop.kernel.hooks import hooks_for_node
 from wireloop.kernel.invoker import Invoker
 from wireloop.kernel.task import Task, task_id
 
 if TYPE_CHECKING:
-    from wireloop.dataflow.flat import FlatGraph
     from wireloop.dataflow.flow import Values
     from wireloop.dataflow.plan import PlannedNode
     from wireloop.dataflow.run import FlowRun
@@ -98,13 +96,29 @@ class NodeInvoker(Invoker[Firing]):
         return value if type(value) is dict else await complete(task, value)
 
 
-def invoker_for(node: PlannedNode, graph: FlatGraph) -> Invoker:
-    flat = node.flat
-    hooks = hooks_for_node((*graph.hooks, *flat.hooks), flat.type, flat.id)
+class Habits(NamedTuple):
+    """How a node class wants to be called."""
+
+    is_async: bool
+    is_also_sync: bool
+    has_lifecycle: bool
+    is_ours: bool
+
+
+def habits_of(cls: type[Node]) -> Habits:
+    return Habits(
+        iscoroutinefunction(cls.forward),
+        hasattr(cls, "forward_sync"),
+        cls.initialize is not Node.initialize or cls.shutdown is not Node.shutdown,
+        cls.__module__.startswith("wireloop."),
+    )
+
+
+def invoker_for(node: PlannedNode) -> Invoker:
+    flat, hooks = node.flat, node.hooks
     if node.is_control:
         return Invoker(flat.id, _echo, node_type=flat.type, label=flat.label, instant=True, hooks=hooks)
-    is_async = iscoroutinefunction(flat.cls.forward)
-    also_sync = hasattr(flat.cls, "forward_sync")
+    is_async, also_sync = node.habits.is_async, node.habits.is_also_sync
     return NodeInvoker(
         flat.id,
         _forward_sync if also_sync else None if is_async else _forward,

@@ -22,6 +22,7 @@ MAX_EDGES = 1_000_000
 """Wires multiply at each level of nesting, so a small file could otherwise expand without bound."""
 
 _DEFAULT_PORT = {GRAPH_IN: "input", GRAPH_OUT: "output"}
+_NO_CONFIG = Config()
 
 End = tuple[FlatNode, str]
 
@@ -74,15 +75,18 @@ class _Flattener:
 
     def flatten(self, graph: dict[str, Any]) -> Flattened:
         top = self._read(_Level(graph, ("",)), (), ())
-        for edge in top.edges:
-            self._append(edge)
-        while self.unexpanded:
-            self._expand(*self.unexpanded.popleft())
-        nodes = list(self._leaves(top.nodes))
+        nodes, edges = top.nodes, top.edges
+        if self.unexpanded:
+            for edge in edges:
+                self._append(edge)
+            while self.unexpanded:
+                self._expand(*self.unexpanded.popleft())
+            nodes, edges = list(self._leaves(nodes)), list(self.edges)
         containers = self._containers()
-        self._check_flat_ids(nodes)
-        self._grant({container.id for container in containers})
-        edges = list(self.edges)
+        if self.inside:
+            self._check_flat_ids(nodes)
+        if any(level.graph.get("access_grants") for level in self.levels):
+            self._grant({container.id for container in containers})
         for index, node in enumerate(nodes):
             node.index = index
         for index, edge in enumerate(edges):
@@ -103,7 +107,10 @@ class _Flattener:
             level.nodes.append(node)
             if data.get("policy"):
                 self.policies[node] = data["policy"]
-            if is_composite(data):
+            if "subgraph" in data and is_composite(data):
+                node.type = (
+                    "compositeNode"  # Whatever it says, it must not be taken for a pivot or a boundary.
+                )
                 self.touching[node] = []
                 self.unexpanded.append((node, _Level(data["subgraph"], (f"{node.id}__", *level.prefixes))))
         for data in level.graph.get("edges") or ():
@@ -285,20 +292,20 @@ class _Boundary:
 
 
 def _new_node(data: dict[str, Any], prefix: str, path: tuple[str, ...], hooks: tuple[Hook, ...]) -> FlatNode:
-    config = copy_data(data.get("config") or {})
-    partner = config.get("pairedWith")
-    if partner and isinstance(partner, str) and data["type"] in PIVOTS:
-        config["pairedWith"] = prefix + partner
-    if own_hooks := config.get("hooks"):
-        hooks += tuple(
-            replace(hook, match_node_type="*", match_node_id=None) for hook in _node_hooks(own_hooks)
-        )
-    flat_id = prefix + data["id"]
-    # Whatever its type says, a composite must not be taken for a pivot or a boundary.
-    node_type = "compositeNode" if is_composite(data) else data["type"]
-    return FlatNode(
-        flat_id, node_type, data.get("label") or flat_id, Config(config), (*path, data["id"]), hooks=hooks
-    )
+    flat_id, node_type, config = prefix + data["id"], data["type"], _NO_CONFIG
+    if data.get("config"):
+        settings = copy_data(data["config"])
+        partner = settings.get("pairedWith")
+        if partner and isinstance(partner, str) and node_type in PIVOTS:
+            settings["pairedWith"] = prefix + partner
+        if own_hooks := settings.get("hooks"):
+            hooks += tuple(
+                replace(hook, match_node_type="*", match_node_id=None) for hook in _node_hooks(own_hooks)
+            )
+        config = Config(settings)
+    node = FlatNode(flat_id, node_type, data.get("label") or flat_id, config, (*path, data["id"]))
+    node.hooks = hooks
+    return node
 
 
 def _inherited_hooks(composite: FlatNode, level: _Level) -> tuple[Hook, ...]:

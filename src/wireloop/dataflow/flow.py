@@ -119,7 +119,7 @@ class Flow:
 
     def note_strays(self, wire: Wire, result: Values) -> None:
         """The wire got nothing. That may be for a misspelt key."""
-        if wire.declared is not None and not wire.declared.issuperset(result):
+        if wire.declared is not None and not result.keys() <= wire.declared:
             self.strays = self.strays or {}
             self.strays[wire] = result.keys() - wire.declared
 

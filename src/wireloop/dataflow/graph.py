@@ -41,6 +41,8 @@ class Graph(GraphBuilder):
     source = ""
     """The file that messages name."""
     _generation = _STALE
+    _shape_warnings: list[Issue] | None = None
+    """None unless it is as it was loaded, when its shape was checked."""
     _flat: FlatGraph
     _plan: Plan
 
@@ -71,7 +73,9 @@ class Graph(GraphBuilder):
     def from_dict(cls, data: Any, *, allow_hooks: bool = False, source: str = "") -> Self:
         """As `load`, for JSON that is already parsed."""
         definition = _trusted(GraphDefinition.from_dict(data, source), allow_hooks)
-        return cls._of(definition._data, {}, source)  # Nobody else has this copy.
+        graph = cls._of(definition._data, {}, source)  # Nobody else has this copy.
+        graph._shape_warnings = definition._warnings
+        return graph
 
     @classmethod
     def from_definition(cls, definition: GraphDefinition) -> Self:
@@ -143,11 +147,11 @@ class Graph(GraphBuilder):
         return {name: nodeset for name in names if (nodeset := registry.find_nodeset(name))}
 
     def changed(self) -> None:
-        self._generation = _STALE
+        self._generation, self._shape_warnings = _STALE, None
 
     def _compiled(self) -> Plan:
         if self._generation != registry.generation:
-            self._flat = analyse(self._data, self._types, self.source)
+            self._flat = analyse(self._data, self._types, self.source, self._shape_warnings)
             self._plan = Plan(self._flat)
             self._generation = registry.generation
         return self._plan

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, KeysView, Mapping, Sequence
 from functools import cached_property
 from typing import Any, NamedTuple
 
 from wireloop.dataflow.containers import LIFETIMES
-from wireloop.dataflow.firing import invoker_for
+from wireloop.dataflow.firing import Habits, habits_of, invoker_for
 from wireloop.dataflow.flat import (
     BOUNDARIES,
     GRAPH_OUT,
@@ -20,12 +20,14 @@ from wireloop.dataflow.flat import (
     FlatNode,
     Scope,
 )
-from wireloop.dataflow.node import Node
 from wireloop.dataflow.transient import Place, transient_places
 from wireloop.dataflow.walk import components, reach, two_orders
+from wireloop.kernel.hooks import hooks_for_node
+from wireloop.kernel.invoker import Invoker
 
 CARRY = "iterout_"
 FIRINGS_PER_NODE_AND_STEP = 3
+_CONTROL_TYPES = frozenset({*PIVOTS, *BOUNDARIES})
 _MANY_LOOPS = 32
 _SHORT_QUEUE = 32
 
@@ -42,17 +44,20 @@ class PlannedNode:
     """A node, with the answer to every question that a firing would ask of it."""
 
     __slots__ = (
+        "_invoker",
         "cls",
         "config",
         "feeders",
         "flat",
         "gathers",
+        "habits",
         "has_lifecycle",
         "heir",
         "heir_needs",
+        "hooks",
         "id",
         "independent",
-        "invoker",
+        "is_awaited",
         "is_called",
         "is_control",
         "is_echoed",
@@ -72,33 +77,43 @@ class PlannedNode:
         "wires",
     )
 
-    def __init__(self, flat: FlatNode, graph: FlatGraph) -> None:
-        cls = flat.cls
+    def __init__(self, flat: FlatNode, graph: FlatGraph, habits: Habits) -> None:
+        cls, kind = flat.cls, flat.type
         self.flat, self.id, self.cls, self.config = flat, flat.id, cls, flat.config
-        self.is_control = flat.type in PIVOTS or flat.type in BOUNDARIES
+        self.is_control = kind in _CONTROL_TYPES
         """It returns its inputs, and runs none of the user's code."""
-        self.is_iter_in, self.is_iter_out = flat.type == ITER_IN, flat.type == ITER_OUT
-        self.is_graph_out = flat.type == GRAPH_OUT
-        self.is_latch = flat.is_latch
-        required = [name for name, port in flat.inputs.items() if not port.optional]
+        self.is_iter_in, self.is_iter_out = kind == ITER_IN, kind == ITER_OUT
+        self.is_graph_out, self.is_latch = kind == GRAPH_OUT, flat.is_latch
+        required = []
+        self.gathers: tuple[str, ...] = ()
+        for name, port in flat.inputs.items():
+            if not port.optional:
+                required.append(name)
+            if port.wire_type != "ANY" and port.is_list and not self.is_iter_in:
+                self.gathers += (name,)
         if cls.waits_for_wired_inputs:
             required = [edge.target_handle for edge in flat.incoming]
         self.required = frozenset(required)
         self.last_required = required[-1] if required else ""
-        self.gathers = () if self.is_iter_in else tuple(n for n, port in flat.inputs.items() if port.is_list)
-        self.reports_errors = "error" in (flat.inputs if flat.type == ITER_OUT else flat.outputs)
+        self.reports_errors = "error" in (flat.inputs if kind == ITER_OUT else flat.outputs)
         """Its `error` is plain data, not a failure."""
-        self.needs_own_config = flat.config.is_nested
-        self.has_lifecycle = cls.initialize is not Node.initialize or cls.shutdown is not Node.shutdown
-        self.invoker = invoker_for(self, graph)
-        self.independent = cls.independent and not (flat.grants or self.invoker.hooks)
-        # Unless the run is watched, a plain node fires in one of these three ways, without its invoker.
-        plain = self.invoker.plain and self.invoker.afunction is None and not self.has_lifecycle
+        self.needs_own_config = flat.config.is_nested if flat.config else False
+        self.habits, self.has_lifecycle = habits, habits.has_lifecycle
+        self.hooks = (
+            hooks_for_node(graph.hooks + flat.hooks, kind, flat.id) if graph.hooks or flat.hooks else ()
+        )
+        self.independent = cls.independent and not (flat.grants or self.hooks)
+        # Unless the run is watched, a plain node fires in one of these ways, without its invoker.
+        has_policy = not self.is_control and (flat.retry or flat.cache or flat.timeout)
+        plain = not (self.hooks or has_policy or habits.has_lifecycle)
+        self._invoker = None if plain else invoker_for(self)
         self.is_echoed = plain and self.is_control
-        self.is_skipped = plain and cls.idle_unless_watched
-        self.is_called = plain and not (self.is_echoed or self.is_skipped)
-        self.sends_at_once = bool(flat.outgoing) and not flat.is_latch and flat.type != ITER_OUT
-        self.wires: tuple[Wire, ...] = ()
+        self.is_awaited = plain and habits.is_async and not habits.is_also_sync
+        is_sync = plain and not (self.is_control or habits.is_async or habits.is_also_sync)
+        self.is_skipped = is_sync and cls.idle_unless_watched
+        self.is_called = is_sync and not self.is_skipped
+        self.sends_at_once = bool(flat.outgoing) and not (flat.is_latch or self.is_iter_out)
+        self.wires: Sequence[Wire] = ()
         self.heir: PlannedNode | None = None
         """The target of all its wires, if they only replace values, and one port makes that target ready."""
         self.heir_needs = ""
@@ -113,6 +128,13 @@ class PlannedNode:
 
     def __repr__(self) -> str:
         return f"<node {self.id!r}>"
+
+    @property
+    def invoker(self) -> Invoker:
+        """A plain node may never need one."""
+        if self._invoker is None:
+            self._invoker = invoker_for(self)
+        return self._invoker
 
     def find_heir(self) -> None:
         for wire in self.wires if self.sends_at_once else ():
@@ -155,7 +177,7 @@ class Wire:
         "target",
     )
 
-    def __init__(self, edge: FlatEdge, target: PlannedNode, declared: frozenset[str] | None) -> None:
+    def __init__(self, edge: FlatEdge, target: PlannedNode, declared: KeysView[str] | None) -> None:
         self.position = edge.index
         self.source, self.handle = edge.source, edge.source_handle
         self.declared = declared
@@ -163,14 +185,13 @@ class Wire:
         self.target = target
         self.port = edge.target_handle
         self.gathers = self.port in target.gathers
-        self.suffices = edge.target.type not in PIVOTS and len(target.required) == (
-            self.port in target.required
-        )
+        self.suffices = target.loop is None and len(target.required) == (self.port in target.required)
         """One delivery makes the target ready, whatever else it holds."""
         self.awaits = target.last_required or self.port
         """Otherwise, a port that the target must hold: a quick first test of its readiness."""
-        in_open_band = edge.target.in_band and edge.target.owner is None
-        self.passes = target.is_graph_out and (in_open_band or edge.source.type == ITER_OUT)
+        self.passes = target.is_graph_out and (
+            edge.source.type == ITER_OUT or (edge.target.in_band and edge.target.owner is None)
+        )
         """The target is a graphOut that takes the value without firing."""
         self.replaces = not (self.gathers or self.passes)
 
@@ -203,7 +224,8 @@ class PlannedLoop:
 class Plan:
     def __init__(self, graph: FlatGraph) -> None:
         self.graph = graph
-        self.nodes = nodes = [PlannedNode(node, graph) for node in graph.nodes]
+        habits = {cls: habits_of(cls) for cls in {node.cls for node in graph.nodes}}
+        self.nodes = nodes = [PlannedNode(node, graph, habits[node.cls]) for node in graph.nodes]
         self.loops = [PlannedLoop(scope, nodes, scope is graph.primary) for scope in graph.scopes]
         self.primary = self.loops[graph.primary.index] if graph.primary else None
         self.entries = [nodes[node.index] for node in graph.entry_nodes]
@@ -211,11 +233,16 @@ class Plan:
         for name, output in graph.run_outputs.items():
             nodes[output.index].output_name = name
         for node in nodes:
-            declared = None if node.cls.__module__.startswith("wireloop.") else frozenset(node.flat.outputs)
-            node.wires = tuple(Wire(edge, nodes[edge.target.index], declared) for edge in node.flat.outgoing)
-            if node.loop is None and (scope := node.flat.owner or graph.primary):
-                self.loops[scope.index].settled.add(node)
-        self._mark_sure_carries()
+            flat, wires = node.flat, []
+            declared = None if node.habits.is_ours else flat.outputs.keys()
+            for edge in flat.outgoing:
+                wires.append(Wire(edge, nodes[edge.target.index], declared))
+            node.wires = wires
+        if graph.primary is not None:
+            for node in nodes:
+                if node.loop is None:
+                    self.loops[(node.flat.owner or graph.primary).index].settled.add(node)
+            self._mark_sure_carries()
         for node in nodes:
             node.find_heir()
         self.budgets, self.firing_limit = self.limits(None)
@@ -226,9 +253,11 @@ class Plan:
             for signal in LIFETIMES[state.lifetime] + state.reset_on
         }
         self.has_step_states = not heard.isdisjoint(LIFETIMES["step"])
-        forks = len(self.entries) > 1 or any(len(set(node.targets())) > 1 for node in nodes)
-        self.can_overlap = forks and any(node.independent for node in nodes)
-        self.overlaps_async = any(node.independent and node.invoker.function is None for node in nodes)
+        independents = [node for node in nodes if node.independent]
+        self.can_overlap = bool(independents) and (
+            len(self.entries) > 1 or any(len(set(node.targets())) > 1 for node in nodes)
+        )
+        self.overlaps_async = any(n.habits.is_async and not n.habits.is_also_sync for n in independents)
         for node in nodes if self.can_overlap else ():
             if node.independent:  # It may have been started early.
                 node.is_called = node.is_skipped = False

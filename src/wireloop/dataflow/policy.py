@@ -8,16 +8,21 @@ from collections.abc import Collection, Mapping
 from typing import Any
 
 from wireloop.dataflow.flat import FlatNode
+from wireloop.dataflow.node import Node
 from wireloop.dataflow.report import Report, listing
 from wireloop.kernel.policies import CachePolicy, RetryPolicy, TimeoutPolicy, retry_policies
 
 _RETRY_KEYS = ("initial_interval", "backoff_factor", "max_interval", "max_attempts", "jitter")
 
 
+def has_policy(cls: type[Node]) -> bool:
+    return bool(cls.retry_policy or cls.cache_policy or cls.timeout is not None)
+
+
 def apply_policy(node: FlatNode, policy: Mapping[str, Any], report: Report) -> None:
     """Give the node its retries, cache and timeout: those of `policy`, else those of its class."""
     cls = node.cls
-    if not (policy or cls.retry_policy or cls.cache_policy or cls.timeout is not None):
+    if not (policy or has_policy(cls)):
         return
     retry, cache, timeout = policy.get("retry"), policy.get("cache"), policy.get("timeout")
     try:

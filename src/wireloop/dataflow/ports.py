@@ -6,11 +6,16 @@ from collections.abc import Iterable
 from dataclasses import replace
 
 from wireloop.dataflow.config import Config
-from wireloop.dataflow.flat import ITER_IN, PIVOTS, FlatEdge, FlatNode
-from wireloop.dataflow.node import UNDECLARED_INPUTS, Port
+from wireloop.dataflow.flat import ITER_IN, PIVOTS, FlatEdge, FlatGraph, FlatNode
+from wireloop.dataflow.node import UNDECLARED_INPUTS, Node, Port
 from wireloop.dataflow.report import Report
 from wireloop.dataflow.wires import UNTYPED_HANDLES, can_connect
 from wireloop.kernel.wording import headline
+
+
+def are_fixed(cls: type[Node]) -> bool:
+    """Whether the type has the same ports whatever its config."""
+    return getattr(cls.resolve_ports, "__func__", None) is vars(Node)["resolve_ports"].__func__
 
 
 def resolve_ports(node: FlatNode, report: Report) -> None:
@@ -50,7 +55,17 @@ def _by_name(ports: Iterable[Port]) -> dict[str, Port]:
     return named
 
 
-def check_edge(edge: FlatEdge, report: Report) -> None:
+def check_edges(edges: list[FlatEdge], report: Report) -> None:
+    for edge in edges:
+        output, input = (
+            edge.source.outputs.get(edge.source_handle),
+            edge.target.inputs.get(edge.target_handle),
+        )
+        if output is None or input is None or output.wire_type != input.wire_type:
+            _check_edge(edge, report)
+
+
+def _check_edge(edge: FlatEdge, report: Report) -> None:
     source_type, target_type = _source_type(edge, report), _target_type(edge, report)
     if not can_connect(source_type, target_type):
         report.edge_error(
@@ -90,11 +105,12 @@ def _target_type(edge: FlatEdge, report: Report) -> str:
     return "ANY"
 
 
-def check_wired(node: FlatNode, report: Report) -> None:
-    wired = {edge.target_handle for edge in node.incoming}
-    for name, port in node.inputs.items():
-        if not port.optional and name not in wired:
-            what = "seed" if node.type == ITER_IN else "input"
-            report.node_error(
-                "unwired_input", node, f"requires the {what} {name!r}, but no edge leads there."
-            )
+def check_wired(graph: FlatGraph, report: Report) -> None:
+    wired = {(edge.target, edge.target_handle) for edge in graph.edges}
+    for node in graph.nodes:
+        for name, port in node.inputs.items():
+            if not port.optional and (node, name) not in wired:
+                what = "seed" if node.type == ITER_IN else "input"
+                report.node_error(
+                    "unwired_input", node, f"requires the {what} {name!r}, but no edge leads there."
+                )

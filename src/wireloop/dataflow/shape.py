@@ -3,6 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping
+from functools import lru_cache
+from itertools import chain, repeat
+from types import NoneType
 from typing import Any
 
 from wireloop.dataflow.report import Report
@@ -18,6 +21,7 @@ _GRAPH: Fields = {
 }
 _NODE: Fields = {"label": str, **dict.fromkeys(("position", "config", "subgraph", "policy"), dict)}
 _EDGE: Fields = {"sourceHandle": str, "targetHandle": str}
+_NODE_NAMES, _EDGE_NAMES = ("id", "type"), ("id", "source", "target")
 _CONTAINER: Fields = {"label": str, "position": dict, "states": dict}
 _STATE: Fields = {"type": str, "value_type": str, "config": dict, "lifetime": str, "reset_on": list}
 _CONFIG: Fields = {"hooks": list}
@@ -37,11 +41,18 @@ def check_shape(graph: Any, report: Report, prefix: str = "") -> None:
     """Report `bad_format` for each field at fault. Null in an optional field reads as absent."""
     if not _check(graph, prefix.rstrip(".") or "The graph", (), _GRAPH, report):
         return
-    for place, node in _items(graph, "nodes", prefix):
-        if _check(node, place, ("id", "type"), _NODE, report):
-            _check_node(node, place, report)
-    for place, edge in _items(graph, "edges", prefix):
-        _check(edge, place, ("id", "source", "target"), _EDGE, report)
+    nodes = graph.get("nodes")
+    if not _are_sound(nodes, _NODE_NAMES, _NODE):
+        for place, node in _items(graph, "nodes", prefix):
+            if _check(node, place, _NODE_NAMES, _NODE, report):
+                _check_node(node, place, report)
+    else:
+        for position, node in enumerate(nodes):
+            if node.get("config") or "subgraph" in node:
+                _check_node(node, f"{prefix}nodes[{position}]", report)
+    if not _are_sound(graph.get("edges"), _EDGE_NAMES, _EDGE):
+        for place, edge in _items(graph, "edges", prefix):
+            _check(edge, place, _EDGE_NAMES, _EDGE, report)
     for place, container in _items(graph, "containers", prefix):
         if _check(container, place, ("id",), _CONTAINER, report) and isinstance(
             container.get("states"), dict
@@ -57,7 +68,8 @@ def _check_node(node: dict[str, Any], place: str, report: Report) -> None:
     if (config := node.get("config")) and isinstance(config, dict):
         fields = _BOUNDARY_CONFIG if node.get("type") in ("graphIn", "graphOut") else _CONFIG
         _check(config, f"{place}.config", (), fields, report)
-        _check_hooks(config, f"{place}.config.", report)
+        if "hooks" in config:
+            _check_hooks(config, f"{place}.config.", report)
     if isinstance(node.get("subgraph"), dict):
         check_shape(node["subgraph"], report, f"{place}.subgraph.")
 
@@ -81,6 +93,20 @@ def _items(owner: dict[str, Any], key: str, prefix: str) -> Iterator[tuple[str, 
     if isinstance(items := owner.get(key), list):
         for position, item in enumerate(items):
             yield f"{prefix}{key}[{position}]", item
+
+
+def _are_sound(items: Any, needed: tuple[str, ...], optional: Fields) -> bool:
+    """True only if `_check` would report nothing. It judges each pair of a key and a type once."""
+    if type(items) is not list or not {dict}.issuperset(map(type, items)):
+        return False
+    values = chain.from_iterable(map(dict.values, items))
+    for key, kind in set(zip(chain.from_iterable(items), map(type, values), strict=True)):
+        if key in needed:
+            if kind is not str:
+                return False
+        elif kind not in (optional[key], NoneType) if key in optional else _respelt(key, optional):
+            return False
+    return all(all(map(dict.get, items, repeat(key))) for key in needed)
 
 
 def _check(item: Any, place: str, needed: tuple[str, ...], optional: Fields, report: Report) -> bool:
@@ -109,9 +135,13 @@ def _check(item: Any, place: str, needed: tuple[str, ...], optional: Fields, rep
 def _respelt(key: Any, known: Iterable[Any]) -> Any:
     """The known key that differs from `key` only in case and punctuation, if there is one."""
     bare = _bare(key)
-    return next((other for other in known if _bare(other) == bare), None)
+    for other in known:
+        if _bare(other) == bare:
+            return other
+    return None
 
 
+@lru_cache(maxsize=1024, typed=True)
 def _bare(key: Any) -> str:
     return str(key).lower().replace("_", "").replace("-", "").strip()
 
