@@ -1,7 +1,7 @@
 """The headline workloads on NeoGraph and PocketFlow, each written as its own documentation does."""
 
 from collections.abc import Callable
-from itertools import pairwise
+from itertools import count, pairwise
 
 import neograph_engine as ng
 import pocketflow
@@ -21,7 +21,7 @@ class _Function(ng.GraphNode):
         return self.function(given.state)
 
 
-def _neograph(functions, channels, edges, steps=50, **more) -> Callable[[], object]:
+def _neograph(functions, channels, edges, steps=50, store=None, **more) -> Callable[[], object]:
     registry = ng.GraphRegistry()
     registry.register_type("function", lambda name, config, context: _Function(name, functions[name]))
     registry.register_condition("below", lambda state: "again" if state.get("n") < steps else "done")
@@ -32,11 +32,13 @@ def _neograph(functions, channels, edges, steps=50, **more) -> Callable[[], obje
         "edges": [{"from": source, "to": target} for source, target in edges],
         **more,
     }
-    engine = ng.GraphEngine.compile(topology, ng.NodeContext(), None, registry, stderr_notices=False)
+    engine = ng.GraphEngine.compile(topology, ng.NodeContext(), store, registry, stderr_notices=False)
 
-    config = ng.RunConfig(input={"n": 0}, max_steps=steps + 1)
+    config, threads = ng.RunConfig(input={"n": 0}, max_steps=steps + 1), count()
 
     def run():
+        if store is not None:
+            config.thread_id = str(next(threads))
         output = engine.run(config).output
         return {"n": output["channels"]["n"]["value"]}
 
@@ -47,15 +49,15 @@ def _add_one(state):
     return [ng.ChannelWrite("n", state.get("n") + 1)]
 
 
-def neograph_chain():
+def neograph_chain(store=None):
     edges = pairwise([ng.START_NODE, "a", "b", "c", ng.END_NODE])
-    return _neograph(dict.fromkeys("abc", _add_one), {"n": "overwrite"}, edges)
+    return _neograph(dict.fromkeys("abc", _add_one), {"n": "overwrite"}, edges, store=store)
 
 
-def neograph_loop(steps):
+def neograph_loop(steps, store=None):
     branch = {"from": "a", "condition": "below", "routes": {"again": "a", "done": ng.END_NODE}}
     edges = [(ng.START_NODE, "a")]
-    return _neograph({"a": _add_one}, {"n": "overwrite"}, edges, steps, conditional_edges=[branch])
+    return _neograph({"a": _add_one}, {"n": "overwrite"}, edges, steps, store, conditional_edges=[branch])
 
 
 def neograph_fan_out():

@@ -2,12 +2,18 @@
 
 import asyncio
 import itertools
+import tempfile
 from collections.abc import Iterator
+from contextlib import ExitStack
 from importlib import import_module
 from typing import TypedDict
 
+import neograph_engine as ng
+
 from benchmarks import graph_peers
 from benchmarks.harness import OURS, Row, faster, race
+from wireloop.checkpoint.memory import InMemorySaver
+from wireloop.checkpoint.sqlite import SqliteSaver
 from wireloop.graph import load_topology
 
 CALLS = 200
@@ -56,7 +62,7 @@ def workflow(package, shape):
     return acall if function is gathered else call
 
 
-def topology(edges, steps, **more):
+def topology(edges, steps, saver, **more):
     document = {
         "channels": {"n": {}},
         "nodes": {target: {"type": "add"} for _, target in edges},
@@ -64,8 +70,42 @@ def topology(edges, steps, **more):
         **more,
     }
     conditions = {"below": lambda state: "again" if state["n"] < steps else "done"}
-    graph = load_topology(document, node_types={"add": lambda name, config: add_one}, conditions=conditions)
-    return lambda: graph.run({"n": 0}, max_steps=steps + 1).values
+    node_types, threads = {"add": lambda name, config: add_one}, itertools.count()
+    graph = load_topology(document, node_types=node_types, conditions=conditions, checkpointer=saver)
+    if saver is None:
+        return lambda: graph.run({"n": 0}, max_steps=steps + 1).values
+    return lambda: graph.run({"n": 0}, thread_id=str(next(threads)), max_steps=steps + 1).values
+
+
+def topology_rows(saved="", steps=1000, ours=lambda: None, theirs=lambda: None, note="") -> Iterator[Row]:
+    """`ours` and `theirs` each give a new saver."""
+    goal = faster(2, "NeoGraph")
+    edges = [*itertools.pairwise(["__start__", "a", "b", "c"])]
+    calls = {OURS: topology(edges, 3, ours()), "NeoGraph": graph_peers.neograph_chain(theirs())}
+    name = f"topology file{saved}: 3-node chain; per run"
+    yield Row(name, "µs", race(calls, {"n": 3}.__eq__), None, goal, note=note)
+
+    branch = {"from": "a", "condition": "below", "routes": {"again": "a", "done": "__end__"}}
+    calls = {
+        OURS: topology(edges[:1], steps, ours(), conditional_edges=[branch]),
+        "NeoGraph": graph_peers.neograph_loop(steps, theirs()),
+    }
+    name = f"topology file{saved}: a node and a condition; per step"
+    yield Row(name, "µs", race(calls, {"n": steps}.__eq__, per=steps), None, goal, note=note)
+
+
+def topologies() -> Iterator[Row]:
+    yield from topology_rows()
+    yield from topology_rows(", saved in memory", 50, InMemorySaver, ng.InMemoryCheckpointStore)
+    with tempfile.TemporaryDirectory() as folder, ExitStack() as savers:
+        paths = (f"{folder}/{number}.db" for number in itertools.count())
+        yield from topology_rows(
+            ", saved in SQLite",
+            50,
+            lambda: savers.enter_context(SqliteSaver(next(paths))),
+            lambda: ng.SqliteCheckpointStore(next(paths)),
+            note="NeoGraph syncs each step to disk. We commit each, and sync when the call ends.",
+        )
 
 
 def beside_langgraph(name, make, check, per=1):
@@ -85,19 +125,4 @@ def rows() -> Iterator[Row]:
 
     yield beside_langgraph("draw a 20-node chain as Mermaid", drawing, lambda text: "n18 --> n19;" in text)
 
-    edges = [*itertools.pairwise(["__start__", "a", "b", "c"])]
-    calls = {OURS: topology(edges, 3), "NeoGraph": graph_peers.neograph_chain()}
-    yield Row(
-        "topology file: 3-node chain; per run",
-        "µs",
-        race(calls, {"n": 3}.__eq__),
-        None,
-        faster(2, "NeoGraph"),
-    )
-    branch = {"from": "a", "condition": "below", "routes": {"again": "a", "done": "__end__"}}
-    calls = {
-        OURS: topology(edges[:1], 1000, conditional_edges=[branch]),
-        "NeoGraph": graph_peers.neograph_loop(1000),
-    }
-    figures = race(calls, {"n": 1000}.__eq__, per=1000)
-    yield Row("topology file: a node and a condition; per step", "µs", figures, None, faster(2, "NeoGraph"))
+    yield from topologies()

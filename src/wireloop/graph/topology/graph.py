@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from copy import copy
 from typing import TYPE_CHECKING, Any, TypedDict, Unpack
 
@@ -10,9 +10,9 @@ from wireloop.constants import END, START
 from wireloop.errors import BadInputError, Issue
 from wireloop.graph.topology.plan import Loader, Plan, Source
 from wireloop.graph.topology.registry import Condition, NodeFactory, Reducer, Registry
-from wireloop.graph.topology.run import MAX_STEPS, TopologyResult, TopologyRun
+from wireloop.graph.topology.run import MAX_STEPS, RetryLookup, TopologyResult, TopologyRun
 from wireloop.kernel.driver import call_async, drive
-from wireloop.kernel.policies import CachePolicy, RetryPolicy
+from wireloop.kernel.policies import CachePolicy
 from wireloop.kernel.suggest import did_you_mean
 from wireloop.kernel.task import current_task
 
@@ -40,7 +40,7 @@ def load_topology(
     conditions: Mapping[str, Condition] | None = None,
     reducers: Mapping[str, Reducer] | None = None,
     checkpointer: BaseCheckpointSaver | None = None,
-    retry_policy_for: Callable[[str], RetryPolicy | Sequence[RetryPolicy] | None] | None = None,
+    retry_policy_for: RetryLookup | None = None,
     cache: BaseCache[Any] | None = None,
     cacheable: Collection[str] = (),
     executor: Executor | None = None,
@@ -73,7 +73,7 @@ class Topology:
         plan: Plan,
         warnings: list[Issue],
         checkpointer: BaseCheckpointSaver | None,
-        retry_policy_for: Callable[[str], RetryPolicy | Sequence[RetryPolicy] | None] | None,
+        retry_policy_for: RetryLookup | None,
         cache: BaseCache[Any] | None,
         executor: Executor | None,
     ) -> None:
@@ -101,7 +101,7 @@ class Topology:
     ) -> TopologyResult:
         """Run from `__start__` with `input` written over the initial values, or the thread's saved ones."""
         run = self._new_run(thread_id, **options)
-        return drive(run.call(lambda: run.start(input or {}, resume_if_exists)), run)
+        return drive(run.call(run.start, input or {}, resume_if_exists), run)
 
     async def arun(
         self,
@@ -112,7 +112,7 @@ class Topology:
         **options: Unpack[CallOptions],
     ) -> TopologyResult:
         run = self._new_run(thread_id, **options)
-        return await call_async(run.call(lambda: run.start(input or {}, resume_if_exists)), run)
+        return await call_async(run.call(run.start, input or {}, resume_if_exists), run)
 
     def resume(self, thread_id: object, value: Any = None, **options: Unpack[CallOptions]) -> TopologyResult:
         """Go on after an interrupt, a failure or the step limit.
@@ -120,13 +120,13 @@ class Topology:
         The first paused node gets `value`; `{interrupt.id: answer}` answers any of them.
         """
         run = self._new_run(thread_id, **options)
-        return drive(run.call(lambda: run.resume(value)), run)
+        return drive(run.call(run.resume, value), run)
 
     async def aresume(
         self, thread_id: object, value: Any = None, **options: Unpack[CallOptions]
     ) -> TopologyResult:
         run = self._new_run(thread_id, **options)
-        return await call_async(run.call(lambda: run.resume(value)), run)
+        return await call_async(run.call(run.resume, value), run)
 
     def get_graph(self) -> Drawing:
         """The nodes and edges, to draw. A route is a dotted edge with its label."""

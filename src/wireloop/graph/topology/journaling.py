@@ -2,19 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from contextvars import copy_context
 from copy import copy
 from dataclasses import dataclass, field, replace
+from time import perf_counter
 from typing import TYPE_CHECKING, Any
 
-from wireloop.checkpoint.records import Question, TaskResult, questions_of
+from wireloop.checkpoint.records import Question, Result, questions_of
 from wireloop.errors import BadInputError, GraphInterrupt
-from wireloop.graph.topology.channels import Channels, Write
+from wireloop.graph.topology.channels import Write
 from wireloop.graph.topology.registry import State
 from wireloop.kernel.run import NOT_RECORDED
 
 if TYPE_CHECKING:
     from wireloop.checkpoint.writer import Writer
+    from wireloop.graph.topology.plan import Plan
     from wireloop.graph.topology.run import TopologyRun
     from wireloop.graph.topology.task import TopologyTask
 
@@ -40,19 +43,21 @@ class OpenStep:
         return OpenStep(**{name: copy(value) for name, value in vars(self).items()})
 
 
+_UNTOUCHED = OpenStep()
+
+
 class TopologyJournal:
     """The run's `Recorder`. A lone task's result goes with its commit; others are recorded as they end."""
 
-    def __init__(self, writer: Writer, channels: Channels, blocking: bool) -> None:
-        self.writer, self.channels, self.blocking = writer, channels, blocking
+    def __init__(self, writer: Writer, plan: Plan, blocking: bool) -> None:
+        self.writer, self.blocking, self._ephemeral = writer, blocking, plan.channels.ephemeral
         self.head = writer.start
-        self.lone = False
-        self._results: dict[str, TaskResult] = {}
+        self._results: dict[str, Result] = {}
         self.asked: dict[str, Sequence[Question]] = {}
         """By task, the questions that were open in this step when the call began."""
-        self._lost: list[str] = []
-        """The ephemeral channels that have been written."""
-        self._saved_open_step = OpenStep()
+        self._frontier: dict[str, Any] = {"topology": plan.name, "lost": []}
+        """`lost` has the ephemeral channels that have been written."""
+        self._saved_open_step = _UNTOUCHED
 
     def check_kind(self) -> None:
         assert self.head is not None
@@ -67,15 +72,14 @@ class TopologyJournal:
                 f"{lost[0]!r}, which is not saved. Start a new run, or set its persistence to 'checkpoint'."
             )
         saved = self.head.values
-        values.update(
-            {name: saved[name] for name in (values.keys() & saved.keys()) - self.channels.ephemeral}
-        )
+        values.update({name: saved[name] for name in (values.keys() & saved.keys()) - self._ephemeral})
 
     def restore_open_step(self) -> OpenStep:
         assert self.head is not None
-        self._results = {key: task.result for key, task in self.head.tasks.items() if task.result}
+        results = {key: task.result for key, task in self.head.tasks.items() if task.result}
+        self._results = {**results}
         self.asked = {key: task.interrupts for key, task in self.head.tasks.items() if task.interrupts}
-        if (saved := self._results.get(_OPEN_STEP)) is not None:
+        if (saved := results.get(_OPEN_STEP)) is not None:
             self._saved_open_step = OpenStep(
                 **saved.extra, turns=[(name, value) for name, value in saved.writes]
             )
@@ -87,49 +91,89 @@ class TopologyJournal:
         return [(name, value) for name, value in self.head.values.get(_WRITES, ())]
 
     def replay(self, task: TopologyTask) -> Any:
-        result = self._results.get(task.key)
-        if result is None or result.node != task.label:
+        if task.key not in self._results:
             return NOT_RECORDED
-        task.writes, task.recorded = result.writes, True
-        if result.extra:
-            task.goto, task.sends = result.extra
+        _, label, writes, routing, *_ = self._results[task.key]
+        if label != task.label:
+            return NOT_RECORDED
+        task.writes, task.recorded = writes, True
+        if routing:
+            task.goto, task.sends = routing
         return None
+
+    def call(self, task: TopologyTask) -> None:
+        """Time and record a direct call, as the invoker would."""
+        began = perf_counter()
+        try:
+            copy_context().run(task.call)
+        except Exception as error:
+            task.duration_ms = (perf_counter() - began) * 1000
+            self.record(task, None, error)
+            raise
+        task.duration_ms = (perf_counter() - began) * 1000
+        if task.sends or task.fans_out:
+            self.record(task, None, None)
 
     def record(self, task: TopologyTask, result: None, error: Exception | None) -> None:
         if isinstance(error, GraphInterrupt):
             self.writer.record_interrupts(task.key, task.label, questions_of(error.interrupts))
         elif error is not None:
             self.writer.record_error(task.key, task.label, repr(error), task.attempt, task.duration_ms / 1000)
-        elif (task.sends or not self.lone) and not self._writes_ephemeral(task):
+        elif (task.sends or task.fans_out) and not self._writes_ephemeral(task):
             self._record_result(task)
 
-    def begin(self, run: TopologyRun, given: Sequence[Write]) -> None:
+    def begin(self, run: TopologyRun, given: Mapping[str, Any]) -> None:
         """Save the state that a new run starts from."""
-        self._lost = sorted(self.channels.ephemeral.intersection(dict(given)))
-        self._results, self.asked, self._saved_open_step = {}, {}, OpenStep()
-        values = {name: value for name, value in run.values.items() if name not in self.channels.ephemeral}
+        self._results, self.asked, self._saved_open_step = {}, {}, _UNTOUCHED
+        values = run.values.copy()
+        if self._ephemeral:
+            self._note_lost(given)
+            values = {name: value for name, value in values.items() if name not in self._ephemeral}
         if run.writes is not None:
             values[_WRITES] = []
-        stale = self.head.values.keys() - values.keys() if self.head else ()
-        self._commit(run, values, source="input", removed=stale, metadata={})
+        stale = self.head.trees().keys() - values.keys() if self.head else ()
+        self.writer.commit(
+            values,
+            run.step,
+            next=run.ready,
+            removed=stale,
+            source="input",
+            frontier=self._frontier,
+            metadata={},
+        )
 
     def commit(self, run: TopologyRun, tasks: Sequence[TopologyTask], grew: dict[str, bool]) -> None:
-        if run.open and run.open.turns:
+        if run.open is not None and run.open.turns:
             grew["messages"] = False
-        written = self._savable(run.values, grew)
-        appended = [name for name in written if grew[name]]
+        if self._ephemeral:
+            self._note_lost(grew)
+        written, appended, results = {}, [], []
+        for name in grew:
+            if name not in self._ephemeral:
+                written[name] = run.values[name]
+                if grew[name]:
+                    appended.append(name)
         if run.writes is not None:
-            written[_WRITES] = [write for write in run.writes if write[0] not in self.channels.ephemeral]
+            written[_WRITES] = self._savable(run.writes)
             appended.append(_WRITES)
-        results = [
-            self._results[task.key] if task.recorded else self._result_of(task, True) for task in tasks
-        ]
-        self._commit(run, written, results=results, appended=appended)
-        self._results, self.asked, self._saved_open_step = {}, {}, OpenStep()
+        for task in tasks:
+            results.append(self._results[task.key] if task.recorded else self._result_of(task))
+        self.writer.commit(
+            written,
+            run.step,
+            results,
+            run.ready,
+            appended,
+            hold=not run.ready and run.plain and run.parent is None,  # The claim is about to close.
+            frontier=self._frontier,
+            barriers=run.signals,
+        )
+        if self._results or run.open is not None:
+            self._results, self.asked, self._saved_open_step = {}, {}, _UNTOUCHED
 
     def stop(self, run: TopologyRun, phase: str, tasks: Sequence[TopologyTask] = ()) -> None:
         """Leave the step open. A failure keeps its earlier pause, so that the answer can be sent again."""
-        step = run.open or OpenStep()
+        step = run.open or _UNTOUCHED
         if phase == "failed":
             step = replace(self._saved_open_step, failures=step.failures)
         with self.writer.batch():
@@ -142,31 +186,25 @@ class TopologyJournal:
                     self._record_result(task)
             if step != self._saved_open_step:
                 facts = {name: value for name, value in vars(step).items() if name != "turns"}
-                self.writer.record(TaskResult(_OPEN_STEP, _OPEN_STEP, step.turns, facts))
+                self.writer.record((_OPEN_STEP, _OPEN_STEP, step.turns, facts, 0.0, 1))
             self.writer.stop(phase, run.ready, run.signals)
 
-    def _commit(self, run: TopologyRun, written: State, **details: Any) -> None:
-        frontier = {"topology": run.plan.name, "lost": self._lost}
-        self.writer.commit(
-            written, step=run.step, next=run.ready, barriers=run.signals, frontier=frontier, **details
-        )
+    def _note_lost(self, written: Iterable[str]) -> None:
+        if lost := self._ephemeral.intersection(written):
+            self._frontier = self._frontier | {"lost": sorted(lost.union(self._frontier["lost"]))}
 
-    def _savable(self, values: State, names: dict[str, Any]) -> State:
-        if lost := self.channels.ephemeral.intersection(names):
-            self._lost = sorted(lost.union(self._lost))
-        return {name: values[name] for name in names if name not in lost}
+    def _savable(self, writes: Iterable[Write]) -> list[Write]:
+        return [write for write in writes if write[0] not in self._ephemeral]
 
     def _writes_ephemeral(self, task: TopologyTask) -> bool:
-        return any(name in self.channels.ephemeral for name, _ in task.writes)
+        return bool(self._ephemeral) and any(name in self._ephemeral for name, _ in task.writes)
 
     def _record_result(self, task: TopologyTask) -> None:
-        result = self._results[task.key] = self._result_of(task, False)
+        result = self._results[task.key] = self._result_of(task, whole=True)
         self.writer.record(result)
         task.recorded = True
 
-    def _result_of(self, task: TopologyTask, committing: bool) -> TaskResult:
-        writes = [*task.writes]
-        if committing and self.channels.ephemeral:
-            writes = [write for write in writes if write[0] not in self.channels.ephemeral]
+    def _result_of(self, task: TopologyTask, whole: bool = False) -> Result:
+        writes = self._savable(task.writes) if self._ephemeral and not whole else task.writes
         routing = [task.goto, task.sends] if task.goto or task.sends else None
-        return TaskResult(task.key, task.label, writes, routing, task.duration_ms / 1000, task.attempt)
+        return str(task.position), task.label, writes, routing, task.duration_ms / 1000, task.attempt

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import json
 import warnings
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Callable, Coroutine, Iterable, Mapping, Sequence
 from contextvars import copy_context
+from functools import partial
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from wireloop.checkpoint.errors import UnknownThreadError
@@ -31,6 +32,7 @@ if TYPE_CHECKING:
     from wireloop.graph.topology.plan import Plan
 
 Status = Literal["completed", "interrupted", "step_limit", "barrier_stalled"]
+RetryLookup = Callable[[str], RetryPolicy | Sequence[RetryPolicy] | None]
 MAX_STEPS = 50
 _SENT = "[send]"
 _THREAD_STATUS = {
@@ -53,14 +55,12 @@ class TopologyResult(NamedTuple):
     """What the paused nodes asked. A resume answers the first, or those whose ids it names."""
 
 
+Steps = Coroutine[Any, Any, TopologyResult]
+
+
 class TopologyRun(Run):
-    journal: TopologyJournal | None = None
     executor: Executor | None = None
     max_concurrency: int | None = None
-    retry_policy_for: Callable[[str], RetryPolicy | Sequence[RetryPolicy] | None] | None = None
-    writes: list[Write] | None = None
-    """For a subgraph, all that its nodes have written."""
-    open: OpenStep | None = None
     given: Mapping[int, dict[str, tuple[Any, Any]]] = {}
     """By task and id, each question that this call answers, and its answer."""
     by_id = False
@@ -72,6 +72,14 @@ class TopologyRun(Run):
         self.signals: Signals = {}
         self.trace: list[str] = []
 
+        # Each step reads these, and an instance's own attributes are quicker to read.
+        self.step, self.plain, self.loop = 0, True, None
+        self.journal: TopologyJournal | None = None
+        self.open: OpenStep | None = None
+        self.writes: list[Write] | None = None
+        """For a subgraph, all that its nodes have written."""
+        self.retry_policy_for: RetryLookup | None = None
+
     def checkpoint_id(self) -> str | None:
         return self.journal.writer.checkpoint_id if self.journal else None
 
@@ -81,10 +89,15 @@ class TopologyRun(Run):
         assert isinstance(task, TopologyTask)
         return task.take_answer(interrupt_id)
 
-    async def call(self, begin: Callable[[], Awaitable[TopologyResult]]) -> TopologyResult:
-        """Hold the thread while `begin`, which is `start` or `resume`, runs."""
-        if self.saver is None:
-            return await self._announced(begin)
+    def call(self, begin: Callable[..., Steps], *arguments: Any) -> Steps:
+        """The whole call. `begin` is `start` or `resume`, and is called once the thread is held."""
+        if self.hooks or self.listeners:
+            begin = partial(self._announced, begin)
+        return begin(*arguments) if self.saver is None else self._holding_thread(begin, arguments)
+
+    async def _holding_thread(
+        self, begin: Callable[..., Steps], arguments: tuple[Any, ...]
+    ) -> TopologyResult:
         if self.saver.blocking:
             await self.off_loop()
         outer = None if self.parent is None else self.parent.run
@@ -93,10 +106,9 @@ class TopologyRun(Run):
         status = "cancelled"
         try:
             self.writer = self.claim.writer(self.ns, parent=outer.writer if outer else None)
-            self.journal = TopologyJournal(self.writer, self.plan.channels, self.saver.blocking)
-            self.use_recorder(self.journal)
+            self.journal = self.recorder = TopologyJournal(self.writer, self.plan, self.saver.blocking)
             self.step = self.journal.head.step if self.journal.head else 0
-            result = await self._announced(begin)
+            result = await begin(*arguments)
             status = _THREAD_STATUS[result.status]
             return result
         except Exception:
@@ -110,15 +122,13 @@ class TopologyRun(Run):
             elif self.writer is not None:
                 self.writer.close()
 
-    async def _announced(self, begin: Callable[[], Awaitable[TopologyResult]]) -> TopologyResult:
-        if not (self.hooks or self.listeners):
-            return await begin()
+    async def _announced(self, begin: Callable[..., Steps], *arguments: Any) -> TopologyResult:
         from wireloop.kernel.hooks import announce
 
         name = self.plan.name
         await announce(self, "graph_start", graph_name=name, node_count=len(self.plan.invokers))
         try:
-            result = await begin()
+            result = await begin(*arguments)
         except BaseException as error:
             status = "error" if isinstance(error, Exception) else "cancelled"
             await announce(
@@ -129,7 +139,7 @@ class TopologyRun(Run):
         await announce(self, "graph_complete", graph_name=name, status=status, outputs=result.values)
         return result
 
-    async def start(self, given: Mapping[str, Any], keep_values: bool = False) -> TopologyResult:
+    def start(self, given: Mapping[str, Any], keep_values: bool = False) -> Steps:
         channels, journal = self.plan.channels, self.journal
         if journal and journal.head:
             journal.check_kind()
@@ -137,17 +147,18 @@ class TopologyRun(Run):
             if keep_values:
                 journal.restore_values(self.values)
                 channels.apply(self.values, journal.restore_open_step().turns, "", {})
-        writes = channels.declared(given)
-        if len(writes) < len(given) and self.parent is None:
-            for name in sorted(given.keys() - channels.rules.keys(), key=str):
+        writes: Iterable[Write] = given.items()
+        if not given.keys() <= channels.rules.keys():
+            writes = channels.declared(given)
+            for name in sorted(given.keys() - channels.rules.keys(), key=str) if self.parent is None else ():
                 advice = did_you_mean(name, channels.rules)
                 warnings.warn(f"The input {name!r} is no channel, and is ignored.{advice}", stacklevel=1)
         channels.apply(self.values, writes, START, {})
         if journal:
-            journal.begin(self, writes)
-        return await self._steps()
+            journal.begin(self, given)
+        return self._steps()
 
-    async def resume(self, value: Any) -> TopologyResult:
+    def resume(self, value: Any) -> Steps:
         journal = self.journal
         if journal is None or journal.head is None:
             raise UnknownThreadError(f"There is no thread {self.thread_id!r} to resume. Start it with run().")
@@ -166,7 +177,7 @@ class TopologyRun(Run):
             unused = f"Thread {self.thread_id!r} has no open question, so the answer went unused."
             warnings.warn(unused, stacklevel=1)
         self.plan.channels.apply(self.values, step.turns, START, {})
-        return await self._steps()
+        return self._steps()
 
     def _check_waiting_nodes(self, head: Checkpoint) -> None:
         asking = [task.node.removesuffix(_SENT) for task in head.tasks.values() if task.interrupts]
@@ -266,8 +277,8 @@ class TopologyRun(Run):
             self.trace.append(task.label)
             if self.writes is not None:
                 self.writes += task.writes
-        if self.journal:
-            if self.journal.blocking:
+        if self.journal is not None:
+            if self.loop is not None and self.journal.blocking:
                 await self.off_loop()
             self.journal.commit(self, tasks, grew)
         if self.open is not None:
@@ -304,8 +315,10 @@ class TopologyRun(Run):
         grew.update({name: only and grew.get(name, True) for name, only in grew_later.items()})
 
     def _task(self, name: str, state: State, position: int, label: str) -> TopologyTask:
-        invoker = self.plan.invokers.get(name) or self._missing(name)
-        task = TopologyTask(self, invoker, state, position, label)
+        invokers = self.plan.invokers
+        task = TopologyTask(
+            self, invokers[name] if name in invokers else self._missing(name), state, position, label
+        )
         if self.retry_policy_for and (policy := self.retry_policy_for(name)) is not None:
             task.retry = retry_policies(policy)
         if (step := self.open) is not None:
@@ -332,8 +345,6 @@ class TopologyRun(Run):
 
     async def _dispatch(self, tasks: list[TopologyTask]) -> None:
         """Run all of `tasks` to their end, then raise the first error, or else their interrupts."""
-        if self.journal:
-            self.journal.lone = len(tasks) == 1
         if len(tasks) == 1:
             await self._perform(tasks[0])
         else:
@@ -362,8 +373,13 @@ class TopologyRun(Run):
         """Do the task here and now if the invoker would add nothing to it, and say whether it did."""
         if not (self.plain and task.invoker.plain and task.retry is None and self.loop is None):
             return False
+        if self.open is not None:  # The task may have a result or answers to replay.
+            return False
         try:
-            copy_context().run(task.call)
+            if self.journal is None:
+                copy_context().run(task.call)
+            else:
+                self.journal.call(task)
         except Exception as error:
             task.error = error
         return True

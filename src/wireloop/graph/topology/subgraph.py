@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Coroutine
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from wireloop.errors import GraphInterrupt, GraphRecursionError
-from wireloop.graph.topology.run import MAX_STEPS, TopologyResult, TopologyRun
+from wireloop.graph.topology.run import MAX_STEPS, Steps, TopologyRun
 from wireloop.graph.topology.task import TopologyTask
 from wireloop.kernel.driver import call_async, drive
 from wireloop.types import Command
@@ -38,7 +37,7 @@ class Subgraph:
             given = {inner: given.get(outer) for outer, inner in self.input_map.items()}
         retrying = task.attempt > task.first_attempt
 
-        def begin() -> Coroutine[Any, Any, TopologyResult]:
+        def begin() -> Steps:
             if run.journal and run.journal.head and not retrying:
                 return run.resume(task.given if task.run.by_id and task.given else task.resume_value)
             return run.start(given)
