@@ -63,6 +63,22 @@ class AsyncMix(IndependentMix):
         return self.mix(inputs, ctx)
 
 
+@register_node
+class Meddler(Mix):
+    """Changes the lists that it is given in place, and now and then sends one of them on."""
+
+    node_type = "random__meddler"
+
+    def forward(self, inputs, ctx):
+        result = self.mix(inputs, ctx)
+        for _, value in sorted(inputs.items()):
+            if type(value) is list and value:
+                value[0] = ctx.digest
+                if ctx.digest % 2:
+                    result["pair"] = value
+        return result | {"value": str(ctx.digest)}
+
+
 class _Builder:
     def __init__(self, seed, types):
         self.random = random.Random(seed)
@@ -156,6 +172,7 @@ class _Builder:
 
 
 ORDINARY = ["random__mix"]
+MEDDLING = ["random__mix", "random__meddler"]
 MOSTLY_INDEPENDENT = ["random__mix", *["random__independent"] * 3, *["random__async"] * 2]
 
 

@@ -1,11 +1,13 @@
 """Journaled runs: resuming, questions, going back, forks, and what is stored."""
 
+import os
 import threading
 from collections import Counter
 
 import pytest
 from pydantic import BaseModel, ValidationError
 
+from tests.checkpoint.threads import stored_bytes
 from tests.dataflow.running import (
     LOG,
     add_one,
@@ -384,6 +386,30 @@ def test_storage_grows_with_what_the_run_produced(node, tmp_path):
     with SqliteSaver(tmp_path / "runs.db") as saver:
         looping(300, LOG, a=node).run({"x": 0}, checkpointer=saver, thread_id="t")
     assert sum(file.stat().st_size for file in tmp_path.iterdir()) < 6 * 300 * 1024
+
+
+def test_a_value_is_stored_once_however_many_ports_hold_it(thread):
+    text = os.urandom(50_000).hex()
+    graph = chain(a=lambda inputs, ctx: {"value": [text]})
+    for number in range(20):
+        graph.node("a").out("value") >> graph.add(doing(lambda inputs, ctx: None), id=f"n{number}").in_(
+            "value"
+        )
+    graph.run({"x": 0}, **thread)
+    assert stored_bytes(thread["checkpointer"]) < 2.2 * len(text)  # The output has a copy of its own.
+
+
+def test_ports_that_held_one_object_still_do_after_a_resume(thread):
+    def edit(inputs, ctx):
+        inputs["value"].append(interrupt("?"))
+        return {"value": 0}
+
+    graph = chain(make=lambda inputs, ctx: {"value": ["made"]}, edit=edit)
+    reader = graph.add(doing(lambda inputs, ctx: {"value": [*inputs["value"]]}), id="read")
+    graph.node("make").out("value") >> reader.in_("value")
+    reader.out("value") >> graph.graph_out("z").in_("value")
+    graph.run({"x": 0}, **thread)
+    assert graph.run(resume="edited", **thread)["z"] == ["made", "edited"]
 
 
 @both_ways

@@ -10,34 +10,33 @@ committed, which leaves the thread just before it.
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from itertools import chain, islice
+from itertools import chain
 from threading import RLock
+from time import perf_counter
 from typing import TYPE_CHECKING, Any
 
 from wireloop.checkpoint.codec import freeze
 from wireloop.checkpoint.errors import UnstorableValueError
-from wireloop.checkpoint.records import TaskResult, questions_of
+from wireloop.checkpoint.records import Result, questions_of
 from wireloop.constants import START
 from wireloop.dataflow.children import Children
+from wireloop.dataflow.firing import Firing
 from wireloop.dataflow.keys import VERSION, Sections, key
-from wireloop.dataflow.ledger import Changes, Ledger, holds_lost
+from wireloop.dataflow.ledger import SHORT_QUEUE, Changes, Ledger, holds_lost
 from wireloop.dataflow.loading import Loader
 from wireloop.dataflow.opening import Opening
-from wireloop.dataflow.walk import reach
 from wireloop.errors import JournalError
 from wireloop.kernel.interrupts import Interrupt, interrupt_id, rejects_answer
 from wireloop.kernel.run import NOT_RECORDED
 
 if TYPE_CHECKING:
-    from wireloop.dataflow.firing import Firing
     from wireloop.dataflow.flow import Values
     from wireloop.dataflow.plan import PlannedLoop, PlannedNode
     from wireloop.dataflow.run import FlowRun
 
-_NEXT_SHOWN = 8
-_STILL_IN_USE = ("~in/", "~last/", "~latched/", "ctx/", "containers/", "outputs/")
+_STORED_APART = ("ctx/", "containers/", "outputs/")
 _THREAD_STATUS = {"error": "failed"}
 
 
@@ -48,8 +47,7 @@ class FlowJournal:
         self._run = run
         self.blocking: bool = run.saver.blocking
         self._ledger = Ledger(run)
-        self._makers = {maker for makers in run.plan.transient_places.values() for maker in makers}
-        self._after_transients = reach(self._makers, lambda node: () if node.is_control else node.targets())
+        self._makers = run.plan.footprints.makers
         self._lock = RLock()
         self._name = ""
         """Tells this run's firings from those of the thread's other runs and branches."""
@@ -58,12 +56,14 @@ class FlowJournal:
         """One for whichever question comes first."""
         self._early: dict[tuple[str, int], Values] = {}
         self.children = Children({})
-        self._results: list[TaskResult] = []
-        self._used_ports: list[str] = []
+        self._results: list[Result] = []
         self._has_news = False
         """Something is uncommitted that a resume could not simply do again."""
-        self._position: dict[str, Any] = {}
+        self._position: tuple[int, Sequence[str], Any] = 0, (), None
+        """The step, `next` and frontier of the newest checkpoint."""
         self._task: Firing | None = None
+        self._called_at = 0.0
+        """When `call` began the present firing; 0 if the invoker has timed it."""
         self._is_frozen = False
         self._halt: tuple[PlannedNode | None, Firing | None, str] | None = None
         """The node that a resume will begin with, its firing if it had one, and its error."""
@@ -94,21 +94,23 @@ class FlowJournal:
         stored = run.plan.storable_inputs(run.inputs)
         writes = [(key("inputs", name), value) for name, value in stored.items()]
         changes.values.update(writes)
-        self._results.append(TaskResult("0", START, writes))
+        self._results.append(("0", START, writes, None, 0.0, 1))
+        for stored_key, value in writes:
+            self._ledger.holders.house(stored_key, value)
         for node in run.flow.pending:
-            self._ledger.note_ports(node, ["value"])
+            self._ledger.ports |= run.plan.footprints.nodes[node].own_ports
         self._commit(None, step=0, source="input")
 
     def _continue(self, opening: Opening, sections: Sections) -> None:
         run, start = self._run, self._run.writer.start
-        Loader(run, self._ledger, sections).load(start.frontier)
+        Loader(run, self._ledger, start, sections).load()
         if run.checkpoints is not None:
             run.checkpoints.continue_from(run.step, opening.containers_loader())
         self._name = dict(sections["~run"])[()][1]
         self._answers = {asked: pair for (asked,), pair in sections.get("~answer", ())}
         self._early = {(node_id, int(nth)): result for (node_id, nth), result in sections.get("~early", ())}
         self.children = Children(sections)
-        self._position = {"step": start.step, "next": start.next, "frontier": start.frontier}
+        self._position = start.step, start.next, start.frontier
         self._is_frozen = "done" in start.frontier and not opening.is_rewind
         self._loose_answers = opening.loose_answers
         self._store_answers(self._ledger.changes, opening.answers)
@@ -132,8 +134,11 @@ class FlowJournal:
         """Name the node's next firing, or the one `after` a firing that is yet to have its turn."""
         number = after.path[2] + 1 if after and after.path else self._ledger.fired.get(task.node, 0)
         task.path = self._name, task.name, number
-        # Nothing may be stored that builds on a result which cannot be.
-        task.is_durable = not (self._is_frozen or task.node in self._after_transients)
+        task.is_durable = self._can_be_stored(task.node)
+
+    def _can_be_stored(self, node: PlannedNode) -> bool:
+        """Before its firing is committed. Nothing may be stored that builds on a result which cannot be."""
+        return not (self._is_frozen or node in self._run.plan.footprints.after_transients)
 
     def replay(self, task: Any) -> Any:
         if task.node.is_control:
@@ -174,45 +179,63 @@ class FlowJournal:
 
     def began(self, task: Firing) -> None:
         """It is this firing's turn."""
-        self._task = task
+        self._task, self._called_at = task, 0.0
+
+    def has_nothing_to_replay(self) -> bool:
+        return not (self._answers or self._early)
+
+    def call(self, node: PlannedNode, inputs: Values) -> tuple[Firing, Any]:
+        """Call a plain node, whose invoker would add only this. Returns its task, and what it returned."""
+        run = self._run
+        task = self._task = Firing(run, node, inputs)
+        task.path = self._name, node.id, self._ledger.fired.get(node, 0)
+        if self._makers:
+            self._refuse_lost(inputs.values())
+        instance = run.instances[node] if node in run.instances else run.instantiate(node)
+        self._called_at = perf_counter()
+        return task, task.enter().run(instance.forward, inputs.copy(), run.contexts[node])
 
     def fired(self, node: PlannedNode, result: Values) -> None:
-        task, self._task = self._task, None
-        ledger, changes = self._ledger, self._ledger.changes
+        task, ledger, results = self._task, self._ledger, self._results
         if self._is_frozen:
-            ledger.fired[node] = ledger.fired.get(node, 0) + 1
+            self._task, ledger.fired[node] = None, ledger.fired.get(node, 0) + 1
             return
-        number = ledger.fired.get(node, 0)
-        ledger.note_firing(node)
-        recorded = TaskResult(str(len(self._results)), node.id, ())
-        self._results.append(recorded)
-        self._has_news |= not (node.is_echoed and self._run.plain)
-        if self.children.stored:
-            changes.removed += self.children.drop(node.id)
         if node in self._makers:
-            changes.values[key("~made", node.id)] = self._run.writer.checkpoint_id
+            ledger.changes.values[key("~made", node.id)] = self._run.writer.checkpoint_id
+        ledger.note_firing(node)
         if task is None or node.is_control:
+            results.append((str(len(results)), node.id, (), None, 0.0, 1))
+            if task is not None:
+                self._task, self._has_news = None, True
             return
-        stored = ledger.storable(node, result)
-        writes = [(key("out", node.id, str(port)), value) for port, value in stored.items()]
-        self._results[-1] = TaskResult(
-            recorded.task, node.id, writes, None, task.duration_ms / 1000, task.attempt
-        )
-        changes.values.update(writes)
-        self._used_ports += [
-            key("~in", node.id, port) for port in node.flat.inputs if port not in node.gathers
-        ]
-        if self._early.pop((node.id, number), None) is None:
-            ledger.save_state(changes, node)
+        self._task, self._has_news, seconds = None, True, self._seconds_of(task)
+        if ledger.holders.homes:
+            self._recheck(node, task.input, result)
+        writes = ledger.note_outputs(node, result)
+        results.append((str(len(results)), node.id, writes, None, seconds, task.attempt))
+        if self.children.stored:
+            ledger.changes.removed += self.children.drop(node.id)
+        if self._answers and task.used_answer and not self._makers:  # Else a resume may go back to it.
+            ledger.changes.removed += [key("~answer", asked) for asked in self._answers]
+            self._answers = {}
+        if self._early and self._early.pop((node.id, number := ledger.fired[node] - 1), None) is not None:
+            ledger.changes.removed.append(key("~early", node.id, str(number)))
         else:
-            changes.removed.append(key("~early", node.id, str(number)))
+            ledger.save_state(ledger.changes, node)
 
-    def _recheck_inputs(self) -> None:
-        """If a node changed an input in place, so has everything else that holds that object."""
-        writer, ports, self._used_ports = self._run.writer, self._used_ports, []
-        if changed := {id(writer.written[port]) for port in writer.recheck(ports)}:
-            holders = [name for name, value in writer.written.items() if id(value) in changed]
-            writer.recheck(name for name in holders if name.startswith(_STILL_IN_USE))
+    def _seconds_of(self, task: Firing) -> float:
+        return perf_counter() - self._called_at if self._called_at else task.duration_ms / 1000
+
+    def _recheck(self, node: PlannedNode, inputs: Values, result: Values) -> None:
+        """If the node changed a stored value in place, so has everything else that holds that object."""
+        writer, seen = self._run.writer, [*inputs.values(), *result.values()]
+        for port in node.gathers:
+            if type(inputs.get(port)) is list:
+                seen += inputs[port]
+        if changed := self._ledger.holders.find_changed(seen, writer):
+            with self._lock:
+                others = [name for name, value in writer.written.items() if id(value) in changed]
+                writer.recheck(name for name in others if name.startswith(_STORED_APART))
 
     def _recheck_results(self) -> None:
         """Find what finished nodes changed in place. A node that is halting must leave no trace."""
@@ -286,40 +309,47 @@ class FlowJournal:
     ) -> None:
         run, flow = self._run, self._run.flow
         frontier: dict[str, Any] = {"step": run.step, "firings": run.firings}
-        facts = (("terminated", run.terminated), ("winding_down", run.winding_down), ("done", is_done))
-        frontier.update((name, value) for name, value in facts if value)
+        if run.terminated or run.winding_down or is_done:
+            facts = (("terminated", run.terminated), ("winding_down", run.winding_down), ("done", is_done))
+            frontier.update(fact for fact in facts if fact[1])
         if run.usage:
             frontier["usage"] = dict(run.usage)
         if flow.closing is not None:
             frontier["closing"] = flow.closing[0].id
-        coming = islice(chain([head] if head else (), flow.passed_over, flow.queue), _NEXT_SHOWN)
-        position = {"step": step, "next": [node.id for node in coming], "frontier": frontier}
+        coming = [head.id] if head else []
+        for node in chain(flow.passed_over, flow.queue) if flow.passed_over else flow.queue:
+            if len(coming) == SHORT_QUEUE:
+                break
+            coming.append(node.id)
         results, self._results, self._has_news = self._results, [], False
         with self._lock:
-            self._recheck_inputs()
-            self._write(self._ledger.collect(head), results=results, source=source, **position)
-            self._position = position
+            changes = self._ledger.collect(head)
+            self._write(changes, source, step, coming, frontier, results)
+            changes.clear()
+            self._position = step, coming, frontier
 
     def _commit_early(self, task: Firing, result: Values) -> None:
         assert task.path is not None
-        changes = Changes({key("~early", task.name, str(task.path[2])): result})
+        changes = Changes()
+        changes.values[key("~early", task.name, str(task.path[2]))] = result
         with self._lock:
             self._ledger.save_state(changes, task.node)
-            self._write(changes, source="ahead", **self._position | {"step": task.step + 1})
+            self._write(changes, "ahead", task.step + 1, *self._position[1:])
             self._early[task.path[1:]] = result
 
     async def commit_child(self, parent: Firing, position: int, signed: str, result: Values) -> None:
         """Store the result of a `FireList`'s child. One that cannot be stored is made again by a resume."""
-        if self._is_frozen or not parent.is_durable or parent.node in self._makers:
+        if not self._can_be_stored(parent.node):
             return
         try:
             freeze(result)  # A refusal from the writer itself could leave the whole run unrecorded.
         except UnstorableValueError:
             return
         await self._leave_loop()
-        changes = Changes({self.children.add(parent.name, position): [signed, result]})
+        changes = Changes()
+        changes.values[self.children.add(parent.name, position)] = [signed, result]
         with self._lock:
-            self._write(changes, source="ahead", **self._position | {"step": parent.step + 1})
+            self._write(changes, "ahead", parent.step + 1, *self._position[1:])
 
     @contextmanager
     def watching_shared_state(self) -> Iterator[Callable[[], bool]]:
@@ -336,8 +366,26 @@ class FlowJournal:
         finally:
             ledger.partitions |= used
 
-    def _write(self, changes: Changes, **details: Any) -> None:
-        self._run.writer.commit(changes.values, removed=changes.removed, appended=changes.appended, **details)
+    def _write(
+        self,
+        changes: Changes,
+        source: str,
+        step: int,
+        coming: Sequence[str],
+        frontier: Any,
+        results: Sequence[Result] = (),
+    ) -> None:
+        self._run.writer.commit(
+            changes.values,
+            step,
+            results,
+            coming,
+            changes.appended,
+            removed=changes.removed,
+            source=source,
+            patches=changes.patches,
+            frontier=frontier,
+        )
 
     async def _leave_loop(self) -> None:
         if self.blocking:
@@ -355,7 +403,8 @@ class FlowJournal:
 
     def _freeze(self, node: PlannedNode | None, error: str) -> None:
         if not self._is_frozen:
-            task = self._task
+            if (task := self._task) is not None:
+                task.duration_ms = 1000 * self._seconds_of(task)
             self._is_frozen, self._halt = True, (task.node if task else node, task, error)
             self._recheck_results()
 
@@ -386,18 +435,21 @@ class FlowJournal:
             writer.record_error("halted", node.id, error, *details)
             if run.parent is not None:
                 run.parent.left_open = questions
-        waiting = [queued.id for queued in self._ledger.tickets]
+        fired = {result[1] for result in self._results}
+        stored = [queued.id for queued in self._ledger.tickets] or self._position[1]
+        waiting = [node_id for node_id in stored if node_id not in fired]
         writer.stop(phase, dict.fromkeys([node.id, *waiting]) if node else waiting)
 
     def _settle_answers(self, task: Firing, still_open: Iterable[Interrupt]) -> None:
         """Keep the answers that the task came by on its way, and forget those that it refused."""
-        changes = Changes(removed=[key("~answer", q.id) for q in still_open if q.id in self._answers])
+        changes = Changes()
+        changes.removed += [key("~answer", q.id) for q in still_open if q.id in self._answers]
         held = {interrupt_id(task, position): list(pair) for position, pair in enumerate(task.answers)}
         self._store_answers(
             changes, {asked: pair for asked, pair in held.items() if asked not in self._answers}
         )
         if changes.values or changes.removed:
-            self._write(changes, source="resume", **self._position)
+            self._write(changes, "resume", *self._position)
 
     def _store_answers(self, changes: Changes, answers: Mapping[str, list[Any]]) -> None:
         self._answers.update(answers)

@@ -7,31 +7,34 @@ ctx/NODE/NAME                its own state
 containers/ID/STATE[/KEY]    a state, or one of its partitions
 metrics                      the run's metrics
 ~key/ID/STATE/KEY            the exact key of that partition
-~queue/NODE                  its place in the queue: lower is earlier
+~queue/NODE                  its place in a long queue, lowest first. A short one is the checkpoint's `next`
 ~fired/NODE                  how often it has fired
-~full/NODE/PORT              present while the port or slot holds a value; false if that is transient
-~in/NODE/PORT                that value. It stays when used, so that the next costs only the difference
-~taken/NODE, ~latched/NODE   another graphOut's last value, and the result that a latch holds
-~loop/ID                     whether the loop is open, and its count
-~last/ID/PORT                its last values
-~closing/ID/PORT             its iterOut's result, while the iteration settles
+~loop/ID                     the loop's count; once it has ended, -1 minus that
+~in/NODE/PORT                a holder: present while the port or slot has a value
+~last/ID/PORT                holders of the loop's last values
+~closing/ID/PORT             holders of its iterOut's result, while the iteration settles
+~taken/NODE, ~latched/NODE   holders of the last value of a graphOut that is no output, and of a latch's
+~copy/HOLDER                 a holder's value that no other key has; for a LIST port, each edge's position and
+                             item in turn. It stays when used, so that the next costs only the difference
 ~early/NODE/N                the result of the node's Nth firing, which finished ahead of its turn
 ~child/NODE/N                a digest of the spec, and the result, of the Nth child of its unfinished FireList
 ~made/NODE                   the checkpoint before its last firing, if it makes transient values
 ~answer/ID                   a question's payload and its answer
 ~resource/SET                a node set's resource log
 ~run, ~warnings              the format's version and the run's name; its warnings
+
+A holder is null, a boolean or a number, which is the value itself; or the key that has the value; or `LOST`.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from functools import lru_cache
 from typing import Any
 
 VERSION = 1
 LOST = "(transient)"
-"""Ends the key of a graphOut's or a loop's value that was not stored."""
+"""Stands for a value that was not stored: in a holder, or at the end of an output's key."""
 
 Sections = dict[str, list[tuple[tuple[str, ...], Any]]]
 
@@ -41,8 +44,9 @@ def key(*parts: str) -> str:
     return "/".join([part.replace("%", "%25").replace("/", "%2F") for part in parts])
 
 
-def parts_of(stored_key: str) -> Iterator[str]:
-    return (part.replace("%2F", "/").replace("%25", "%") for part in stored_key.split("/"))
+def parts_of(stored_key: str) -> list[str]:
+    parts = stored_key.split("/")
+    return [part.replace("%2F", "/").replace("%25", "%") for part in parts] if "%" in stored_key else parts
 
 
 def by_section(values: Mapping[str, Any]) -> Sections:

@@ -3,28 +3,39 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
 from itertools import chain
 from typing import TYPE_CHECKING, Any
 
+from wireloop.checkpoint.changes import DELETE, EXTEND, SET, Patch
+from wireloop.checkpoint.codec import freeze
 from wireloop.dataflow.containers import Accumulator, Address
-from wireloop.dataflow.flat import ITER_IN
+from wireloop.dataflow.holders import SCALARS, Holders, copy_key
 from wireloop.dataflow.keys import LOST, key
-from wireloop.dataflow.transient import Lost, Place
+from wireloop.dataflow.transient import Lost
 
 if TYPE_CHECKING:
     from wireloop.dataflow.flow import Values
+    from wireloop.dataflow.footprints import Keys, Ports
     from wireloop.dataflow.plan import PlannedLoop, PlannedNode
     from wireloop.dataflow.run import FlowRun
 
+SHORT_QUEUE = 8
+"""How much of the queue a checkpoint's `next` shows."""
 
-@dataclass(slots=True)
+
 class Changes:
     """In the terms of `Writer.commit`."""
 
-    values: dict[str, Any] = field(default_factory=dict)
-    removed: list[str] = field(default_factory=list)
-    appended: set[str] = field(default_factory=set)
+    __slots__ = ("appended", "patches", "removed", "values")
+
+    def __init__(self) -> None:
+        self.clear()
+
+    def clear(self) -> None:
+        self.values: dict[str, Any] = {}
+        self.patches: dict[str, Patch] = {}
+        self.removed: list[str] = []
+        self.appended: set[str] = set()
 
 
 class Ledger:
@@ -33,185 +44,209 @@ class Ledger:
     def __init__(self, run: FlowRun) -> None:
         self._run = run
         self._flow = run.flow
-        self._transient = run.plan.transient_places
+        footprints = run.plan.footprints
+        self._nodes, self._loop_keys = footprints.nodes, footprints.loops
+        self._transient_inputs = footprints.transient_inputs
+        self._transient_outputs = footprints.transient_outputs
         self.changes = Changes()
 
         # What is stored.
+        self.holders = Holders(self.changes)
         self.fired: dict[PlannedNode, int] = {}
         self.tickets: dict[PlannedNode, int] = {}
+        """The whole queue, or none of it."""
         self.next_ticket = 0
-        self.full: dict[PlannedNode, set[str]] = {}
-        self.names: dict[tuple[str, str], Iterable[str]] = {}
-        """The keys last stored for each group of values, such as one node's state."""
+        self.names: dict[object, list[str]] = {}
+        """What was last stored of each group of values, such as one node's state."""
         self.partition_keys: dict[Address, str] = {}
         self.growing: dict[str, list[Any]] = {}
         """The very list that is stored under a key, if it is one that only grows."""
+        self._gathered: dict[str, tuple[list[Any], int, str]] = {}
+        """The entries of each LIST port, how many of them are stored, and under which key."""
         self.resource_logs: dict[str, list[Any]] = {}
         self.log_lengths: dict[str, int] = {}
         self.metrics: Any = None
         self.warning_count = 0
 
         # What may differ.
-        self._ports: dict[tuple[PlannedNode, str], None] = {}
-        self._graph_outs: set[PlannedNode] = set()
-        self._loops: set[PlannedLoop] = set()
+        self.ports: Ports = {}
+        self._graph_outs: list[PlannedNode] = []
+        self._loops: dict[PlannedLoop, bool] = {}
+        """Each with whether its last values may have changed too."""
         self.closing: PlannedLoop | None = None
         self.partitions = run.containers.watch() if run.containers else set()
 
     # Noting changes
 
     def note_firing(self, node: PlannedNode) -> None:
-        self.dequeued(node)
-        self.note_ports(node, self.full.get(node, ()))
-        if node.is_graph_out:
-            self._graph_outs.add(node)
-        if node.loop is not None:
-            self._loops.add(node.loop)
-        if node.loop is None or node.is_iter_in:
-            self._note_routing(node)
+        footprint = self._nodes[node]
+        self.ports |= footprint.ports
+        if footprint.graph_outs:
+            self._graph_outs += footprint.graph_outs
+        if self.tickets:
+            self.dequeued(node)
         if not node.is_control:
-            self.fired[node] = self.changes.values[key("~fired", node.id)] = self.fired.get(node, 0) + 1
-            for edge in node.flat.incoming:  # It may have changed in place what a slot still holds.
-                if edge.source.type == ITER_IN:
-                    self._ports[self._run.plan.nodes[edge.source.index], edge.source_handle] = None
+            count = self.fired[node] = self.fired.get(node, 0) + 1
+            self.changes.patches[footprint.fired] = [SET, count]
+        elif node.loop is not None and node.loop not in self._loops:
+            self._loops[node.loop] = False
+
+    def note_outputs(self, node: PlannedNode, result: Values) -> list[tuple[str, Any]]:
+        """Returns them by key, without the transient ones."""
+        keys, values, holders = self._nodes[node].outputs, self.changes.values, self.holders
+        unstored = self._transient_outputs.get(node, ())
+        writes = []
+        for port, value in result.items():
+            if port not in unstored:
+                stored_key = keys[port]
+                values[stored_key] = value
+                writes.append((stored_key, value))
+                if type(value) not in SCALARS or stored_key in holders.homes:
+                    holders.house(stored_key, value)
+        return writes
 
     def note_boundary(self, loop: PlannedLoop) -> None:
-        self._loops.add(loop)
-        self.note_ports(loop.iter_in, loop.carries.values())
-        self._save_group(self.changes, "~last", loop, self._flow.loops[loop].last)
+        self._loops[loop] = True
+        self.ports |= self._loop_keys[loop].carries
 
     def note_end(self, loop: PlannedLoop, dropped: Iterable[PlannedNode]) -> None:
         self.note_boundary(loop)
-        self._graph_outs.update(loop.latches)
-        for node in (loop.iter_out, *loop.latches):
-            self._note_routing(node)
+        self.ports |= self._loop_keys[loop].final_ports
+        self._graph_outs += self._loop_keys[loop].graph_outs
         for node in dropped:
-            self.note_ports(node, self.full.get(node, ()))
+            self.ports |= self._nodes[node].own_ports
         for pivot in {loop.iter_in, loop.iter_out} - self._flow.queued:
             self.dequeued(pivot)
 
-    def note_ports(self, node: PlannedNode, ports: Iterable[str]) -> None:
-        for port in ports:
-            self._ports[node, port] = None
-
     def dequeued(self, node: PlannedNode) -> None:
         if self.tickets.pop(node, None) is not None:
-            self.changes.removed.append(key("~queue", node.id))
-
-    def _note_routing(self, node: PlannedNode) -> None:
-        for wire in node.onward_wires():
-            self._ports[wire.target, wire.port] = None
-            if wire.passes:
-                self._graph_outs.add(wire.target)
+            self.changes.patches[self._nodes[node].ticket] = [DELETE]
 
     # Collecting them
 
     def collect(self, head: PlannedNode | None) -> Changes:
         """All that has changed. `head` has left the queue for its turn, but has not fired."""
-        changes, self.changes = self.changes, Changes()
-        self._save_queue(changes, head)
-        for node, port in self._ports:
-            self._save_port(changes, node, port)
-        for node in self._graph_outs:
-            self._save_graph_out(changes, node)
-        for loop in self._loops:
-            state = self._flow.loops[loop]
-            changes.values[key("~loop", loop.id)] = [state.is_open, state.count]
-        for address in self.partitions:
-            self._save_partition(changes, address)
-        for noted in (self._ports, self._graph_outs, self._loops, self.partitions):
-            noted.clear()
-        self._save_closing(changes)
-        self._save_the_rest(changes)
-        changes.removed = [gone for gone in changes.removed if gone not in changes.values]
+        run, flow, changes, holders = self._run, self._flow, self.changes, self.holders
+        if self.tickets or len(flow.queued) > SHORT_QUEUE:
+            self._save_queue(head)
+        pending, stored, ports, self.ports = flow.pending, holders.stored, self.ports, {}
+        for holder, (node, port) in ports.items():
+            if node not in pending or port not in pending[node]:
+                if holder in stored:
+                    holders.empty(holder)
+            elif node in self._transient_inputs and self._is_transient(node, port):
+                holders.mark(holder, LOST)
+            elif port in node.gathers:
+                self._save_gathered(holder, pending[node][port])
+            else:
+                holders.hold(holder, pending[node][port])
+        if self._loops:
+            for loop, has_turned in self._loops.items():
+                state, keys = flow.loops[loop], self._loop_keys[loop]
+                changes.patches[keys.count] = [SET, state.count if state.is_open else -1 - state.count]
+                if has_turned:
+                    self._save_result(keys.last, loop, state.last)
+            self._loops = {}
+        if flow.closing is not None or self.closing is not None:
+            self._save_closing()
+        if self._graph_outs:
+            for node in dict.fromkeys(self._graph_outs):
+                self._save_graph_out(node)
+            self._graph_outs = []
+        if holders.vacated:
+            holders.rehouse()
+        if self.partitions:
+            for address in self.partitions:
+                self._save_partition(address)
+            self.partitions.clear()
+        if self.resource_logs or run.metrics is not self.metrics or run.warnings:
+            self._save_the_rest()
+        if changes.removed:
+            changes.removed = [
+                k for k in changes.removed if k not in changes.patches and k not in changes.values
+            ]
         return changes
 
     def save_state(self, changes: Changes, node: PlannedNode) -> None:
         ctx = self._run.contexts.get(node)
-        if ctx is not None and (vars(ctx) or ("ctx", node.id) in self.names):
-            stored = {key("ctx", node.id, name): value for name, value in vars(ctx).items()}
-            self._replace_group(changes, ("ctx", node.id), stored)
+        if ctx is not None and (ctx.__dict__ or node in self.names):
+            keys = self._nodes[node].state
+            self._replace_group(changes, node, {keys[name]: value for name, value in ctx.__dict__.items()})
             for name in node.cls.append_only:
-                if type(items := vars(ctx).get(name)) is list:
-                    self._save_growing(changes, key("ctx", node.id, name), items)
-
-    def storable(self, node: PlannedNode, result: Values) -> Values:
-        """The result without its transient values."""
-        if not self._transient:
-            return result
-        return {port: v for port, v in result.items() if Place(node, port, True) not in self._transient}
+                if type(items := ctx.__dict__.get(name)) is list:
+                    self._save_growing(changes, keys[name], items)
 
     def _is_transient(self, node: PlannedNode, port: str) -> bool:
-        makers = self._transient.get(Place(node, port), ()) if self._transient else ()
-        return any(maker in self.fired or maker.is_control for maker in makers)
+        makers = self._transient_inputs.get(node, {}).get(port)
+        return bool(makers and any(maker in self.fired or maker.is_control for maker in makers))
 
-    def _save_queue(self, changes: Changes, head: PlannedNode | None) -> None:
+    def _save_queue(self, head: PlannedNode | None) -> None:
         flow, fresh = self._flow, []
-        for node in chain(reversed(flow.queue), [head] if head else (), reversed(flow.passed_over)):
+        for node in chain(reversed(flow.queue), (head,) if head else (), reversed(flow.passed_over)):
             if node in self.tickets:
                 break
             fresh.append(node)
         for node in reversed(fresh):
-            self.tickets[node] = changes.values[key("~queue", node.id)] = self.next_ticket
+            self.tickets[node] = self.next_ticket
+            self.changes.patches[self._nodes[node].ticket] = [SET, self.next_ticket]
             self.next_ticket += 1
 
-    def _save_port(self, changes: Changes, node: PlannedNode, port: str) -> None:
-        buffer = self._flow.pending.get(node)
-        full = self.full.get(node)
-        if buffer is None or port not in buffer:
-            if full and port in full:
-                full.remove(port)
-                changes.removed.append(key("~full", node.id, port))
-            return
-        is_stored = not self._is_transient(node, port)
-        if not (full and port in full and is_stored):
-            self.full.setdefault(node, set()).add(port)
-            changes.values[key("~full", node.id, port)] = is_stored
-        if is_stored and port in node.gathers:
-            self._save_growing(changes, key("~in", node.id, port), buffer[port])
-        elif is_stored:
-            changes.values[key("~in", node.id, port)] = buffer[port]
+    def _save_gathered(self, holder: str, entries: list[Any]) -> None:
+        known, count, copy = self._gathered.get(holder) or (None, 0, copy_key(holder))
+        flat = [*chain.from_iterable(entries[count:] if known is entries else entries)]
+        if known is not entries:
+            self.changes.values[copy] = flat
+            self.holders.mark(holder, copy)
+        elif flat:
+            self.changes.patches[copy] = [EXTEND, freeze(flat, copy)]
+        self._gathered[holder] = entries, len(entries), copy
 
-    def _save_graph_out(self, changes: Changes, node: PlannedNode) -> None:
-        flow = self._flow
-        taken = ("~taken", node.id) if node.output_name is None else ("outputs", node.output_name)
-        for group, held in ((taken, flow.taken), (("~latched", node.id), flow.latched)):
-            if node not in held:
-                self._replace_group(changes, group, {})
-            elif self._is_transient(node, "value"):
-                self._replace_group(changes, group, {key(*group, LOST): None})
-            else:
-                self._replace_group(changes, group, {key(*group): held[node]})
+    def _save_graph_out(self, node: PlannedNode) -> None:
+        flow, holders, is_lost = self._flow, self.holders, self._is_transient(node, "value")
+        held = {}
+        if node in flow.latched:
+            held[key("~latched", node.id)] = flow.latched[node]["value"]
+        elif node.is_latch and key("~latched", node.id) in holders.stored:
+            holders.empty(key("~latched", node.id))
+        if node in flow.taken and node.output_name is None:
+            held[key("~taken", node.id)] = flow.taken[node]
+        elif node in flow.taken:
+            group = "outputs", node.output_name
+            stored = {key(*group, LOST): None} if is_lost else {key(*group): flow.taken[node]}
+            self._replace_group(self.changes, group, stored)
+        for holder, value in held.items():
+            holders.hold(holder, value, is_lost)
 
-    def _save_closing(self, changes: Changes) -> None:
+    def _save_closing(self) -> None:
         loop, result = self._flow.closing or (None, {})
         if loop is not self.closing:
             if self.closing is not None:
-                self._replace_group(changes, ("~closing", self.closing.id), {})
+                self._save_result(self._loop_keys[self.closing].closing, self.closing, {})
             if loop is not None:
-                self._save_group(changes, "~closing", loop, result)
+                self._save_result(self._loop_keys[loop].closing, loop, result)
             self.closing = loop
 
-    def _save_group(self, changes: Changes, section: str, loop: PlannedLoop, result: Values) -> None:
-        stored: dict[str, Any] = {}
+    def _save_result(self, keys: Keys, loop: PlannedLoop, result: Values) -> None:
+        """Store what the loop's iterOut gave, in the holders that `keys` names."""
+        holders, may_be_transient = self.holders, loop.iter_out in self._transient_inputs
+        for port in self.names.get(keys.prefix, ()):
+            if port not in result:
+                holders.empty(keys[port])
+        self.names[keys.prefix] = [*result]
         for port, value in result.items():
-            if self._is_transient(loop.iter_out, port):
-                stored[key(section, loop.id, port, LOST)] = None
-            else:
-                stored[key(section, loop.id, port)] = value
-        self._replace_group(changes, (section, loop.id), stored)
+            holders.hold(keys[port], value, may_be_transient and self._is_transient(loop.iter_out, port))
 
-    def _replace_group(self, changes: Changes, group: tuple[str, str], stored: Mapping[str, Any]) -> None:
+    def _replace_group(self, changes: Changes, group: object, stored: Mapping[str, Any]) -> None:
         for gone in self.names.get(group, ()):
             if gone not in stored:
                 changes.values.pop(gone, None)
                 changes.removed.append(gone)
-        self.names[group] = tuple(stored)
+        self.names[group] = [*stored]
         changes.values.update(stored)
 
-    def _save_partition(self, changes: Changes, address: Address) -> None:
+    def _save_partition(self, address: Address) -> None:
         state, partition_key = address
-        partition = state.partitions.get(partition_key)
+        changes, partition = self.changes, state.partitions.get(partition_key)
         path = self.partition_keys.get(address)
         if partition is None:
             if path is not None:
@@ -224,18 +259,19 @@ class Ledger:
             path = self.partition_keys[address] = key(state.container_id, state.name, *suffix)
             if suffix:
                 changes.values[f"~key/{path}"] = partition_key
+        stored_key, value, writer = f"containers/{path}", partition.value, self._run.writer
         if isinstance(partition, Accumulator) and state.spec.max_size is None:
-            self._save_growing(changes, f"containers/{path}", partition.value)
-        else:
-            changes.values[f"containers/{path}"] = partition.value
+            self._save_growing(changes, stored_key, value)
+        elif not (writer.written.get(stored_key, self) is value and writer.holds(stored_key, value)):
+            changes.values[stored_key] = value  # Else it has only been read.
 
     def _save_growing(self, changes: Changes, stored_key: str, items: list[Any]) -> None:
         if self.growing.get(stored_key) is items:
             changes.appended.add(stored_key)
         changes.values[stored_key] = self.growing[stored_key] = items
 
-    def _save_the_rest(self, changes: Changes) -> None:
-        run = self._run
+    def _save_the_rest(self) -> None:
+        run, changes = self._run, self.changes
         for name, log in tuple(self.resource_logs.items()):
             if len(log) != self.log_lengths.get(name, 0):
                 self.log_lengths[name] = len(log)

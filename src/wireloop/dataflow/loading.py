@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from wireloop.dataflow.containers import Address, Containers
 from wireloop.dataflow.context import NodeContext
-from wireloop.dataflow.keys import Sections, key
+from wireloop.dataflow.holders import copy_key
+from wireloop.dataflow.keys import LOST, Sections, key
 from wireloop.dataflow.transient import Lost, Place
 from wireloop.errors import BadInputError
 from wireloop.kernel.suggest import did_you_mean
 
 if TYPE_CHECKING:
+    from wireloop.checkpoint.view import Checkpoint
     from wireloop.dataflow.ledger import Ledger
     from wireloop.dataflow.plan import PlannedLoop, PlannedNode
     from wireloop.dataflow.run import FlowRun
@@ -21,13 +23,13 @@ if TYPE_CHECKING:
 class Loader:
     """Fills a fresh run and its ledger. What the graph no longer has is refused only if work waits on it."""
 
-    def __init__(self, run: FlowRun, ledger: Ledger, sections: Sections) -> None:
-        self._run, self._ledger, self._sections = run, ledger, sections
+    def __init__(self, run: FlowRun, ledger: Ledger, start: Checkpoint, sections: Sections) -> None:
+        self._run, self._ledger, self._start, self._sections = run, ledger, start, sections
         self._flow = run.flow
         self._nodes = run.plan.by_id
 
-    def load(self, frontier: Mapping[str, Any]) -> None:
-        run, ledger = self._run, self._ledger
+    def load(self) -> None:
+        run, ledger, frontier = self._run, self._ledger, self._start.frontier
         run.step, run.firings = frontier["step"], frontier["firings"]
         run.terminated, run.winding_down = "terminated" in frontier, "winding_down" in frontier
         run.usage = frontier.get("usage", run.usage)
@@ -51,35 +53,46 @@ class Loader:
 
     def _load_queue(self) -> None:
         self._flow.discard_queue()
-        for (node_id,), ticket in sorted(self._section("~queue"), key=lambda entry: entry[1]):
-            node = waiting_node(self._run, node_id)
-            self._flow.enqueue(node)
-            self._ledger.tickets[node] = ticket
-            self._ledger.next_ticket = ticket + 1
+        for node_id in queue_of(self._start, self._sections):
+            self._flow.enqueue(waiting_node(self._run, node_id))
+        if tickets := dict(self._section("~queue")):
+            self._ledger.tickets = {node: tickets[node.id,] for node in self._flow.queue}
+            self._ledger.next_ticket = max(tickets.values()) + 1
 
     def _load_ports(self) -> None:
-        pending, values = self._flow.pending, dict(self._section("~in"))
+        pending = self._flow.pending
         given = pending.copy()
         pending.clear()
-        for (node_id, port), is_stored in self._section("~full"):
-            node = waiting_node(self._run, node_id)
+        for (node_id, port), held in self._section("~in"):
+            node, holder = waiting_node(self._run, node_id), key("~in", node_id, port)
             if port not in node.flat.inputs:
                 raise _changed(self._run, f"a value for the port {port!r} of node {node.flat.place}")
-            value = (
-                values[node_id, port] if is_stored else given.get(node, {}).get(port, Lost(Place(node, port)))
-            )
-            if port in node.gathers and not is_stored:
-                value = [(0, value)]
+            if port in node.gathers and held == copy_key(holder):
+                flat, self._ledger.holders.stored[holder] = self._start.values[held], held
+                value = [*zip(flat[::2], flat[1::2], strict=True)]
+            else:
+                value = self._held(holder, held, Place(node, port))
+                if held == LOST:
+                    value = given.get(node, {}).get(port, value)
+                if port in node.gathers:
+                    value = [(0, value)]
             pending.setdefault(node, {})[port] = value
-            self._ledger.full.setdefault(node, set()).add(port)
+
+    def _held(self, holder: str, held: Any, place: Place) -> Any:
+        holders = self._ledger.holders
+        if type(held) is str and held != LOST:
+            holders.load(holder, held, self._start.values[held])
+            return self._start.values[held]
+        holders.stored[holder] = held
+        return Lost(place) if held == LOST else held
 
     def _load_loops(self, closing_id: str | None) -> None:
         loops = {loop.id: loop for loop in self._run.plan.loops}
-        for (loop_id,), (is_open, count) in self._section("~loop"):
+        for (loop_id,), count in self._section("~loop"):
             if loop_id in loops:
                 state = self._flow.open(loops[loop_id])
-                state.is_open, state.count = is_open, count
-            elif is_open:
+                state.is_open, state.count = count >= 0, max(count, -1 - count)
+            elif count >= 0:
                 raise _changed(self._run, f"the loop {loop_id!r}")
         for loop, last in self._results("~last", loops).items():
             self._flow.loops[loop].last = last
@@ -89,24 +102,27 @@ class Loader:
 
     def _results(self, section: str, loops: Mapping[str, PlannedLoop]) -> dict[PlannedLoop, dict[str, Any]]:
         results: dict[PlannedLoop, dict[str, Any]] = {}
-        for (loop_id, port, *lost), value in self._section(section):
+        for (loop_id, port), held in self._section(section):
             if (loop := loops.get(loop_id)) is not None:
-                results.setdefault(loop, {})[port] = Lost(Place(loop.iter_out, port)) if lost else value
-                self._remember(section, loop_id, port, *lost)
+                value = self._held(key(section, loop_id, port), held, Place(loop.iter_out, port))
+                results.setdefault(loop, {})[port] = value
+                self._remember(key(section, loop_id), port)
         return results
 
     def _load_graph_outs(self) -> None:
-        outputs = _outputs(self._run)
-        for section, nodes in (("outputs", outputs), ("~taken", self._nodes), ("~latched", self._nodes)):
-            for (name, *lost), value in self._section(section):
-                if (node := nodes.get(name)) is None:
-                    continue
-                self._remember(section, name, *lost)
-                missing = Lost(Place(node, "value"))
-                if section == "~latched":
-                    self._flow.latched[node] = {"value": missing} if lost else value
-                else:
-                    self._flow.taken[node] = missing if lost else value
+        flow, outputs = self._flow, _outputs(self._run)
+        for (name, *lost), value in self._section("outputs"):
+            if (node := outputs.get(name)) is not None:
+                self._remember(("outputs", name), key("outputs", name, *lost))
+                flow.taken[node] = Lost(Place(node, "value")) if lost else value
+        for section in ("~taken", "~latched"):
+            for (node_id,), held in self._section(section):
+                if (node := self._nodes.get(node_id)) is not None:
+                    value = self._held(key(section, node_id), held, Place(node, "value"))
+                    if section == "~taken":
+                        flow.taken[node] = value
+                    else:
+                        flow.latched[node] = {"value": value}
 
     def _load_nodes(self) -> None:
         run = self._run
@@ -116,11 +132,15 @@ class Loader:
         for (node_id, name), value in self._section("ctx"):
             if (node := self._nodes.get(node_id)) is not None:
                 vars(run.contexts.setdefault(node, NodeContext(run, node)))[name] = value
-                self._remember("ctx", node_id, name)
+                self._remember(node, key("ctx", node_id, name))
 
-    def _remember(self, section: str, owner: str, *rest: str) -> None:
-        names = self._ledger.names
-        names[section, owner] = (*names.get((section, owner), ()), key(section, owner, *rest))
+    def _remember(self, group: object, name: str) -> None:
+        self._ledger.names.setdefault(group, []).append(name)
+
+
+def queue_of(start: Checkpoint, sections: Sections) -> Sequence[str]:
+    tickets = sorted(sections.get("~queue", ()), key=lambda entry: entry[1])
+    return [node_id for (node_id,), _ in tickets] or start.next
 
 
 def waiting_node(run: FlowRun, node_id: str) -> PlannedNode:
@@ -152,25 +172,25 @@ def load_containers(containers: Containers, sections: Sections) -> dict[Address,
     return paths
 
 
-def needed_transients(run: FlowRun, sections: Sections, *, is_done: bool) -> list[Place]:
+def needed_transients(run: FlowRun, start: Checkpoint, sections: Sections) -> list[Place]:
     """The places whose values were not stored, and are sure to be wanted.
 
     A carried value or an output of a loop that goes on will most likely be replaced first.
     """
     nodes = run.plan.by_id
-    queued = {node_id for (node_id,), _ in sections.get("~queue", ())}
-    loops_are_open = any(is_open for _, (is_open, _) in sections.get("~loop", ()))
+    queued, is_done = set(queue_of(start, sections)), "done" in start.frontier
+    loops_are_open = any(count >= 0 for _, count in sections.get("~loop", ()))
     places = []
-    for (node_id, port), is_stored in sections.get("~full", ()):
-        if not is_stored and not is_done and (node := nodes.get(node_id)):
+    for (node_id, port), held in sections.get("~in", ()):
+        if held == LOST and not is_done and (node := nodes.get(node_id)):
             is_carry = node.is_iter_in and node.loop is not None and port in node.loop.carries.values()
             has_ended = (
                 node.is_iter_in and not loops_are_open and node_id not in queued and "~loop" in sections
             )
             if node_id in queued or not (is_carry or has_ended):
                 places.append(Place(node, port))
-    for (loop_id, port, *lost), _ in sections.get("~closing", ()):
-        if lost and (node := nodes.get(loop_id)) and node.loop:
+    for (loop_id, port), held in sections.get("~closing", ()):
+        if held == LOST and (node := nodes.get(loop_id)) and node.loop:
             places.append(Place(node.loop.iter_out, port))
     outputs = _outputs(run)
     for (name, *lost), _ in sections.get("outputs", ()):

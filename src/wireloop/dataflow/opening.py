@@ -143,7 +143,7 @@ class Opening:
         first, answers = run.writer.start, sections.get("~answer", ())
         while places := [
             place
-            for place in needed_transients(run, sections, is_done="done" in run.writer.start.frontier)
+            for place in needed_transients(run, run.writer.start, sections)
             if place.node not in run.flow.pending
         ]:
             made = {node_id: before for (node_id,), before in sections.get("~made", ())}

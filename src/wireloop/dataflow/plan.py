@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator, KeysView, Mapping, Sequence
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from wireloop.dataflow.containers import LIFETIMES
 from wireloop.dataflow.firing import Habits, habits_of, invoker_for
@@ -24,6 +24,9 @@ from wireloop.dataflow.transient import Place, transient_places
 from wireloop.dataflow.walk import components, reach, two_orders
 from wireloop.kernel.hooks import hooks_for_node
 from wireloop.kernel.invoker import Invoker
+
+if TYPE_CHECKING:
+    from wireloop.dataflow.footprints import Footprints
 
 CARRY = "iterout_"
 FIRINGS_PER_NODE_AND_STEP = 3
@@ -331,6 +334,12 @@ class Plan:
     @cached_property
     def transient_places(self) -> dict[Place, set[PlannedNode]]:
         return transient_places(self)
+
+    @cached_property
+    def footprints(self) -> Footprints:
+        from wireloop.dataflow.footprints import Footprints
+
+        return Footprints(self)
 
     def storable_inputs(self, inputs: Mapping[str, Any]) -> dict[str, Any]:
         """Those that go to no transient port."""

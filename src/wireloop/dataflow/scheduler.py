@@ -21,6 +21,7 @@ from wireloop.kernel.wording import message_of, quoted
 
 if TYPE_CHECKING:
     from wireloop.dataflow.flow import Flow, LoopState, Values
+    from wireloop.dataflow.journaling import FlowJournal
     from wireloop.dataflow.plan import PlannedLoop, PlannedNode
     from wireloop.dataflow.run import FlowRun
     from wireloop.dataflow.steering import Controls
@@ -116,6 +117,10 @@ async def drain(run: FlowRun, only: set[PlannedNode] | None = None) -> None:
                             flow.taken[node] = inputs["value"]
                     elif node.is_skipped and run.direct:
                         result = {}
+                    elif node.is_called and run.plain and (journal := _directly_journaled(run)) is not None:
+                        task, result = journal.call(node, inputs)
+                        if type(result) is not dict:
+                            result = await _complete(task, result)
                     else:
                         result = await _invoke(run, node, inputs)
             except BaseException as error:
@@ -207,6 +212,14 @@ def _fired(run: FlowRun, node: PlannedNode, result: Values) -> None:
     if run.in_single_step and run.controls is not None:
         run.in_single_step = False
         run.controls.step_taken()
+
+
+def _directly_journaled(run: FlowRun) -> FlowJournal | None:
+    """The journal, if it is all that stands between the scheduler and a plain node."""
+    journal = run.journal
+    if journal is None or (run.loop is not None and run.is_on_loop()):
+        return None
+    return journal if journal.has_nothing_to_replay() else None
 
 
 async def _invoke(run: FlowRun, node: PlannedNode, inputs: Values) -> Values:
