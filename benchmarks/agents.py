@@ -7,18 +7,20 @@ graph. That is the time which no engine can save.
 import warnings
 from collections.abc import Iterator
 from importlib import import_module
+from typing import TypedDict
 
-from langchain_core.callbacks import BaseCallbackHandler
+from langchain_core.callbacks import AsyncCallbackManager, BaseCallbackHandler, CallbackManager
 from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import AIMessage, AIMessageChunk, HumanMessage, RemoveMessage, ToolMessage
 from langchain_core.outputs import ChatGeneration, ChatGenerationChunk, ChatResult
+from langchain_core.runnables import Runnable
 from langchain_core.tools import tool
 
 from benchmarks.harness import OURS, Row, faster, race, within
 
 PACKAGES = {OURS: "wireloop", "LangGraph": "langgraph"}
 ALONE = "LangChain alone"
-TURNS, MESSAGES, TOKENS = 50, 2_000, 10_000
+TURNS, MESSAGES, TOKENS, STEPS = 50, 2_000, 10_000, 50
 FIVE_TIMES, THIRTY_TIMES, NEAR_LANGCHAIN = faster(5, "LangGraph"), faster(30, "LangGraph"), within(1.5, ALONE)
 
 
@@ -188,6 +190,90 @@ def token_stream():
     return Row(f"stream of {TOKENS:,} tokens; per token", "µs", figures, NEAR_LANGCHAIN, FIVE_TIMES)
 
 
+class Counter(TypedDict):
+    n: int
+
+
+class EndCounter(BaseCallbackHandler):
+    ended = 0
+
+    def on_chain_end(self, outputs, **_):
+        self.ended += 1
+
+
+def count_up(state):
+    return {"n": state["n"] + 1}
+
+
+async def acount_up(state):
+    return count_up(state)
+
+
+def counting_loop(node):
+    """A node and a router, which are two chain runs for each step."""
+
+    def make(load):
+        builder = load("graph").StateGraph(Counter).add_node("count", node).set_entry_point("count")
+        builder.add_conditional_edges("count", lambda state: "count" if state["n"] < STEPS else "__end__")
+        return builder.compile()
+
+    return each_engine(make)
+
+
+class BareChainRuns(Runnable):
+    """As many chain runs as a `counting_loop` makes, through LangChain's managers and with nothing inside."""
+
+    def invoke(self, input, config=None):
+        whole = CallbackManager.configure(config["callbacks"]).on_chain_start(None, input)
+        manager = whole.get_child()
+        for _ in range(2 * STEPS):
+            manager.on_chain_start(None, input).on_chain_end(input)
+        whole.on_chain_end(input)
+
+    async def ainvoke(self, input, config=None):
+        manager = AsyncCallbackManager.configure(config["callbacks"])
+        whole = await manager.on_chain_start(None, input, config.get("run_id"))
+        manager = whole.get_child()
+        for _ in range(2 * STEPS):
+            await (await manager.on_chain_start(None, input)).on_chain_end(input)
+        await whole.on_chain_end(input)
+
+
+def watched_runs():
+    def handled(runnable):
+        def call():
+            runnable.invoke({"n": 0}, {"callbacks": [handler := EndCounter()]})
+            return handler.ended
+
+        return call
+
+    def ahandled(runnable):
+        async def call():
+            await runnable.ainvoke({"n": 0}, {"callbacks": [handler := EndCounter()]})
+            return handler.ended
+
+        return call
+
+    def events(runnable):
+        async def call():
+            kinds = [event["event"] async for event in runnable.astream_events({"n": 0}, {"recursion_limit": 2 * STEPS})]
+            return kinds.count("on_chain_end")
+
+        return call
+
+    for name, node, watching in (
+        ("invoke with a callback handler", count_up, handled),
+        ("ainvoke of sync nodes with a callback handler", count_up, ahandled),
+        ("ainvoke of async nodes with a callback handler", acount_up, ahandled),
+        ("astream_events of sync nodes", count_up, events),
+        ("astream_events of async nodes", acount_up, events),
+    ):
+        runnables = counting_loop(node) | {ALONE: BareChainRuns()}
+        calls = {engine: watching(runnable) for engine, runnable in runnables.items()}
+        figures = race(calls, lambda ended: ended == 2 * STEPS + 1, per=STEPS)
+        yield Row(f"{name}; per step", "µs", figures, FIVE_TIMES, THIRTY_TIMES)
+
+
 def rows() -> Iterator[Row]:
     yield prebuilt_tool_loop()
     yield own_tool_loop()
@@ -195,3 +281,4 @@ def rows() -> Iterator[Row]:
     yield sliding_window()
     yield turn_of_a_saved_conversation()
     yield token_stream()
+    yield from watched_runs()
