@@ -6,6 +6,7 @@ graph. That is the time which no engine can save.
 
 import warnings
 from collections.abc import Iterator
+from functools import partial, reduce
 from importlib import import_module
 from typing import TypedDict
 
@@ -13,7 +14,7 @@ from langchain_core.callbacks import AsyncCallbackManager, BaseCallbackHandler, 
 from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import AIMessage, AIMessageChunk, HumanMessage, RemoveMessage, ToolMessage
 from langchain_core.outputs import ChatGeneration, ChatGenerationChunk, ChatResult
-from langchain_core.runnables import Runnable
+from langchain_core.runnables import Runnable, RunnableLambda
 from langchain_core.tools import tool
 
 from benchmarks.harness import OURS, Row, faster, race, within
@@ -90,7 +91,14 @@ def own_tool_loop():
         graph = builder.add_edge("tools", "agent").compile()
         return lambda: graph.invoke({"messages": [HumanMessage("count")]})
 
-    figures = race(each_engine(make), looped_to_the_end, per=TURNS)
+    def alone():
+        state = {"messages": (messages := [HumanMessage("count")])}
+        while (reply := next_reply(messages)).tool_calls:
+            messages.append(reply)
+            messages += run_tools(state)["messages"]
+        return {"messages": [*messages, reply]}
+
+    figures = race(each_engine(make) | {ALONE: alone}, looped_to_the_end, per=TURNS)
     return Row(f"{TURNS} tool turns of plain functions; per turn", "µs", figures, FIVE_TIMES, THIRTY_TIMES)
 
 
@@ -256,7 +264,10 @@ def watched_runs():
 
     def events(runnable):
         async def call():
-            kinds = [event["event"] async for event in runnable.astream_events({"n": 0}, {"recursion_limit": 2 * STEPS})]
+            kinds = [
+                event["event"]
+                async for event in runnable.astream_events({"n": 0}, {"recursion_limit": 2 * STEPS})
+            ]
             return kinds.count("on_chain_end")
 
         return call
@@ -271,7 +282,45 @@ def watched_runs():
         runnables = counting_loop(node) | {ALONE: BareChainRuns()}
         calls = {engine: watching(runnable) for engine, runnable in runnables.items()}
         figures = race(calls, lambda ended: ended == 2 * STEPS + 1, per=STEPS)
-        yield Row(f"{name}; per step", "µs", figures, FIVE_TIMES, THIRTY_TIMES)
+        targets = (NEAR_LANGCHAIN, FIVE_TIMES) if watching is events else (FIVE_TIMES, THIRTY_TIMES)
+        yield Row(f"{name}; per step", "µs", figures, *targets)
+
+
+def runnable_node():
+    node = RunnableLambda(count_up)
+
+    def alone():
+        return reduce(lambda state, _: node.invoke(state), range(STEPS), {"n": 0})
+
+    calls = {engine: partial(graph.invoke, {"n": 0}) for engine, graph in counting_loop(node).items()}
+    figures = race(calls | {ALONE: alone}, {"n": STEPS}.__eq__, per=STEPS)
+    return Row("a RunnableLambda as a node; per step", "µs", figures, NEAR_LANGCHAIN, FIVE_TIMES)
+
+
+def whole_messages():
+    def chat(state):
+        return {"messages": [AIMessage("word " * 40)]}
+
+    async def achat(state):
+        return chat(state)
+
+    def make(load, node):
+        builder = load("graph").StateGraph(load("graph").MessagesState).add_node("chat", node)
+        builder.add_conditional_edges(
+            "chat", lambda state: "chat" if len(state["messages"]) < STEPS else "__end__"
+        )
+        graph = builder.set_entry_point("chat").compile()
+
+        async def aread():
+            return [chunk async for chunk in graph.astream({"messages": []}, stream_mode="messages")]
+
+        return aread if node is achat else lambda: [*graph.stream({"messages": []}, stream_mode="messages")]
+
+    for name, node in (("stream", chat), ("astream", achat)):
+        figures = race(each_engine(partial(make, node=node)), lambda chunks: len(chunks) == STEPS, per=STEPS)
+        yield Row(
+            f"{name} of the messages that a node returns; per step", "µs", figures, FIVE_TIMES, THIRTY_TIMES
+        )
 
 
 def rows() -> Iterator[Row]:
@@ -281,4 +330,6 @@ def rows() -> Iterator[Row]:
     yield sliding_window()
     yield turn_of_a_saved_conversation()
     yield token_stream()
+    yield from whole_messages()
     yield from watched_runs()
+    yield runnable_node()

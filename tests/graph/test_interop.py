@@ -4,6 +4,7 @@ import asyncio
 import functools
 import subprocess
 import sys
+import threading
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypedDict
 
@@ -213,6 +214,79 @@ def test_async_handlers_run_on_the_callers_loop():
         assert loops == {asyncio.get_running_loop()}
 
     asyncio.run(main())
+
+
+class Recorder(BaseCallbackHandler):
+    def __init__(self, run_inline=False):
+        self.run_inline, self.names, self.heard, self.threads = run_inline, {None: None}, [], set()
+
+    def on_chain_start(self, serialized, inputs, *, run_id, parent_run_id, name, tags, metadata, **_):
+        self.names[run_id] = name
+        shown = {key: metadata.get(key) for key in ("langgraph_node", "langgraph_step", "who")}
+        tags = sorted(tag for tag in tags if not tag.startswith("seq:"))
+        self._hear("start", run_id, self.names[parent_run_id], tags, shown)
+
+    def on_chain_end(self, outputs, *, run_id, parent_run_id, **_):
+        self._hear("end", run_id, self.names[parent_run_id])
+
+    def on_chain_error(self, error, *, run_id, **_):
+        self._hear(type(error).__name__, run_id)
+
+    def _hear(self, what, run_id, *about):
+        self.threads.add(threading.current_thread())
+        self.heard.append((what, self.names[run_id], *about))
+
+
+@both_ways
+def test_a_handler_hears_what_it_would_from_langgraph(way):
+    def heard(graphs):
+        child = graphs.StateGraph(Count).add_node(add_one).add_edge(START, "add_one").compile(name="inner")
+        builder = graphs.StateGraph(Count).add_node("child", child).add_edge(START, "child")
+        builder.add_node("last", lambda state: RunnableLambda(add_one).invoke(state), metadata={"who": "I"})
+        config = {"tags": ["t"], "metadata": {"who": "all"}, "callbacks": [recorder := Recorder()]}
+        way.invoke(builder.add_edge("child", "last").compile(), {"n": 0}, config)
+        return recorder.heard
+
+    assert heard(wireloop_graph) == heard(langgraph_graph)
+
+
+@pytest.mark.parametrize("inline", [[False], [True], [False, True]])
+def test_an_async_run_calls_a_sync_handler_on_the_loop_only_if_it_asks_for_that(inline):
+    recorders = [*map(Recorder, inline)]
+    asyncio.run(chain(add_one, add_ten).ainvoke({"n": 0}, {"callbacks": recorders}))
+    for recorder in recorders:
+        assert [event[0] for event in recorder.heard] == ["start", "start", "end", "start", "end", "end"]
+        assert {thread is threading.current_thread() for thread in recorder.threads} == {recorder.run_inline}
+
+
+@pytest.mark.parametrize("inline", [False, True])
+def test_a_handler_hears_that_a_run_was_cancelled(inline):
+    async def main():
+        async def stall(state):
+            call.cancel()
+            await asyncio.Event().wait()
+
+        call = asyncio.create_task(chain(stall).ainvoke({"n": 0}, {"callbacks": [recorder]}))
+        await call
+
+    recorder = Recorder(inline)
+    with pytest.raises(asyncio.CancelledError):
+        asyncio.run(main())
+    assert recorder.heard[2:] == [("CancelledError", "stall"), ("CancelledError", "LangGraph")]
+
+
+def test_events_are_read_before_the_next_async_node_can_block_the_loop():
+    read, known = [], []
+
+    async def look(state):
+        known.extend(read)
+
+    async def main():
+        async for event in chain(add_ten, look).astream_events({"n": 0}):
+            read.append((event["event"], event["name"]))
+
+    asyncio.run(main())
+    assert ("on_chain_end", "add_ten") in known and known[-1] == ("on_chain_start", "look")
 
 
 def test_events_are_langgraphs():

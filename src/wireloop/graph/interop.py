@@ -63,8 +63,13 @@ class _TaskConfig(Mapping[str, Any]):
     def __len__(self) -> int:
         return len(self._config())
 
+    def __bool__(self) -> bool:
+        return True  # LangChain asks before each reading, and an empty config reads as none does.
+
     def items(self) -> Any:
-        config = self._config()
+        if (task := state_graph_task()) is None:
+            return ()
+        config = task.config
         return (config if config.get("callbacks") else {**config, "callbacks": _silent_callbacks()}).items()
 
 

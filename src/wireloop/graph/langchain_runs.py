@@ -2,70 +2,85 @@
 
 from __future__ import annotations
 
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import Awaitable, Callable
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from langchain_core.callbacks import AsyncCallbackManager, CallbackManager
+from langchain_core.utils.uuid import uuid7
+
+from wireloop.graph.langchain_handlers import END, ERROR, START, Audience
 
 if TYPE_CHECKING:
-    from wireloop.kernel.run import Run
+    from wireloop.graph.run import StepRun
 
 
 async def report(
-    run: Run,
+    run: StepRun,
     name: str,
     config: dict[str, Any],
     input: Any,
     work: Callable[[], Awaitable[Any]],
     step: int | None = None,
+    *,
+    awaits: object = False,
     is_call: bool = False,
+    audience: Audience | None = None,
 ) -> Any:
     """Await `work()` as a chain run, which is the parent of the runs that `config` reaches meanwhile.
 
     `step` is given for a node, and for a `@task`, which `is_call` and takes the tag of its caller's children.
+    `work` `awaits` if it runs the user's coroutine. `audience` is the graph's, if its nodes share it.
     """
-    inherited = config.get("callbacks")
+    inherited = manager = config.get("callbacks")
     kind: Any = AsyncCallbackManager if run.is_async else CallbackManager
-    thread = {"thread_id": run.thread_id} if run.thread_id else {}
-    manager = kind.configure(
-        inherited,
-        inheritable_tags=config["tags"],
-        local_tags=None if step is None or is_call else [f"graph:step:{step}"],
-        inheritable_metadata={"ls_integration": "langgraph", **thread, **config["metadata"]},
+    own_tags = [] if step is None or is_call else [f"graph:step:{step}"]
+    if config is run.config or is_call or audience is None or "lc_versions" in config["metadata"]:
+        # LangChain looks for tracers that the calling code has set up, and merges that one key in depth.
+        thread = {"thread_id": run.thread_id} if run.thread_id else {}
+        manager = kind.configure(
+            inherited,
+            inheritable_tags=config["tags"],
+            local_tags=own_tags,
+            inheritable_metadata={"ls_integration": "langgraph", **thread, **config["metadata"]},
+        )
+        audience, tags, metadata = Audience(manager.handlers, run.is_async), manager.tags, manager.metadata
+        passed_on = {**manager.inheritable_metadata}
+        if config is run.config:
+            is_shared = manager.handlers == manager.inheritable_handlers
+            run.watch = partial(report, audience=audience if is_shared else None)
+    else:
+        assert manager is not None
+        tags, metadata = manager.tags + own_tags, manager.metadata | config["metadata"]
+        passed_on = metadata.copy()
+
+    run_id = config.get("run_id") or uuid7()
+    facts = {"run_id": run_id, "parent_run_id": manager.parent_run_id, "tags": tags}
+    await audience.tell(
+        run, START, None, input, **facts, metadata=metadata, name=config.get("run_name") or name
     )
-    name = config.get("run_name") or name
-    chain = await _tell(run, manager.on_chain_start, None, input, name=name, run_id=config.get("run_id"))
-    config["callbacks"] = chain.get_child(None if step is None else "seq:step:1")
+    handlers, shared_tags = manager.inheritable_handlers, manager.inheritable_tags
+    config["callbacks"] = kind(
+        [*handlers],
+        [*handlers],
+        run_id,
+        tags=[*shared_tags] if step is None else [*shared_tags, "seq:step:1"],
+        inheritable_tags=[*shared_tags],
+        metadata=passed_on,
+        inheritable_metadata=passed_on.copy(),
+    )
     try:
+        if awaits and run.is_async:
+            await audience.let_streams_catch_up(run)
         output = await work()
     except GeneratorExit:  # Nobody drives this coroutine any more, so it may not wait.
         raise
     except BaseException as error:
-        await _tell(run, chain.on_chain_error, error)
+        await audience.tell(run, ERROR, error, **facts)
         raise
     finally:
         config["callbacks"] = inherited
     if step is not None and run.is_async:
-        await _tell(run, _show_as_chunk, chain, output)
-    await _tell(run, chain.on_chain_end, output)
+        await audience.show_as_chunk(run, run_id, output)
+    await audience.tell(run, END, output, **facts)
     return output
-
-
-async def _tell(run: Run, notify: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
-    """Call the handlers; in an async run on the caller's loop, to which async handlers belong."""
-    if not run.is_async:
-        return notify(*arguments, **options)
-    await run.on_loop()
-    return await notify(*arguments, **options)
-
-
-async def _show_as_chunk(chain: Any, output: Any) -> None:
-    """Let `astream_events` make its `on_chain_stream` event of a node's result."""
-
-    async def only_chunk() -> AsyncIterator[Any]:
-        yield output
-
-    for handler in chain.handlers:
-        if hasattr(handler, "tap_output_aiter"):
-            async for _ in handler.tap_output_aiter(chain.run_id, only_chunk()):
-                pass

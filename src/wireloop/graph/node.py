@@ -146,7 +146,9 @@ class StepNode(Invoker["StepTask"]):
             return task.end_raised_call()
         if run.watch is not None:
             attempt = partial(Invoker.call, self, task)
-            return run.watch(run, self.name, task.config, task.input, attempt, task.step)
+            return run.watch(
+                run, self.name, task.config, task.input, attempt, task.step, awaits=self.afunction
+            )
         if self._unawaited is not None and len(run.tasks) == 1 and task.index is None:
             return self._unawaited.call(task)
         return Invoker.call(self, task)

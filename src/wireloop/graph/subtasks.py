@@ -72,7 +72,16 @@ class TaskNode(StepNode):
         if run.watch is None:
             return Invoker.call(self, task)
         attempt = partial(Invoker.call, self, task)
-        return run.watch(run, self.name, task.config, task.shown_inputs(), attempt, task.step, is_call=True)
+        return run.watch(
+            run,
+            self.name,
+            task.config,
+            task.shown_inputs(),
+            attempt,
+            task.step,
+            awaits=self.afunction,
+            is_call=True,
+        )
 
     def _spread(self, arguments: Arguments) -> Any:
         """Call the function, filling those of the engine's parameters that the caller left out."""

@@ -145,7 +145,9 @@ class StepTask(Task):
                     labels = await self._ask(router, state)
                 else:
                     asking = partial(self._ask, router, state)
-                    labels = await self.run.watch(self.run, router.spec.name, self.config, state, asking)
+                    labels = await self.run.watch(
+                        self.run, router.spec.name, self.config, state, asking, awaits=router.coroutine
+                    )
                 follow(self, router, labels)
         return self
 
