@@ -103,17 +103,20 @@ def test_each_step_is_committed_before_the_next_and_off_the_event_loop(location,
     assert threads and threading.get_ident() not in threads
 
 
-@pytest.mark.parametrize(("durability", "synced"), [("async", 1), ("sync", 5), ("exit", 1)])
+@pytest.mark.parametrize(("durability", "synced"), [("async", 1), ("sync", 4), ("exit", 1)])
 def test_how_many_commits_wait_for_the_disk(tmp_path, durability, synced):
     with open_saver(tmp_path / "a.db", create=True) as saver:
         graph, statements = loop(lambda state: {"log": [1]}, 3, saver), []
         saver.database._link.connection.set_trace_callback(statements.append)
         graph.invoke({"log": []}, CONFIG, durability=durability)
-    level, levels = "FULL", []
+    level, levels, in_transaction = "FULL", [], False
     for statement in map(str.strip, statements):
         if statement.startswith("PRAGMA synchronous"):
             level = statement.split()[-1]
-        elif statement.startswith(("INSERT", "UPDATE")):
+        elif statement.startswith("BEGIN"):
+            in_transaction = True
+        elif statement == "COMMIT" or (statement.startswith(("INSERT", "UPDATE")) and not in_transaction):
+            in_transaction = False
             levels.append(level)
     assert (levels[-1], levels.count("FULL")) == ("FULL", synced)
 

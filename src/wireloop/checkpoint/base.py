@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
-from functools import cached_property
+from functools import cache, cached_property
 from itertools import islice
 from typing import TYPE_CHECKING, Any, NoReturn, Self
 
@@ -23,6 +23,14 @@ __all__ = ["BaseCheckpointSaver", "CheckpointMetadata", "CheckpointTuple"]
 
 Config = Mapping[str, Any]
 CheckpointMetadata = dict[str, Any]
+
+
+@cache
+def _claim_class() -> type[Claim]:
+    """Loaded on first need. An import statement would take as long as the rest of a claim in memory."""
+    from wireloop.checkpoint.claim import Claim
+
+    return Claim
 
 
 class BaseCheckpointSaver(Closable):
@@ -56,9 +64,9 @@ class BaseCheckpointSaver(Closable):
         self, thread_id: object, durability: Durability = "async", *, graph: str = "", kind: str = ""
     ) -> Claim:
         """Become the thread's one writer, or raise `ThreadBusyError`. `graph` and `kind` are for listings."""
-        from wireloop.checkpoint.claim import Claim
-
-        return Claim(self.storage, self.reader, str(thread_id), durability, graph, kind, self.on_refusal)
+        return _claim_class()(
+            self.storage, self.reader, str(thread_id), durability, graph, kind, self.on_refusal
+        )
 
     def load(
         self, thread_id: object, ns: str = "", checkpoint_id: str | None = None, plain: bool = False

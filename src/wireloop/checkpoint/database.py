@@ -60,15 +60,20 @@ class Database(Presence, ABC):
 
     def query(self, sql: str, parameters: Sequence[Any] = (), sync: bool = False) -> Rows:
         """Run one statement as a transaction, and return its rows. With `sync` it survives loss of power."""
-        return self._retrying(self._run, sql, parameters, sync)[0]
+        return self.run(sql, parameters, sync)[0]
 
     def execute(self, sql: str, parameters: Sequence[Any] = (), sync: bool = False) -> int:
         """Like `query`, but return how many rows were changed."""
-        return self._retrying(self._run, sql, parameters, sync)[1]
+        return self.run(sql, parameters, sync)[1]
 
-    def run(self, sql: str, parameters: Sequence[Any] = ()) -> tuple[Rows, int]:
+    def run(self, sql: str, parameters: Sequence[Any] = (), sync: bool = False) -> tuple[Rows, int]:
         """What `query` and `execute` return, together."""
-        return self._retrying(self._run, sql, parameters, False)
+        try:
+            if not self.closed:
+                return self._run(sql, parameters, sync)
+        except PassingFault:
+            pass  # Only now is it worth setting up to retry.
+        return self._retrying(self._run, sql, parameters, sync)
 
     def transaction(self, work: Callable[[Query], T], sync: bool = False) -> T:
         """Commit all that `work` does, or none of it. It may be called again from the start."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 from wireloop.checkpoint.base import BaseCheckpointSaver
@@ -77,37 +77,58 @@ _LOGS = f"""
 _TAIL = f"""
     SELECT record.id, body, prunings, anchor_ns, anchor_number
     FROM {{prefix}}logs AS log, {{prefix}}records AS record
-    WHERE thread = ? AND ns = ? AND {_IN_LOG} ORDER BY record.id DESC LIMIT ?"""
-# Postgres would sort the whole log to apply a LIMIT to a plain join.
+    WHERE thread = ? AND ns = ? AND {_IN_LOG} ORDER BY record.id DESC LIMIT %d"""
+# Postgres would sort the whole log to apply a LIMIT to a plain join, and plan anew each time for a `LIMIT ?`.
 _LATERAL_TAIL = f"""
     SELECT record.id, body, prunings, anchor_ns, anchor_number
     FROM (SELECT * FROM {{prefix}}logs WHERE thread = ? AND ns = ?) AS log, LATERAL (
-        SELECT * FROM {{prefix}}records AS record WHERE {_IN_LOG} ORDER BY record.id DESC LIMIT ?
+        SELECT * FROM {{prefix}}records AS record WHERE {_IN_LOG} ORDER BY record.id DESC LIMIT %d
     ) AS record"""
 _CREATE_LOG = f"""
     INSERT INTO {{prefix}}logs (thread, ns, prunings, anchor_ns, anchor_number)
     SELECT ?, ?, ?, ?, CAST(? AS BIGINT) WHERE EXISTS ({_OWNED}) AND {{commit_mode}}
     ON CONFLICT DO NOTHING {{returning}} id"""
-_START_LOG = f"""
-    WITH log AS ({_CREATE_LOG})
-    INSERT INTO {{prefix}}records SELECT log.id * {_SPAN} + 1, ? FROM log WHERE {_NOTHING_LOST}
-    ON CONFLICT DO NOTHING RETURNING id"""
 _FIND_LOG = "SELECT id FROM {prefix}logs WHERE thread = ? AND ns = ?"
 _READ = "SELECT id, body FROM {prefix}records WHERE id BETWEEN ? AND ? ORDER BY id"
 _READ_FORWARD, _READ_BACKWARD = f"{_READ} LIMIT ?", f"{_READ} DESC LIMIT ?"
 
 
 @cache
+def _limited(statement: str, count: int) -> str:
+    return statement % count
+
+
+def _pairs(rows: int) -> str:
+    return "SELECT ?, ?" if rows == 1 else f"SELECT * FROM (VALUES {', '.join(['(?, ?)'] * rows)}) AS new"
+
+
+@cache
 def _append_statement(rows: int, checks_for_loss: bool) -> str:
-    values = "SELECT ?, ?" if rows == 1 else f"SELECT * FROM (VALUES {', '.join(['(?, ?)'] * rows)}) AS new"
     intact = f"AND {_NOTHING_LOST}" if checks_for_loss else ""
     return (
-        f"INSERT INTO {{prefix}}records {values} WHERE EXISTS ({_OWNED}) {intact} AND {{commit_mode}} "
+        f"INSERT INTO {{prefix}}records {_pairs(rows)} WHERE EXISTS ({_OWNED}) {intact} AND {{commit_mode}} "
         "ON CONFLICT DO NOTHING"
     )
 
 
+@cache
+def _start_statement(rows: int) -> str:
+    return f"""
+        WITH log AS ({_CREATE_LOG}), first (number, body) AS ({_pairs(rows)})
+        INSERT INTO {{prefix}}records SELECT log.id * {_SPAN} + number, body FROM log, first
+        WHERE {_NOTHING_LOST} ON CONFLICT DO NOTHING RETURNING id"""
+
+
+@cache
+def _ending_statement(rows: int) -> str:
+    return f"""
+        WITH ended AS ({_END} RETURNING 1)
+        INSERT INTO {{prefix}}records {_pairs(rows)} WHERE EXISTS (SELECT 1 FROM ended)"""
+
+
 class SqlStorage(Storage):
+    joins_release = True
+
     def __init__(self, database: Database) -> None:
         self.blocking = database.blocking
         self._database = database
@@ -160,19 +181,40 @@ class SqlStorage(Storage):
 
     def release(self, lease: Lease, ending: Ending | None) -> None:
         database, mine = self.database, (lease.name, lease.owner)
-        if ending:
-            status, time, step, note = ending
-            note = note.encode(errors="backslashreplace").decode().replace("\0", "\\0")
-            facts = (status, time, step, note, lease.graph, lease.kind)
-            if database.execute(_END, (*facts, *mine, lease.last_write, lease.last_write), sync=True):
-                if lease.appends >= _LONG_RUN:
-                    database.tidy()
-                return
+        if ending and database.execute(_END, _end_fields(lease, ending), True):
+            return self._tidy_after(lease)
         where = "WHERE name = ? AND owner = ? AND {commit_mode}"
         if not database.execute(f"DELETE FROM {{prefix}}threads {where} AND NOT {_HAS_LOG}", mine):
             database.execute(f"UPDATE {{prefix}}threads SET owner = NULL, parked = 0 {where}", mine)
         if ending:
             self._refuse_if_lost(lease)
+
+    def append_and_release(
+        self, lease: Lease, log: int, first: int, rows: Sequence[bytes], ending: Ending
+    ) -> bool:
+        if len(rows) > _ROWS_IN_A_STATEMENT:
+            return False
+        database, values, end = self._database, _sealed(lease, log, first, rows), _end_fields(lease, ending)
+
+        def both(query: Query) -> int:
+            query(
+                f"INSERT INTO {{prefix}}records {_pairs(len(rows))} WHERE EXISTS ({_OWNED})",
+                (*values, lease.name, lease.owner),
+            )
+            query(_END, end)
+            return int(query("SELECT changes()")[0][0])
+
+        if database.nests_writes:
+            written = database.execute(_ending_statement(len(rows)), (*end, *values), True)
+        else:
+            written = database.transaction(both, True)
+        if written:  # If not, it had landed before its connection broke, or `append` will say why not.
+            self._tidy_after(lease)
+        return bool(written)
+
+    def _tidy_after(self, lease: Lease) -> None:
+        if lease.appends >= _LONG_RUN:
+            self._database.tidy()
 
     def create_log(self, lease: Lease, ns: str, anchor: Anchor | None) -> int:
         query, lease.is_empty = self.database.query, False
@@ -185,49 +227,34 @@ class SqlStorage(Storage):
     def start_log(
         self, lease: Lease, ns: str, anchor: Anchor | None, rows: Sequence[bytes], sync: bool
     ) -> int:
-        if self.database.nests_writes and len(rows) == 1 and len(rows[0]) <= _LARGEST_RECORD:
+        if self.database.nests_writes and len(rows) <= _ROWS_IN_A_STATEMENT:
             lease.is_empty = False
-            values = (
-                *_log_fields(lease, ns, 0, anchor),
-                seal(rows[0], 1),
-                lease.last_write,
-                lease.last_write,
-            )
-            for (key,) in self._database.query(_START_LOG, values, sync):
-                lease.last_write = key
+            values = (*_log_fields(lease, ns, 0, anchor), *_sealed(lease, 0, 1, rows))
+            intact = lease.last_write, lease.last_write
+            if keys := self._database.query(_start_statement(len(rows)), values + intact, sync):
+                lease.last_write = max(keys)[0]
                 lease.appends += 1
-                return int(key) // _SPAN
+                return int(lease.last_write // _SPAN)
         # If that wrote nothing, it had landed before its connection broke, or these steps will say why not.
         return super().start_log(lease, ns, anchor, rows, sync)
 
     def append(self, lease: Lease, log: int, first: int, rows: Sequence[bytes], sync: bool) -> None:
-        database, base = self._database, log * _SPAN
-        last = first + len(rows) - 1
-        if last >= _SPAN:
-            raise StorageError(f"Thread {lease.name!r} is full, at {_SPAN:,} records. Go on in a new thread.")
-        values: list[Any] = []
-        for number, row in enumerate(rows, first):
-            if len(row) > _LARGEST_RECORD:
-                raise StorageError(
-                    f"A step of thread {lease.name!r} takes {len(row):,} bytes, and the most is "
-                    f"{_LARGEST_RECORD:,}. Keep such data in a file, and its path in the state."
-                )
-            values += (base + number, seal(row, number))
+        database, values = self._database, _sealed(lease, log, first, rows)
         fence: tuple[Any, ...] = (lease.name, lease.owner)
         if database.may_forget:
             fence += (lease.last_write, lease.last_write)
         if len(rows) <= _ROWS_IN_A_STATEMENT:
-            added = database.execute(
-                _append_statement(len(rows), database.may_forget), (*values, *fence), sync
-            )
+            added = database.run(_append_statement(len(rows), database.may_forget), (*values, *fence), sync)[
+                1
+            ]
         else:
-            database.transaction(lambda query: _append_in_parts(query, values, fence), sync)
+            database.transaction(partial(_append_in_parts, values=values, fence=fence), sync)
             added = 0  # Unknown, so the rows are read back.
         # A write that is repeated, because its connection broke, may find that it had landed.
         if added != len(rows) and [row for _, row in self.read(log, first, len(rows), True)] != list(rows):
             self._refuse_if_lost(lease)
             raise (written_twice if database.query(_OWNED, fence[:2]) else taken)(lease.name)
-        lease.last_write = base + last
+        lease.last_write = values[-2]
         lease.appends += 1
 
     def _refuse_if_lost(self, lease: Lease) -> None:
@@ -300,7 +327,7 @@ class SqlStorage(Storage):
     def tail(self, thread: str, ns: str, count: int) -> tuple[LogInfo, dict[int, bytes]] | None:
         database = self.database
         statement = _LATERAL_TAIL if database.joins_laterally else _TAIL
-        found = database.query(statement, (_text(thread), ns and _text(ns), count))
+        found = database.query(_limited(statement, count), (_text(thread), ns and _text(ns)))
         if not found:
             return None
         rows = {}
@@ -348,6 +375,29 @@ class SqlStorage(Storage):
                 f"Thread {name!r} exists only in LangGraph's tables in {self._database.name}. Copy it with "
                 "wireloop.checkpoint.import_threads(langgraph_saver, wireloop_saver), or use a new thread_id."
             )
+
+
+def _sealed(lease: Lease, log: int, number: int, rows: Sequence[bytes]) -> list[Any]:
+    """The key and the body of each of `rows` in turn, the first of which has that `number`."""
+    if number + len(rows) > _SPAN:
+        raise StorageError(f"Thread {lease.name!r} is full, at {_SPAN:,} records. Go on in a new thread.")
+    values: list[Any] = []
+    for row in rows:
+        if len(row) > _LARGEST_RECORD:
+            raise StorageError(
+                f"A step of thread {lease.name!r} takes {len(row):,} bytes, and the most is "
+                f"{_LARGEST_RECORD:,}. Keep such data in a file, and its path in the state."
+            )
+        values += (log * _SPAN + number, seal(row, number))
+        number += 1
+    return values
+
+
+def _end_fields(lease: Lease, ending: Ending) -> tuple[Any, ...]:
+    status, time, step, note = ending
+    note = note and note.encode(errors="backslashreplace").decode().replace("\0", "\\0")
+    mine = (lease.name, lease.owner, lease.last_write, lease.last_write)
+    return (status, time, step, note, lease.graph, lease.kind, *mine)
 
 
 def _append_in_parts(query: Query, values: list[Any], fence: tuple[Any, ...]) -> None:

@@ -121,7 +121,7 @@ class Storage(ABC):
     def append_and_release(
         self, lease: Lease, log: int, first: int, rows: Sequence[bytes], ending: Ending
     ) -> bool:
-        """Do both in one round trip, or return False, and leave them to `append` and `release`."""
+        """Do both in one transaction, or return False, and leave them to `append` and `release`."""
         return False
 
     @abstractmethod

@@ -29,6 +29,13 @@ def _snapshots() -> ModuleType:
     return snapshots
 
 
+@cache
+def _updates() -> ModuleType:
+    from wireloop.graph import updates
+
+    return updates
+
+
 class ThreadMethods:
     config: dict[str, Any] | None
     checkpointer: Any
@@ -98,8 +105,6 @@ class ThreadMethods:
     def _updating(
         self, config: Config, supersteps: Sequence[Sequence[StateUpdate]]
     ) -> tuple[Coroutine[Any, Any, dict[str, Any]], StepRun]:
-        from wireloop.graph.updates import update_thread
-
         merged = self._merged(config)
         place = _snapshots().place_named(merged["configurable"], self)
         if not supersteps:
@@ -113,7 +118,7 @@ class ThreadMethods:
             )
         run = StepRun(place.graph.executor, frozenset())
         run.name, run.store, run.config = place.graph.name, place.graph.store, merged
-        return update_thread(run, place, supersteps), run
+        return _updates().update_thread(run, place, supersteps), run
 
     def _merged(self, config: Config) -> dict[str, Any]:
         merged = merge_configs(inherited_config(None), self.config) if self.config else inherited_config(None)

@@ -39,7 +39,7 @@ async def update_thread(run: StepRun, place: Place, supersteps: Sequence[Sequenc
     checkpoint_id = run.config["configurable"].get("checkpoint_id")
     try:
         for updates in supersteps:
-            await _commit(run, _open(run, checkpoint_id), [StateUpdate(*update) for update in updates])
+            await _commit(run, _open(run, checkpoint_id), updates)
             checkpoint_id = run.writer.checkpoint_id
     finally:
         if place.saver.blocking:
@@ -52,8 +52,8 @@ async def update_thread(run: StepRun, place: Place, supersteps: Sequence[Sequenc
 def _open(run: StepRun, checkpoint_id: str | None, *, fresh: bool = False) -> Checkpoint | None:
     if run.writer is not None:
         run.writer.close()
-    writer = run.claim.writer(run.ns, checkpoint_id, fresh=fresh)
-    parents = writer.start.metadata.get("parents", {}) if writer.start else {}
+    writer = run.claim.writer(run.ns, checkpoint_id, None, fresh)
+    parents = writer.start.metadata.get("parents", {}) if writer.start and writer.ns else {}
     start = attach(run, writer, checkpoint_metadata(run.config), parents)
     if start is not None and run.journal is not None:
         run.journal.caller = (start.frontier or {}).get("caller")
@@ -61,7 +61,8 @@ def _open(run: StepRun, checkpoint_id: str | None, *, fresh: bool = False) -> Ch
     return start
 
 
-async def _commit(run: StepRun, start: Checkpoint | None, updates: list[StateUpdate]) -> None:
+async def _commit(run: StepRun, start: Checkpoint | None, given: Sequence[Any]) -> None:
+    updates = [*map(_as_update, given)]
     values, as_node, _ = updates[0]
     special = as_node in (COPY, INPUT) or (as_node == END and values is None)
     if special and len(updates) > 1:
@@ -71,12 +72,16 @@ async def _commit(run: StepRun, start: Checkpoint | None, updates: list[StateUpd
     elif as_node == COPY:
         _copy(run, start)
         if isinstance(values, list) and values:
-            await _commit(run, _open(run, run.writer.checkpoint_id), [StateUpdate(*each) for each in values])
+            await _commit(run, _open(run, run.writer.checkpoint_id), values)
     elif special:
         finished = [task for task in _open_tasks(run, start) if task.finished]
         _save(run, start, _in_write_order(finished), used=None)
     else:
         await _stand_in(run, start, updates)
+
+
+def _as_update(given: Any) -> StateUpdate:
+    return given if type(given) is StateUpdate else StateUpdate(*given)
 
 
 def _copy(run: StepRun, original: Checkpoint | None) -> None:
@@ -105,6 +110,9 @@ async def _stand_in(run: StepRun, start: Checkpoint | None, updates: list[StateU
         made.append(await task.conclude(values))
         if task.for_parent:
             raise InvalidUpdateError("update_state cannot take a Command for the parent graph.")
+    if not others:
+        _save(run, start, made, ())
+        return
     # Where the update finishes a task of the open step, that step's other finished tasks commit with it.
     joined = len(others) < len(open_tasks)
     siblings = [task for task in others if joined and task.finished]
@@ -131,15 +139,17 @@ def _warn_of_withdrawal(run: StepRun, made: Tasks, left: Tasks, withdrawn: Tasks
 
 def _open_tasks(run: StepRun, start: Checkpoint | None) -> list[StepTask]:
     """The tasks of the step after `start`, Sends first. At the head, the finished ones have their results."""
-    if start is None:
-        return []
+    tasks: list[StepTask] = []
     nodes, step = run.executor.nodes, run.step + 1
-    tasks = [
-        StepTask(run, nodes.get(send.node) or MissingNode(send.node), send.arg, step, index)
-        for index, send in enumerate(run.sends)
-    ]
-    tasks += [StepTask(run, node, None, step) for node in run.ready]
-    for task in tasks if start.is_head else ():
+    if start is None:
+        return tasks
+    for send in run.sends:
+        tasks.append(
+            StepTask(run, nodes.get(send.node) or MissingNode(send.node), send.arg, step, len(tasks))
+        )
+    for node in run.ready:
+        tasks.append(StepTask(run, node, None, step))
+    for task in tasks if start.is_head and start.step_records else ():
         state = start.tasks.get(task.key)
         if state is not None and state.result is not None and task.name in nodes:
             if state.result.node != task.name and task.invoker.handler is not None:
@@ -165,8 +175,14 @@ def _node_for(run: StepRun, as_node: str | None, *, alone: bool) -> str:
 
 
 def _task_to_replace(tasks: list[StepTask], name: str, task_id: str | None) -> StepTask | None:
-    candidates = [task for task in tasks if task.name == name and (task_id is None or task.id == task_id)]
-    return min(candidates, key=lambda task: task.finished, default=None)
+    """The first of the node's tasks that has not finished, or else its first."""
+    found = None
+    for task in tasks:
+        if task.invoker.name == name and (task_id is None or task.id == task_id):
+            if not task.finished:
+                return task
+            found = found or task
+    return found
 
 
 def _in_write_order(tasks: Tasks) -> list[StepTask]:
@@ -202,33 +218,32 @@ def _save(
         )
     if reducers.model is not None:
         reducers.validate(run, changes)
+    if new_keys:
+        changes = new_keys | changes
+    results = _results(tasks)
+    if not (start and start.is_head and (left or start.step_records)):
+        journal.commit(run, changes, "update", results, reducers.transient, hold=True)
+        return []
     again = {id(task): task for task in left if _is_planned(run, task)}
     kept = [stored.dump_result(task, task.key) for task in again.values() if task.finished]
     journal.kept = [result[0] for result in kept]
     with run.writer.batch():
-        journal.commit(
-            run,
-            new_keys | changes if new_keys else changes,
-            "update",
-            results=_results(run, tasks),
-            removed=reducers.transient,
-        )
+        for task, result in zip(tasks, results, strict=True):
+            if not task.recorded and result[0] in start.tasks:  # It takes the place of that task's record.
+                run.writer.record(result)
+        journal.commit(run, changes, "update", results, reducers.transient)
         for result in kept:
             run.writer.record(result)
     return [task for task in left if id(task) not in again]
 
 
-def _results(run: StepRun, tasks: Tasks) -> list[Result]:
-    """Each task's result. One that stands in for a finished task takes the place of its record."""
-    results, keys = [], set()
-    start = run.writer.start
-    for position, task in enumerate(tasks):
-        key = task.key if task.key not in keys else f"{task.key}:{position}"
-        keys.add(key)
-        results.append(stored.dump_result(task, key))
-        if not task.recorded and start is not None and start.is_head and key in start.tasks:
-            run.writer.record(results[-1])
-    return results
+def _results(tasks: Tasks) -> list[Result]:
+    results: dict[str, Result] = {}
+    for task in tasks:
+        if (key := task.key) in results:
+            key = f"{key}:{len(results)}"
+        results[key] = stored.dump_result(task, key)
+    return [*results.values()]
 
 
 def _is_planned(run: StepRun, task: StepTask) -> bool:
