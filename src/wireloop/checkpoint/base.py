@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Iterable, Iterator, Mapping, Sequence
 from functools import cache, cached_property
 from itertools import islice
+from operator import attrgetter
 from typing import TYPE_CHECKING, Any, NoReturn, Self
 
 from wireloop.checkpoint.closing import Closable
@@ -178,9 +179,14 @@ class BaseCheckpointSaver(Closable):
                 [where["checkpoint_ns"]] if "checkpoint_ns" in where else self.namespaces(thread) or [""]
             )
         ]
-        merged = heapq.merge(*histories, key=lambda checkpoint: checkpoint.id, reverse=True)
-        wanted = where.get("checkpoint_id")
-        return map(_as_tuple, islice((found for found in merged if wanted in (None, found.id)), limit))
+        merged: Iterable[Checkpoint] = (
+            histories[0]
+            if len(histories) == 1
+            else heapq.merge(*histories, key=attrgetter("id"), reverse=True)
+        )
+        if (wanted := where.get("checkpoint_id")) is not None:
+            merged = (found for found in merged if found.id == wanted)
+        return map(_as_tuple, islice(merged, limit))
 
     async def aget_tuple(self, config: Config) -> CheckpointTuple | None:
         return await self._off_loop(self.get_tuple, config)
@@ -211,10 +217,8 @@ class BaseCheckpointSaver(Closable):
 
 
 def _as_tuple(found: Checkpoint) -> CheckpointTuple:
-    def config(checkpoint_id: str) -> dict[str, Any]:
-        where = {"thread_id": found.thread_id, "checkpoint_ns": found.ns, "checkpoint_id": checkpoint_id}
-        return {"configurable": where}
-
-    checkpoint = {"id": found.id, "ts": found.created_at, "channel_values": public(found.values)}
-    parent_config = config(found.parent_id) if found.parent_id else None
-    return CheckpointTuple(config(found.id), checkpoint, found.metadata, parent_config)
+    own_id, parent_id, created_at = found.names()
+    where = {"thread_id": found.thread_id, "checkpoint_ns": found.ns, "checkpoint_id": own_id}
+    parent_config = {"configurable": {**where, "checkpoint_id": parent_id}} if parent_id else None
+    checkpoint = {"id": own_id, "ts": created_at, "channel_values": public(found.values)}
+    return CheckpointTuple({"configurable": where}, checkpoint, found.metadata, parent_config)

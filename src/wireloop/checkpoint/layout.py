@@ -59,7 +59,7 @@ def parse_checkpoint_id(text: str) -> tuple[int, int]:
 
 
 def iso_time(microseconds: int) -> str:
-    return f"{_iso_second(microseconds // 1_000_000)}.{microseconds % 1_000_000:06}+00:00"
+    return f"{_iso_second(microseconds // 1_000_000)}.{str(microseconds % 1_000_000).zfill(6)}+00:00"
 
 
 @lru_cache(maxsize=8)

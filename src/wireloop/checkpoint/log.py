@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import sys
 from bisect import bisect_right
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from operator import itemgetter
 from typing import Any, NoReturn
 
-from wireloop.checkpoint.changes import KEEP, SET, Owned, Patch, apply, patched
+from wireloop.checkpoint.changes import EXTEND, KEEP, SET, Owned, Patch, apply, patched
 from wireloop.checkpoint.errors import NONSENSE, DamagedJournalError, UnknownCheckpointError
 from wireloop.checkpoint.layout import (
     BACK,
@@ -104,7 +105,6 @@ class Log:
     _head = 0
     _page = 8
     _enclosing: dict[str, Any] | None = None
-    _ending: list[tuple[int, bytes]] | None = None
     _walked: Mapping[int, Content] = {}
     """At the checkpoints just before the one that a walk through history has reached."""
 
@@ -138,14 +138,11 @@ class Log:
         with self.checked:
             raise error
 
-    def _fetch_anew(self, start: int, count: int, forward: bool) -> list[tuple[int, bytes]]:
+    def _fetch(self, start: int, count: int, forward: bool = False) -> list[tuple[int, bytes]]:
         try:
-            return self._storage.read(self.info.id, start, count, forward)
+            rows = self._storage.read(self.info.id, start, count, forward)
         except DamagedJournalError as error:
             raise _damaged(self.thread, f"a record near number {start} cannot be read") from error
-
-    def _fetch(self, start: int, count: int, forward: bool = False) -> list[tuple[int, bytes]]:
-        rows = self._fetch_anew(start, count, forward)
         self._rows.update(rows)
         return rows
 
@@ -159,7 +156,7 @@ class Log:
 
     def _fetch_page(self, number: int, forward: bool) -> bytes | None:
         page = self._fetch(number, self._page, forward)
-        if sum([len(row) for _, row in page]) < _PAGE_BYTES:
+        if sum(map(len, map(itemgetter(1), page))) < _PAGE_BYTES:
             self._page = min(2 * self._page, _LARGEST_PAGE)
         return self._rows.get(number)
 
@@ -174,12 +171,10 @@ class Log:
         if number not in self._rows and self._storage.blocking:
             self._fetch(number, 1)
 
-    def is_current(self) -> bool:
-        """Whether storage has just these records from the head on, as it had when they were fetched."""
-        ending = self._ending
-        if ending is None:
-            ending = self._ending = sorted([row for row in [*self._rows.items()] if row[0] >= self._head])
-        return self._fetch_anew(self._head, len(ending) + 1, True) == ending
+    def watch(self) -> Callable[[], bool]:
+        """A test of whether storage has just these records from the head on, as when they were fetched."""
+        ending = sorted([row for row in self._rows.items() if row[0] >= self.head()])
+        return self._storage.watch(self.info, ending)
 
     def light_size(self) -> int | None:
         """The bytes of the records that are held, if those are few."""
@@ -250,11 +245,13 @@ class Log:
     def metadata(self, number: int) -> Any:
         """A checkpoint's metadata, which is its parent's unless it has its own. This replays no state."""
         known, found = self.known, self._metadata
+        if number in found:
+            return found[number]
         if known and known.number == number and known.time == self.record(number)[TIME]:
             return known.metadata
         heirs = []
         while number not in found:
-            record = self.record(number)
+            record = self.find(number) or self.record(number)
             if record[METADATA] is not None or record[BACK] <= 0:
                 found[number] = record[METADATA] or {}
             else:
@@ -311,7 +308,7 @@ class Log:
         records, known = self._records, self.known
         path: list[int] = []
         while True:
-            record = records.get(number) or self.record(number)
+            record = records.get(number) or self.find(number) or self.record(number)
             if known and known.number == number and known.time == record[TIME]:
                 if not path:
                     return known
@@ -352,6 +349,10 @@ class Log:
                 trees[key], homes[key] = patch[1], number
                 if key in owned:
                     del owned[key]
+            elif (
+                patch[0] == EXTEND and key in owned and type(patch[1]) is list
+            ):  # As in most steps of a chat.
+                trees[key] += patch[1]
             elif patch[0] != KEEP:
                 apply(trees, key, patch, owned)
                 homes.pop(key, None)
@@ -377,9 +378,11 @@ class Log:
         if change[0] == GATHER:
             operands = []
             for result in record[RESULTS]:
-                for name, patch in self._result(number, result)[WRITES]:
+                for name, patch in (self._result(number, result) if type(result) is int else result)[WRITES]:
                     if name == key:
                         operands.append((patch if patch[0] == SET else self.ordinary(patch, parent))[1])
+            if len(operands) == 1 and type(old) is list and type(operands[0]) is list:
+                return [EXTEND, operands[0]]
             return gathered(old, operands)
         if change[0] == TAKE:
             change = self._result(number, record[RESULTS][change[1]])[WRITES][change[2]][1]
@@ -397,7 +400,8 @@ class Log:
         record = self.record(number)
         if record[SNAPSHOT] is not None and record[SNAPSHOT][key][0] == SET:
             return record[SNAPSHOT][key][1]
-        operation, tree = self._resolve(number, key, record[CHANGES][key], None)
+        change = record[CHANGES][key]
+        operation, tree = change if change[0] == SET else self._resolve(number, key, change, None)
         if operation != SET:
             raise ValueError("a snapshot points at a value that is not whole")
         return tree

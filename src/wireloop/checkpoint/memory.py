@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import threading
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from wireloop.checkpoint.base import BaseCheckpointSaver
 from wireloop.checkpoint.storage import (
@@ -154,6 +154,10 @@ class MemoryStorage(Storage):
                 return None
             # Only the last, since nothing is saved here by reading ahead.
             return LogInfo(log.id, ns, last, log.prunings, log.anchor), {last: log.rows[last]}
+
+    def watch(self, log: LogInfo, ending: Sequence[tuple[int, bytes]]) -> Callable[[], bool]:
+        logs, id, last, prunings = self._logs, log.id, log.last, log.prunings
+        return lambda: (now := logs.get(id)) is not None and now.last == last and now.prunings == prunings
 
     def thread(self, name: str) -> ThreadRow | None:
         thread = self._threads.get(name)

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import threading
 from collections import OrderedDict
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from itertools import islice
 from typing import Any
 
 from wireloop.checkpoint.codec import thaw, to_json
@@ -18,7 +19,9 @@ _REMEMBERED_STATES = 256
 _REMEMBERED_BYTES = 64 << 20
 _OWN_FIELDS = {"source": SOURCE, "step": STEP}
 
-_Recent = tuple[tuple[int, int], State, int, Checkpoint | None]
+_Head = tuple[Checkpoint, Callable[[], bool]]
+"""A log's head, and a test of whether it still is that."""
+_Recent = tuple[tuple[int, int], State, int, _Head | None]
 """A log's id and how often it had been pruned; a state of it; the bytes held; and perhaps its head."""
 
 
@@ -34,19 +37,17 @@ class Reader:
     def remember(
         self, place: tuple[str, str], version: tuple[int, int], state: State, head: Checkpoint | None = None
     ) -> None:
-        size = state.size()
-        if head is not None:
-            if held := head.log.light_size():
-                size += held
-            else:  # After a replay the log holds all that it has read, which is too much to keep.
-                head = None
+        size, watched = state.size(), None
+        # After a replay the log holds all that it has read, which is too much to keep.
+        if head is not None and (held := head.log.light_size()):
+            size, watched = size + 2 * held, (head, head.log.watch())
         # Without waiting: this is only a saving, and a forked child may have inherited the lock held.
         if not self._lock.acquire(False):
             return
         try:
             recent = self._recent
             old = recent.pop(place, None)
-            recent[place] = version, state, size, head
+            recent[place] = version, state, size, watched
             self._recent_bytes += size - old[2] if old else size
             while len(recent) > _REMEMBERED_STATES or self._recent_bytes > _REMEMBERED_BYTES:
                 self._recent_bytes -= recent.popitem(False)[1][2]
@@ -92,8 +93,8 @@ class Reader:
         While a thread stands still, one small read shows that the last answer holds.
         """
         recent = self._recent.get((thread, ns))
-        if recent and (head := recent[3]) and head.log.is_current():
-            return head
+        if recent and (watched := recent[3]) and watched[1]():
+            return watched[0]
         log, head = self.open(thread, ns, None, live=True)
         if log and head:
             # Most threads are read once, and keeping all their heads would cost more than reading them.
@@ -116,12 +117,11 @@ class Reader:
         if log is None or (limit is not None and limit <= 0):
             return
         walking = limit is None or limit > 1 or bool(filter)
+        numbers = log.checkpoints() if before is None else _numbers_before(log, before)
+        numbers = islice(_matching(log, numbers, filter, plain) if filter else numbers, limit)
         try:
-            for number in log.checkpoints() if before is None else _numbers_before(log, before):
-                if not filter or _is_wanted(log, number, filter, plain):
-                    yield Checkpoint(log, number, False, plain, walking).fetch()
-                    if limit is not None and (limit := limit - 1) == 0:
-                        return
+            for number in numbers:
+                yield Checkpoint(log, number, False, plain, walking).fetch()
         except NONSENSE as error:
             log.blame(error)
 
@@ -153,18 +153,18 @@ def _numbers_before(log: Log, before: str) -> Iterator[int]:
             yield earlier
 
 
-def _is_wanted(log: Log, number: int, filter: Mapping[str, Any], plain: bool) -> bool:
-    """Whether a checkpoint's metadata has all that `filter` has. Only those entries are decoded."""
-    record = log.record(number)
-    for key, wanted in filter.items():
-        if key in _OWN_FIELDS:
-            found = record[_OWN_FIELDS[key]]
-        else:
-            metadata = log.metadata(number)
-            if "$" in metadata:  # Some key is no text.
-                found = Checkpoint(log, number, False, plain).metadata.get(key)
+def _matching(log: Log, numbers: Iterator[int], filter: Mapping[str, Any], plain: bool) -> Iterator[int]:
+    """Those whose metadata has all that `filter` has. Metadata that many share is decoded once."""
+    own = [(_OWN_FIELDS[key], wanted) for key, wanted in filter.items() if key in _OWN_FIELDS]
+    shared = [(key, wanted) for key, wanted in filter.items() if key not in _OWN_FIELDS]
+    judged, is_wanted = None, True
+    for number in numbers:
+        if shared and (tree := log.metadata(number)) is not judged:
+            metadata = to_json(tree) if plain else thaw(tree, "metadata")
+            judged, is_wanted = tree, all(metadata.get(key) == wanted for key, wanted in shared)
+        if is_wanted:
+            for field, wanted in own:
+                if log.record(number)[field] != wanted:
+                    break
             else:
-                found = (to_json if plain else thaw)(metadata.get(key))
-        if found != wanted:
-            return False
-    return True
+                yield number

@@ -90,6 +90,7 @@ _CREATE_LOG = f"""
     ON CONFLICT DO NOTHING {{returning}} id"""
 _FIND_LOG = "SELECT id FROM {prefix}logs WHERE thread = ? AND ns = ?"
 _READ = "SELECT id, body FROM {prefix}records WHERE id BETWEEN ? AND ? ORDER BY id"
+_BODIES = "SELECT body FROM {prefix}records WHERE id BETWEEN ? AND ? ORDER BY id"
 _READ_FORWARD, _READ_BACKWARD = f"{_READ} LIMIT ?", f"{_READ} DESC LIMIT ?"
 
 
@@ -335,9 +336,15 @@ class SqlStorage(Storage):
             number = row[0] % _SPAN
             rows[number] = unseal(row[1], number)
         key, _, prunings, parent, anchor = row
-        return LogInfo(
-            key // _SPAN, ns, max(rows), prunings, None if parent is None else (parent, anchor)
-        ), rows
+        fields = key // _SPAN, ns, max(rows), prunings, None if parent is None else (parent, anchor)
+        return tuple.__new__(LogInfo, fields), rows
+
+    def watch(self, log: LogInfo, ending: Sequence[tuple[int, bytes]]) -> Callable[[], bool]:
+        # Numbers alone would not do: after a crash, Postgres may hold other records under them.
+        bodies = [(seal(row, number),) for number, row in ending]
+        query, base = self._database.query, log.id * _SPAN
+        span = (base + ending[0][0], base + log.last + 1)
+        return lambda: query(_BODIES, span) == bodies
 
     def thread(self, name: str) -> ThreadRow | None:
         rows = self.database.query(f"{_THREADS} name = ? AND {_HAS_LOG}", (_text(name),))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from wireloop.checkpoint.errors import ThreadBusyError, ThreadTakenError
@@ -146,6 +146,10 @@ class Storage(ABC):
     @abstractmethod
     def tail(self, thread: str, ns: str, count: int) -> tuple[LogInfo, dict[int, bytes]] | None:
         """A log and up to `count` of its newest records, by number; None if it has no record."""
+
+    @abstractmethod
+    def watch(self, log: LogInfo, ending: Sequence[tuple[int, bytes]]) -> Callable[[], bool]:
+        """A quick test of whether `log` still ends with just these numbered records."""
 
     @abstractmethod
     def thread(self, name: str) -> ThreadRow | None: ...

@@ -126,8 +126,11 @@ class ThreadMethods:
 
     def _where(self, config: Config) -> Mapping[str, Any]:
         """The `configurable` of a call. Usually that alone says what to read, and nothing need be merged."""
-        if type(config) is dict and not self.config and _ADDRESS.isdisjoint(config):
-            return config.get("configurable") or {}
+        if type(config) is dict and _ADDRESS.isdisjoint(config):
+            if not self.config:
+                return config.get("configurable") or {}
+            if _ADDRESS.isdisjoint(self.config):
+                return {**(self.config.get("configurable") or {}), **(config.get("configurable") or {})}
         where: Mapping[str, Any] = self._merged(config)["configurable"]
         return where
 
