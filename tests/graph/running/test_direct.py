@@ -1,0 +1,209 @@
+"""The scheduler calls plain nodes itself and makes their tasks only on demand, which nobody can tell."""
+
+import asyncio
+import operator
+import threading
+import time
+from contextvars import copy_context
+from typing import Annotated, TypedDict
+
+import pytest
+from langchain_core.runnables import RunnableLambda
+
+from tests.graph.running.support import AT_ONCE, THREAD, Flaky, fails
+from wireloop.checkpoint.memory import InMemorySaver
+from wireloop.config import get_config
+from wireloop.errors import GraphRecursionError, InvalidUpdateError, NodeTimeoutError
+from wireloop.graph import END, START, StateGraph
+from wireloop.runtime import get_runtime
+from wireloop.types import Send
+
+
+class State(TypedDict):
+    n: int
+    seen: Annotated[list, operator.add]
+
+
+def looping(node, router, saver=None, **policies):
+    return (
+        StateGraph(State)
+        .add_node("a", node, **policies)
+        .add_edge(START, "a")
+        .add_conditional_edges("a", router)
+        .compile(saver)
+    )
+
+
+def side_by_side(**nodes):
+    builder = StateGraph(State)
+    for name, node in nodes.items():
+        builder.add_node(name, node).add_edge(START, name)
+    return builder.compile()
+
+
+def test_code_that_outlives_its_node_still_finds_that_task():
+    kept = []
+
+    def node(state):
+        kept.append(copy_context())
+        return {"n": state["n"] + 1}
+
+    looping(node, lambda state: "a" if state["n"] < 3 else END).invoke({"n": 0})
+    assert [context.run(get_config)["metadata"]["langgraph_step"] for context in kept] == [1, 2, 3]
+    assert kept[0].run(get_config) is kept[0].run(get_config)
+
+
+def test_siblings_that_ask_for_their_task_keep_their_place_among_those_that_do_not():
+    graph = side_by_side(
+        a=lambda state: {"seen": ["a"]},
+        b=lambda state, config: {"seen": [config["metadata"]["langgraph_node"]]},
+        c=lambda state: {"seen": ["c"]},
+    )
+    assert graph.invoke({"seen": ["input"]})["seen"] == ["input", "a", "b", "c"]
+
+
+def test_siblings_that_write_one_key_are_named():
+    with pytest.raises(InvalidUpdateError, match="written by 'a', 'b'"):
+        side_by_side(a=lambda state: {"n": 1}, b=lambda state: {"n": 2}).invoke({"n": 0})
+
+
+def test_a_failing_router_names_its_node_and_step():
+    with pytest.raises(ZeroDivisionError) as raised:
+        looping(lambda state: {"n": state["n"] - 1}, lambda state: 1 / state["n"] and "a").invoke({"n": 2})
+    assert raised.value.__notes__ == ["Raised by node 'a' in step 2."]
+
+
+def test_a_config_of_only_the_recursion_limit_is_kept_and_shown():
+    limits = []
+
+    def node(state, config):
+        limits.append(config["recursion_limit"])
+        return {"n": 1}
+
+    with pytest.raises(GraphRecursionError, match="limit of 3"):
+        looping(node, lambda state: "a").invoke({"n": 0}, {"recursion_limit": 3})
+    assert limits == [3, 3, 3]
+
+
+def add_one(state):
+    return {"n": state["n"] + 1}
+
+
+async def add_one_async(state):
+    return add_one(state)
+
+
+saved_or_not = pytest.mark.parametrize("make_saver", [lambda: None, InMemorySaver], ids=["unsaved", "saved"])
+
+
+@saved_or_not
+def test_async_nodes_that_never_wait_let_the_loop_run_and_can_be_cancelled(make_saver):
+    graph = looping(add_one_async, lambda state: "a", make_saver())
+
+    async def main():
+        run = asyncio.create_task(graph.ainvoke({"n": 0}, THREAD | {"recursion_limit": 10**9}))
+        for _ in range(3):
+            await asyncio.sleep(0)
+        run.cancel()
+        with pytest.raises(asyncio.CancelledError):
+            await run
+
+    asyncio.run(main())
+
+
+@saved_or_not
+def test_no_sync_node_starts_after_its_async_caller_has_cancelled(make_saver):
+    calls, entered, cancelled = [], threading.Event(), threading.Event()
+
+    def node(state):
+        calls.append(state["n"])
+        entered.set()
+        cancelled.wait()
+        return add_one(state)
+
+    async def main():
+        run = asyncio.create_task(looping(node, lambda state: "a", make_saver()).ainvoke({"n": 0}, THREAD))
+        await asyncio.to_thread(entered.wait)
+        run.cancel()
+        await asyncio.sleep(0)
+        cancelled.set()
+        await asyncio.wait([run])
+        assert run.cancelled()
+
+    asyncio.run(main())
+    assert calls == [0]
+
+
+@saved_or_not
+def test_each_node_and_router_of_an_async_run_is_called_in_its_own_place(make_saver):
+    on_loop = []
+
+    def note(name):
+        on_loop.append((name, threading.current_thread() is threading.main_thread()))
+
+    async def awaited(state):
+        note("awaited")
+        return add_one(state)
+
+    builder = StateGraph(State).add_node(awaited).add_edge(START, "awaited").add_edge("called", "awaited")
+    builder.add_node("called", lambda state: note("called") or add_one(state))
+    ahead = iter(["awaited", "called", ["awaited", "called"]])
+    builder.add_conditional_edges("awaited", lambda state: note("router") or next(ahead, END))
+    with pytest.raises(InvalidUpdateError):
+        asyncio.run(builder.compile(make_saver()).ainvoke({"n": 0}, THREAD))
+    assert {*on_loop} == {("awaited", True), ("called", False), ("router", False)}
+
+
+@pytest.mark.parametrize("fans_out", [False, True])
+def test_a_retry_knows_when_the_first_attempt_began_though_that_never_asked(way, fans_out):
+    attempts = []
+
+    def node(state):
+        attempts.append(time.time())
+        if len(attempts) == 1:
+            raise Flaky
+        return {"seen": [get_runtime().execution_info]}
+
+    builder = StateGraph(State).add_node("a", node, retry_policy=AT_ONCE).add_edge(START, "a")
+    if fans_out:
+        builder.add_node("b", lambda state: None).add_edge(START, "b")
+    [info] = way(builder.compile()).invoke({"n": 0})["seen"]
+    assert info.node_attempt == 2
+    assert info.node_first_attempt_time <= attempts[0]
+
+
+def test_a_failing_router_retries_its_node(way):
+    calls = []
+    graph = looping(
+        lambda state: calls.append(1) or add_one(state), fails(2, lambda state: END), retry_policy=AT_ONCE
+    )
+    assert way(graph).invoke({"n": 0})["n"] == 1
+    assert len(calls) == 3
+
+
+def test_the_timeout_of_a_send_holds_in_a_sync_call():
+    async def hang(state):
+        await asyncio.Event().wait()
+
+    builder = StateGraph(State).add_node("a", RunnableLambda(add_one, afunc=hang))
+    builder.add_conditional_edges(START, lambda state: [Send("a", state, timeout=0.01)])
+    with pytest.raises(NodeTimeoutError):
+        builder.compile().invoke({"n": 0})
+
+
+@saved_or_not
+def test_a_runtime_that_is_read_later_tells_of_its_own_task(make_saver):
+    runtimes, configs = [], []
+
+    def node(state, runtime):
+        runtimes.append(runtime)
+        return add_one(state)
+
+    def router(state, config):
+        configs.append(config["configurable"])
+        return "a" if state["n"] < 3 else END
+
+    looping(node, router, make_saver()).invoke({"n": 0}, THREAD)
+    told = [(it.execution_info.checkpoint_id, it.execution_info.checkpoint_ns) for it in runtimes]
+    assert told == [(place["checkpoint_map"][""], place["checkpoint_ns"]) for place in configs]
+    assert len({*told}) == 3
