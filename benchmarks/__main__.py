@@ -10,6 +10,8 @@ from benchmarks import report
 
 SUITES = {
     "stategraph": "StateGraph",
+    "shapes": "StateGraph features together",
+    "growth": "StateGraph growth",
     "workflows": "Workflows and topologies",
     "dataflow": "Dataflow",
     "storage": "Storage",

@@ -4,8 +4,11 @@ import asyncio
 import operator
 import time
 from dataclasses import dataclass
+from functools import cache
 from importlib import import_module
 from itertools import count, pairwise
+from queue import SimpleQueue
+from threading import Thread
 from types import SimpleNamespace
 from typing import Annotated, TypedDict
 
@@ -25,7 +28,8 @@ _MODULES = {
 
 def api_of(package: str) -> SimpleNamespace:
     modules = {import_module(f"{package}.{module}"): names for module, names in _MODULES.items()}
-    return SimpleNamespace(**{name: getattr(module, name) for module in modules for name in modules[module]})
+    names = {name: getattr(module, name) for module in modules for name in modules[module]}
+    return SimpleNamespace(package=package, **names)
 
 
 class Counter(TypedDict):
@@ -144,6 +148,18 @@ def many(api, runs):
     return call
 
 
+def many_without_a_graph(runs):
+    async def naps():
+        for _ in range(3):
+            await asyncio.sleep(0.01)
+        return 3
+
+    async def call():
+        return {"n": sum(await asyncio.gather(*(naps() for _ in range(runs))))}
+
+    return call
+
+
 def blocking(api):
     return invoking(fan_out_of(api, lambda state: time.sleep(0.1) or {"items": [1]}))
 
@@ -201,11 +217,23 @@ def streaming_async(mode, node=add_one_async):
 
 
 async def thread_hops():
-    """What a sync node costs an async stream at the least: a visit to a thread for each step."""
-    state = {"n": 0}
+    """What sync code costs an async caller at the least: a visit to a waiting thread each time."""
+    loop, state = asyncio.get_running_loop(), {"n": 0}
     for _ in range(STEPS):
-        state = await asyncio.to_thread(add_one, state)
+        _visits().put((loop, back := loop.create_future(), state))
+        state = await back
     return state
+
+
+@cache
+def _visits():
+    def serve():
+        for loop, back, state in iter(visits.get, None):
+            loop.call_soon_threadsafe(back.set_result, add_one(state))
+
+    visits = SimpleQueue()
+    Thread(target=serve, daemon=True).start()
+    return visits
 
 
 def write_and_add(state, writer):
@@ -397,3 +425,5 @@ FEATURES = {
     "barrier whose sources arrive singly, in memory; per step": late_barrier,
     "build and compile; per node": compiling,
 }
+HOPS = {"astream updates of sync nodes; per step": streaming_async("updates", add_one)}
+"""These go from the event loop to a thread and back for each step or item."""

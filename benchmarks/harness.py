@@ -42,8 +42,6 @@ class Row:
     must: Target | None = None
     goal: Target | None = None
     note: str = field(default="", kw_only=True)
-    is_summary: bool = field(default=False, kw_only=True)
-    """It sums up other rows, and so is no workload of its own."""
 
     def meets(self, target: Target) -> bool:
         return self.figures[OURS] <= target.factor * (self.figures[target.peer] if target.peer else 1)

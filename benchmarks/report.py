@@ -61,7 +61,7 @@ def line(row: Row) -> str:
 def tables(by_title: dict[str, list[Row]]) -> str:
     machine = f"{platform.python_implementation()} {platform.python_version()}"
     summary = f"Measured with {machine} on {os.cpu_count()} {platform.machine()} cores."
-    timed = [row for rows in by_title.values() for row in rows if row.unit in TIMES and not row.is_summary]
+    timed = [row for rows in by_title.values() for row in rows if row.unit in TIMES]
     if ratios := [
         row.figures["LangGraph"] / row.figures[OURS] for row in timed if "LangGraph" in row.figures
     ]:

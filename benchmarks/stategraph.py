@@ -2,9 +2,8 @@
 
 import subprocess
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from functools import partial
-from statistics import geometric_mean
 
 from benchmarks import graph_peers as peers
 from benchmarks import graph_workloads as workloads
@@ -34,7 +33,7 @@ def rows() -> Iterator[Row]:
     name = "chat, in memory: 1,000 steps each append 1 KB; per step"
     yield Row(name, "µs", figures, faster(30, "LangGraph"), faster(100, "LangGraph"))
     yield cold_import()
-    yield from features()
+    yield from feature_rows(workloads.FEATURES, workloads.HOPS)
 
 
 def scheduling() -> Iterator[Row]:
@@ -66,7 +65,8 @@ def scheduling() -> Iterator[Row]:
 
 
 def overlapping() -> Iterator[Row]:
-    figures = race(both(workloads.many, 1000), counts_to(3000), unit="ms")
+    floor = {"asyncio alone": workloads.many_without_a_graph(1000)}
+    figures = race(both(workloads.many, 1000) | floor, counts_to(3000), unit="ms")
     name = "many: 1,000 concurrent ainvoke of three 10 ms sleeps"
     yield Row(name, "ms", figures, faster(10, "LangGraph"), faster(25, "LangGraph"))
     figures = race(both(workloads.blocking), counts_to(5), unit="ms", batches=3)
@@ -85,17 +85,10 @@ def cold_import() -> Row:
     )
 
 
-def features() -> Iterator[Row]:
-    time = partial(race, check=counts_to(workloads.STEPS), per=workloads.STEPS, batches=3, batch_seconds=0.02)
-    measured = []
-    for name, workload in workloads.FEATURES.items():
-        measured.append(time(both(workload)))
-        yield Row(name, "µs", measured[-1], faster(5, "LangGraph"))
+def feature_rows(features: Mapping[str, Callable], hops: Mapping[str, Callable]) -> Iterator[Row]:
+    time = partial(race, check=counts_to(workloads.STEPS), per=workloads.STEPS, batches=4, batch_seconds=0.02)
+    for name, workload in features.items():
+        yield Row(name, "µs", time(both(workload)), faster(5, "LangGraph"), faster(30, "LangGraph"))
     hop = "a thread hop"
-    measured.append(
-        time(both(workloads.streaming_async("updates", workloads.add_one)) | {hop: workloads.thread_hops})
-    )
-    yield Row("astream updates of sync nodes; per step", "µs", measured[-1], within(1.5, hop))
-    means = {engine: geometric_mean(figures[engine] for figures in measured) for engine in APIS}
-    name = f"geometric mean of the {len(measured)} rows above"
-    yield Row(name, "µs", means, faster(5, "LangGraph"), faster(30, "LangGraph"), is_summary=True)
+    for name, workload in hops.items():
+        yield Row(name, "µs", time(both(workload) | {hop: workloads.thread_hops}), within(1.5, hop))

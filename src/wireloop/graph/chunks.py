@@ -36,9 +36,11 @@ _KINDS = {
 
 
 def modes_in(given: Any) -> frozenset[str]:
-    if "tools" in listed(given):
-        refuse("stream_mode='tools'")
-    return frozenset(one_of("stream mode", mode, _KINDS) for mode in listed(given))
+    for mode in (modes := listed(given)):
+        if mode == "tools":
+            refuse("stream_mode='tools'")
+        one_of("stream mode", mode, _KINDS)
+    return frozenset(modes)
 
 
 class Chunks:

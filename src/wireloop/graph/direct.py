@@ -138,7 +138,7 @@ def _finished(ticket: Ticket, update: Any, goto: Targets | None) -> StepTask:
         task.writes, task.changes, task.goto, task.finished = update.items(), update, goto, True
     if ticket[BEGAN] is not None:
         task.duration_ms = (perf_counter() - task.began) * 1000
-    if "task_end" in run.wanted:
+    if "task_end" in run.wanted and not task.invoker.instant:  # Nobody hears of the input's task.
         task.emit("task_end")
     return task
 

@@ -100,7 +100,7 @@ class NodeExecutor:
             for node in self.nodes.values():
                 if node is not start and node.function is not None:
                     node.function, node.plain = partial(call_on, pool, node.function), False
-        self.needs_kernel = not all(map(attrgetter("plain"), self.nodes.values()))
+        self.needs_kernel = self.has_handlers or not all(map(attrgetter("plain"), self.nodes.values()))
 
     @cached_property
     def calls_tasks(self) -> bool:

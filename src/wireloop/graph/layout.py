@@ -119,7 +119,7 @@ class View:
         """The pairs of a run's input that belong to this schema."""
         if self.root:
             return [] if given is None else [(ROOT, given)]
-        keys = self.keys
+        keys = {*self.keys}
         return [write for write in self._layout.writes(given) if write[0] in keys]
 
     def _construct(self, values: Values) -> Any:

@@ -100,7 +100,7 @@ class StepNode(Invoker["StepTask"]):
         if self.is_graph and not (spec.timeout or spec.callee.target.executor.awaits):
             self._unawaited = Invoker(spec.name, self.function)
         self.is_awaited = self.coroutine is not None and self._unawaited is None
-        self.plain = not (spec.timeout or spec.cache_policy or spec.handler or hooks)
+        self.plain = not (spec.timeout or spec.cache_policy or hooks)
         if spec.handler is not None:
             self.handler = StepNode(spec.handler, reducers)
 

@@ -67,7 +67,9 @@ class StreamView(Chunks):
         """Wait until the reader wants the next step. Meanwhile another call may take the thread."""
         if self._held or self.failure:
             self.release()
-        waiting = self.outbox.hand_over(run, self._live or len(run.ready) + len(run.sends) > 1)
+        start = run.executor.start
+        live = self._live and not (run.ready is start.alone and start.is_bare)
+        waiting = self.outbox.hand_over(run, live or len(run.ready) + len(run.sends) > 1)
         return _parked(run, waiting) if self._claims else waiting
 
 

@@ -71,9 +71,9 @@ def _doubled_keys(spec: GraphSpec) -> Iterable[str]:
         child: GraphSpec | None = getattr(node.callee.target, "spec", None) if node.callee else None
         if not isinstance(child, type(spec)):
             continue
+        passed_in = {*node.view.keys}.intersection(child.input.keys)
         for key in child.output.keys:
-            passes_through = key in node.view.keys and key in child.input.keys
-            if passes_through and _appends(spec, key) and _appends(child, key):
+            if key in passed_in and _appends(spec, key) and _appends(child, key):
                 yield (
                     f"The subgraph {name!r} returns its whole state, so {key!r}, which both graphs add to, "
                     f"will get the parent's items twice. Leave {key!r} out of the subgraph's input_schema or "

@@ -21,6 +21,7 @@ from wireloop.kernel.driver import LEG_ENDED, drive
 from wireloop.kernel.run import Run
 from wireloop.kernel.waiting import LoopWaiter, ThreadWaiter, Waiter, outlast
 from wireloop.kernel.workers import Outcome
+from wireloop.lazy import loaded
 
 # Chunks that come closer together than this would spend more time in thread switches than in the making.
 BURST_SECONDS = 0.0002
@@ -116,8 +117,7 @@ class Outbox:
         """As `iterate`, for an async reader. Closing also cancels the async nodes that are running."""
         import asyncio
 
-        from wireloop.kernel.loops import drive_async
-
+        drive_async = loaded("kernel.loops").drive_async
         chunks, loop = self._chunks, asyncio.get_running_loop()
         beside: asyncio.Task[None] | None = None
 
