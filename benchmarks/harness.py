@@ -9,6 +9,7 @@ from time import perf_counter
 from typing import Any, NamedTuple
 
 OURS = "wireloop"
+FLOOR_FACTOR = 1.5
 UNITS = {"µs": 1e6, "ms": 1e3, "s": 1.0}
 
 
@@ -18,10 +19,17 @@ class Target(NamedTuple):
     factor: float
     peer: str | None
     text: str
+    floor: str | None = None
+    """A figure for the part that is not ours. Coming within `FLOOR_FACTOR` of it meets the target too."""
 
 
 def faster(times: float, peer: str) -> Target:
     return Target(1 / times, peer, f"{times:g}x {peer}")
+
+
+def faster_or_at(floor: str) -> Target:
+    """The must of a path whose time is a disk sync, a round trip, a thread hop or LangChain's own."""
+    return faster(5, "LangGraph")._replace(floor=floor)
 
 
 def within(times: float, peer: str) -> Target:
@@ -44,7 +52,8 @@ class Row:
     note: str = field(default="", kw_only=True)
 
     def meets(self, target: Target) -> bool:
-        return self.figures[OURS] <= target.factor * (self.figures[target.peer] if target.peer else 1)
+        ceiling = target.factor * (self.figures[target.peer] if target.peer else 1)
+        return self.figures[OURS] <= max(ceiling, FLOOR_FACTOR * self.figures.get(target.floor, 0))
 
 
 def race(

@@ -10,7 +10,7 @@ from pathlib import Path
 from statistics import geometric_mean
 
 from benchmarks import headlines
-from benchmarks.harness import OURS, Row, Target
+from benchmarks.harness import FLOOR_FACTOR, OURS, Row, Target, within
 
 DOCS = Path(__file__).parent.parent / "docs"
 HEADER = "| Workload | wireloop | Beside it (its figure ÷ ours) | Must | Goal |\n|---|--:|---|---|---|"
@@ -34,6 +34,8 @@ def figure(value: float) -> str:
 def verdict(row: Row, target: Target | None) -> str:
     if target is None:
         return ""
+    if target.floor and not row.meets(target._replace(floor=None)):
+        target = within(FLOOR_FACTOR, target.floor)
     text = f"{target.text}: {'met' if row.meets(target) else '**missed**'}"
     if target.peer and target.factor >= 1:  # A ceiling, which the column before gives upside down.
         text += f" at {figure(row.figures[OURS] / row.figures[target.peer])}x"

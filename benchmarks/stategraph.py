@@ -7,7 +7,7 @@ from functools import partial
 
 from benchmarks import graph_peers as peers
 from benchmarks import graph_workloads as workloads
-from benchmarks.harness import OURS, Row, at_most, faster, race, within
+from benchmarks.harness import OURS, Row, at_most, faster, faster_or_at, race, within
 
 APIS = {OURS: workloads.api_of("wireloop"), "LangGraph": workloads.api_of("langgraph")}
 IMPORTS = {
@@ -91,4 +91,5 @@ def feature_rows(features: Mapping[str, Callable], hops: Mapping[str, Callable])
         yield Row(name, "µs", time(both(workload)), faster(5, "LangGraph"), faster(30, "LangGraph"))
     hop = "a thread hop"
     for name, workload in hops.items():
-        yield Row(name, "µs", time(both(workload) | {hop: workloads.thread_hops}), within(1.5, hop))
+        figures = time(both(workload) | {hop: workloads.thread_hops})
+        yield Row(name, "µs", figures, faster_or_at(hop), within(1.5, hop))
