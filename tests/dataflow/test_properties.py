@@ -4,6 +4,7 @@ import asyncio
 import logging
 import os
 from contextlib import suppress
+from types import SimpleNamespace
 
 import pytest
 
@@ -21,6 +22,14 @@ SCALE = int(os.environ.get("WIRELOOP_TRIALS", "1"))
 @pytest.fixture(autouse=True)
 def quiet_warnings(caplog):
     caplog.set_level(logging.ERROR, "wireloop")
+
+
+def keep_awake(monkeypatch):
+    """Have even quick nodes run ahead."""
+    monkeypatch.setattr(
+        lookahead, "monitor", SimpleNamespace(**vars(monitor) | {"watch": lookahead.Lookahead.widen})
+    )
+    monkeypatch.setattr(lookahead, "_ALERT_SECONDS", 3600)
 
 
 def trace(graph, mode, **options):
@@ -42,7 +51,8 @@ def test_overlap_gives_the_serial_results_and_events(seed, monkeypatch):
     monkeypatch.setattr(monitor, "TICK_SECONDS", 0.0001)
     monkeypatch.setattr(lookahead, "_ALERT_SECONDS", seed // 6 % 2)
     calls.clear()
-    # Under a limit the lookahead is awake from the start; without one, it wakes and dozes at any point.
+    if seed % 5 < 2:  # Otherwise the lookahead wakes and dozes at any point.
+        keep_awake(monkeypatch)
     assert trace(graph, ["run", "arun"][seed % 2], max_concurrency=[None, 100, 2][seed % 3]) == serial
     assert set(calls.values()) == {1}
     assert summary(graph, graph.run({"x": 1})) == serial[0]
@@ -71,11 +81,12 @@ class DyingStorage(MemoryStorage):
     "types", [ORDINARY, MOSTLY_INDEPENDENT, MEDDLING], ids=["serial", "overlapped", "meddling"]
 )
 @pytest.mark.parametrize("seed", range(10 * SCALE))
-def test_a_crash_at_any_write_ends_as_an_unbroken_run(seed, types):
+def test_a_crash_at_any_write_ends_as_an_unbroken_run(seed, types, monkeypatch):
     graph = random_graph(seed, types)
     expected = summary(graph, graph.run({"x": 1}, max_concurrency=1))
     options = {"on_event": lambda event: None} if seed % 3 == 0 else {}
-    options["max_concurrency"] = 100  # So that even quick nodes run ahead.
+    options["max_concurrency"] = 100
+    keep_awake(monkeypatch)
     for writes in range(120):
         storage = DyingStorage(writes)
         calls.clear()

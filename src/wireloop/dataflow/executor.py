@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
+from wireloop.dataflow.firing import ON_LOOP
 from wireloop.dataflow.lifecycle import execute
 from wireloop.dataflow.nodeset import nodeset_name
 from wireloop.dataflow.options import RunOptions, configure
@@ -51,7 +52,7 @@ class GraphExecutor:
 
         run = self._run
         run.begin(self)
-        run.is_async, run.direct = True, False
+        run.is_async, run.direct = True, ON_LOOP if run.plain else None
         await drive_async(execute(run), run, pinned=True)
         return RunResult(self, run) if run.status == "done" else self._other_outcome()
 

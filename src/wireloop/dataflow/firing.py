@@ -29,6 +29,9 @@ class Abort(GraphBubbleUp):
 CONTROL_FLOW = (Abort, StopExecution, GraphInterrupt)
 """What a firing may raise without having failed."""
 
+OFF_LOOP, ON_LOOP, NOWHERE = "off the loop", "on the loop", "nowhere"
+"""Where the scheduler may call a node without its invoker."""
+
 
 class Firing(Task):
     run: FlowRun
@@ -67,10 +70,12 @@ class DirectFirings(Firing):
 
     def __init__(self, run: FlowRun) -> None:
         self.run = run
+        self._first = run.calling or run.plan.nodes[0]
+        """For a thread that a node has left running, and that asks between two calls."""
 
     @property
     def node(self) -> PlannedNode:  # type: ignore[override]
-        return self.run.current_node
+        return self.run.calling or self._first
 
     @property
     def invoker(self) -> Invoker:  # type: ignore[override]

@@ -84,7 +84,7 @@ class FlowJournal:
             self.release("failed")
             raise
         run.journal = run.recorder = self
-        run.attended, run.direct = True, False
+        run.attended, run.direct = True, None
         return sections is not None
 
     def _begin(self, leftover_keys: Iterable[str]) -> None:

@@ -26,7 +26,7 @@ async def execute(run: FlowRun) -> None:
             if not is_bare:
                 await _start(run, is_resumed)
             await schedule(run)
-            if run.attended:
+            if not is_bare:
                 await _conclude(run)
         except GeneratorExit:
             raise
@@ -83,12 +83,12 @@ async def _start(run: FlowRun, is_resumed: bool) -> None:
     if run.plan.can_overlap and run.options.get("max_concurrency") != 1 and not run.winding_down:
         from wireloop.dataflow.lookahead import Lookahead
 
-        run.lookahead, run.attended = Lookahead(run), True
+        run.lookout = Lookahead(run)
 
 
 async def _conclude(run: FlowRun) -> None:
-    if run.lookahead is not None:
-        await run.lookahead.close(cancel=False)
+    if run.lookout is not None:
+        await run.lookout.close(cancel=False)
     if run.journal is not None:
         await run.journal.ended()
 
@@ -107,8 +107,8 @@ async def _break_off(run: FlowRun, error: BaseException) -> None:
     run.cancel()
     await run.off_loop()  # Here a repeated cancellation cannot cut the ending short.
     try:
-        if run.lookahead is not None:
-            await run.lookahead.close(cancel=True)
+        if run.lookout is not None:
+            await run.lookout.close(cancel=True)
     finally:
         if isinstance(error, Exception):
             await _finish(run, "error", message_of(error), error)

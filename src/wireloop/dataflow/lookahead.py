@@ -1,7 +1,8 @@
 """Runs independent nodes ahead of their turn, and hands each result to the scheduler when its turn comes.
 
 The scheduler's order, and so every result and event, is what it would be without this module. As with a
-fan-out, quick nodes are not worth a thread: the lookahead dozes until a firing holds the queue up.
+fan-out, quick nodes are not worth a thread: the lookahead dozes until a firing holds the queue up, and
+meanwhile the scheduler knows nothing of it.
 """
 
 from __future__ import annotations
@@ -97,14 +98,12 @@ class Lookahead:
         self._is_closed = self._is_cancelled = False
         self._fatal: BaseException | None = None
         """Such as SystemExit, which must not be lost for want of a turn."""
-        self._is_firing = False
-        """The current node has its turn, and the scheduler moves no value until it has fired."""
-        self._is_awake = bool(self._limit)  # A firing that began unseen would not count towards a limit.
+        self._began_unseen = False
+        """The current firing began before the lookahead woke, and so is the scheduler's own."""
         self._advanced_at = self._held_up_at = 0.0
-        if not self._is_awake:
-            monitor.watch(self)
+        monitor.watch(self)
         if run.plan.overlaps_async:  # A Task is cheap, so wake as soon as the loop has time to spare.
-            run.event_loop().call_soon_threadsafe(self.widen)
+            run.event_loop().call_soon_threadsafe(self._use_idle_loop)
 
     # The monitor's side
 
@@ -118,17 +117,30 @@ class Lookahead:
         if not self._lock.acquire(blocking=False):
             return  # The monitor serves all runs, so it waits for none. It will call again.
         try:
-            node = self._current if self._is_firing else None
-            if self._is_closed or self._run.has_ended:
+            run = self._run
+            if self._is_closed or run.has_ended:
                 monitor.unwatch(self)
-            elif not self._is_awake and node not in self._run.flow.pending:  # It has taken its inputs.
-                self._is_awake = True
+            elif self._current is None:
                 self._advanced_at = self._held_up_at = monotonic()
-                monitor.unwatch(self)
-                if node is not None:
-                    self._look_beyond(node)
+                # In this order: if a node is still being called, the scheduler will come to `fired` next.
+                run.lookahead, run.attended = self, True
+                if (node := run.calling) is not None:
+                    self._join(node)
         finally:
             self._lock.release()
+
+    def _use_idle_loop(self) -> None:
+        if self._run.is_yielding and not self._is_closed:
+            self._run.event_loop().call_soon(self._use_idle_loop)
+        else:
+            self.widen()
+
+    def _join(self, node: PlannedNode) -> None:
+        monitor.unwatch(self)
+        self._current, self._began_unseen = node, True
+        if self._limit and node.independent:
+            self._overlap.set_limit(self._limit - 1)
+        self._look_beyond(node)
 
     # The scheduler's side
 
@@ -136,16 +148,21 @@ class Lookahead:
         """It is the turn of `node`. Start all that can run beside it."""
         with self._lock:
             previous, self._current = self._current, node
-            if previous is not None:
+            if previous is None:
+                monitor.unwatch(self)
+            else:
                 self._take_in(previous, self._current_result)
-            self._is_firing = not node.is_control
-            if self._is_awake and self._is_firing and not self._dozes_off():
+            self._run.direct = None  # The node may have been started early.
+            if not (node.is_control or self._dozes_off()):
                 self._look_beyond(node)
 
     def fired(self, result: Values) -> None:
         """Nothing may build on it before the next `advance`, by when the journal has it."""
         with self._lock:
-            self._current_result, self._is_firing = result, False
+            self._current_result = result
+            if self._began_unseen:
+                self._began_unseen = False
+                self._overlap.set_limit(self._limit, on_loop=self._run.is_on_loop())
 
     def claim(self, node: PlannedNode) -> EarlyFiring | None:
         """The firing whose turn it is, if it was started early."""
@@ -172,6 +189,7 @@ class Lookahead:
         """Start nothing more, and wait for what runs; with `cancel`, async nodes are cancelled first."""
         with self._lock:
             self._is_closed, self._is_cancelled = True, cancel
+            self._run.lookahead = None
             monitor.unwatch(self)
             for task in chain.from_iterable(self._early.values()):
                 task.is_dropped = cancel
@@ -183,6 +201,7 @@ class Lookahead:
             if task.rest is not None:
                 task.rest.close()
         self._early.clear()
+        self._run.lookout = None
         fatal, self._fatal = self._fatal, None
         if fatal is not None:
             raise fatal
@@ -194,16 +213,24 @@ class Lookahead:
         self._advanced_at = now
         if now - before > monitor.TICK_SECONDS:
             self._held_up_at = now
-        if self._limit or self._early or now - self._held_up_at < _ALERT_SECONDS:
+        if self._early or now - self._held_up_at < _ALERT_SECONDS:
             return False
-        self._is_awake, self._is_stale, self._forecast = False, True, None
+        self._current, self._is_stale, self._forecast = None, True, None
+        self._run.lookahead = None
+        self._run.update_attended()
+        self._run.update_direct()
         monitor.watch(self)
         return True
 
+    @property
+    def _counts_current(self) -> bool:
+        """Whether the current firing is started like an early one, to count towards a limit."""
+        return self._limit is not None and not self._began_unseen
+
     def _look_beyond(self, node: PlannedNode) -> None:
         flow = self._run.flow
-        if self._limit and node not in self._early and (flow.queue or self._early):
-            self._start_front([node])  # So that it counts towards the limit.
+        if self._counts_current and node not in self._early and (flow.queue or self._early):
+            self._start_front([node])
         if self._is_stale and flow.queue and self._credit > 0:
             self._make_forecast([*flow.passed_over, node, *flow.queue])
 
@@ -216,7 +243,7 @@ class Lookahead:
 
     def _start_front(self, queue: list[PlannedNode]) -> None:
         for node, inputs in final_at_the_front(self._run.flow, queue):
-            if node not in self._early and (node is not self._current or self._limit):
+            if node not in self._early and (node is not self._current or self._counts_current):
                 self._start(node, inputs)
 
     def _take_in(self, node: PlannedNode, result: Values) -> None:

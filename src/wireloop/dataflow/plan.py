@@ -8,7 +8,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from wireloop.dataflow.containers import LIFETIMES
-from wireloop.dataflow.firing import Habits, habits_of, invoker_for
+from wireloop.dataflow.firing import NOWHERE, OFF_LOOP, ON_LOOP, Habits, habits_of, invoker_for
 from wireloop.dataflow.flat import (
     BOUNDARIES,
     GRAPH_OUT,
@@ -60,8 +60,6 @@ class PlannedNode:
         "hooks",
         "id",
         "independent",
-        "is_awaited",
-        "is_called",
         "is_control",
         "is_echoed",
         "is_graph_out",
@@ -74,6 +72,7 @@ class PlannedNode:
         "needs_own_config",
         "one_shot",
         "output_name",
+        "place",
         "reports_errors",
         "required",
         "sends_at_once",
@@ -111,10 +110,9 @@ class PlannedNode:
         plain = not (self.hooks or has_policy or habits.has_lifecycle)
         self._invoker = None if plain else invoker_for(self)
         self.is_echoed = plain and self.is_control
-        self.is_awaited = plain and habits.is_async and not habits.is_also_sync
-        is_sync = plain and not (self.is_control or habits.is_async or habits.is_also_sync)
-        self.is_skipped = is_sync and cls.idle_unless_watched
-        self.is_called = is_sync and not self.is_skipped
+        is_called = plain and not (self.is_control or habits.is_also_sync)
+        self.is_skipped = is_called and cls.idle_unless_watched
+        self.place = NOWHERE if self.is_skipped or not is_called else ON_LOOP if habits.is_async else OFF_LOOP
         self.sends_at_once = bool(flat.outgoing) and not (flat.is_latch or self.is_iter_out)
         self.wires: Sequence[Wire] = ()
         self.heir: PlannedNode | None = None
@@ -261,9 +259,6 @@ class Plan:
             len(self.entries) > 1 or any(len(set(node.targets())) > 1 for node in nodes)
         )
         self.overlaps_async = any(n.habits.is_async and not n.habits.is_also_sync for n in independents)
-        for node in nodes if self.can_overlap else ():
-            if node.independent:  # It may have been started early.
-                node.is_called = node.is_skipped = False
         has_signals = self.has_step_states or not heard.isdisjoint(LIFETIMES["run"])
         self.is_bare = not (graph.hooks or graph.warnings or has_signals or self.can_overlap)
         """Nothing in the graph has a part in the start or the end of a run."""

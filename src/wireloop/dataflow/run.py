@@ -11,10 +11,11 @@ from typing import TYPE_CHECKING, Any
 from wireloop.dataflow.checkpoints import Checkpoints
 from wireloop.dataflow.containers import Containers
 from wireloop.dataflow.context import NodeContext
-from wireloop.dataflow.firing import DirectFirings
+from wireloop.dataflow.firing import OFF_LOOP, ON_LOOP, DirectFirings, Firing
 from wireloop.dataflow.flow import Flow, Values
 from wireloop.dataflow.node import Node
 from wireloop.dataflow.registry import find_nodeset
+from wireloop.kernel.driver import signal
 from wireloop.kernel.run import Run
 from wireloop.kernel.wording import quoted
 
@@ -45,10 +46,12 @@ class FlowRun(Run):
     containers = _NO_CONTAINERS
     controls: Controls | None = None
     journal: FlowJournal | None = None
+    lookout: Lookahead | None = None
+    """The run's lookahead, awake or not."""
     lookahead: Lookahead | None = None
+    """The same, while it is awake. Any thread may wake it."""
+    is_yielding = False
     in_single_step = False
-    current_node: PlannedNode
-    """That of the latest direct call."""
 
     terminated = False
     metrics: Any = None
@@ -74,8 +77,11 @@ class FlowRun(Run):
         self.is_bare = plan.is_bare
         """Neither the graph nor an option has a part in the run's start or end."""
         self.budgets, self.firing_limit = plan.budgets, plan.firing_limit
-        self.plain = self.direct = True
-        """Nothing stands between the scheduler and a sync node: no listener, journal or event loop."""
+        self.plain = True
+        self.direct: str | None = OFF_LOOP
+        """Where the scheduler is, unless a listener, journal or lookahead keeps it from the nodes."""
+        self.calling: PlannedNode | None = None
+        """The node whose own code runs. Meanwhile the scheduler moves no value, so others may look."""
         self.attended = False
         """Steering, a journal, a lookahead or a cancellation has a say at each firing."""
         self.sends_step_signals = False
@@ -97,7 +103,7 @@ class FlowRun(Run):
         self.executor = None
         self.instances = self.contexts = _NOTHING
         if self.attended:
-            self.lookahead = self.journal = self.recorder = None
+            self.journal = self.recorder = None
             if self.controls is not None:
                 self.controls.run_ended()
 
@@ -107,14 +113,29 @@ class FlowRun(Run):
 
     def update_direct(self) -> None:
         """Call this after anything that may have moved the scheduler onto the event loop."""
-        self.direct = self.plain and self.journal is None and not self.is_on_loop()
+        if self.plain and self.journal is None and self.lookahead is None:
+            self.direct = ON_LOOP if self.loop is not None and self.is_on_loop() else OFF_LOOP
+        else:
+            self.direct = None
+
+    def update_attended(self) -> None:
+        self.attended = False  # First, as other threads may set it at any time.
+        if self.controls or self.journal or self.lookahead or self.cancelled or self.step_delay:
+            self.attended = True
 
     def redeem(self, ticket: Ticket) -> Task:
-        """The task of a direct call, for a node that asks for it."""
-        if len(ticket) == 1:
-            ticket.append(DirectFirings(self))
-        task: Task = ticket[1]
+        """The task of a direct call. Its ticket names the node, or None for whichever is being called."""
+        if len(ticket) == 2:
+            ticket.append(DirectFirings(self) if ticket[1] is None else Firing(self, ticket[1], {}))
+        task: Task = ticket[2]
         return task
+
+    async def let_others_run(self) -> None:
+        """Async nodes that never wait must not keep the caller's other tasks out."""
+        if self.is_async and self.is_on_loop():
+            self.is_yielding = True
+            await signal(None)
+            self.is_yielding = False
 
     def steer(self) -> Controls:
         from wireloop.dataflow.steering import Controls

@@ -6,14 +6,14 @@ Steering, the journal and the lookahead only attend to that order, before and af
 
 from __future__ import annotations
 
-from contextvars import copy_context
+from contextvars import Context, copy_context
 from typing import TYPE_CHECKING, Any
 
-from wireloop.dataflow.firing import CONTROL_FLOW, Abort, Firing, complete
+from wireloop.dataflow.firing import CONTROL_FLOW, OFF_LOOP, ON_LOOP, Abort, Firing, complete
 from wireloop.dataflow.flow import order_lists
 from wireloop.dataflow.result import NodeFailure
 from wireloop.errors import GraphInterrupt, JournalError, NodeCancelledError, RunCancelled, StopExecution
-from wireloop.kernel.driver import signal
+from wireloop.kernel.driver import relay
 from wireloop.kernel.interrupts import rejects_answer
 from wireloop.kernel.invoker import cancelled_itself
 from wireloop.kernel.task import set_current
@@ -67,7 +67,7 @@ async def drain(run: FlowRun, only: set[PlannedNode] | None = None) -> None:
     queue, queued, pending, loops = flow.queue, flow.queued, flow.pending, flow.loops
     instances, contexts = run.instances, run.contexts
     variables = copy_context()
-    variables.run(set_current, [run])
+    variables.run(set_current, [run, None])
     straight_until = run.firing_limit if only is None else 0
     waits = 0
     while queue if only is None else flow.bring_forward(only):
@@ -91,12 +91,13 @@ async def drain(run: FlowRun, only: set[PlannedNode] | None = None) -> None:
             # Fire it: by a direct call, or none at all, unless something needs the invoker.
             run.firings += 1
             try:
-                if node.is_called and run.direct:
+                if node.place is run.direct:
                     instance = instances[node] if node in instances else run.instantiate(node)
-                    run.current_node = node
+                    run.calling = node
                     result = variables.copy().run(instance.forward, inputs, contexts[node])
                     if type(result) is not dict:
-                        result = await _complete(Firing(run, node, inputs), result)
+                        result = await _complete(run, node, result, variables.copy())
+                    run.calling = None
                 else:
                     if node.loop is not None:
                         loop = node.loop
@@ -117,10 +118,12 @@ async def drain(run: FlowRun, only: set[PlannedNode] | None = None) -> None:
                             flow.taken[node] = inputs["value"]
                     elif node.is_skipped and run.direct:
                         result = {}
-                    elif node.is_called and run.plain and (journal := _directly_journaled(run)) is not None:
+                    elif node.place is OFF_LOOP and run.plain and (journal := _directly_journaled(run)):
+                        run.calling = node
                         task, result = journal.call(node, inputs)
                         if type(result) is not dict:
-                            result = await _complete(task, result)
+                            result = await complete(task, result)
+                        run.calling = None
                     else:
                         result = await _invoke(run, node, inputs)
             except BaseException as error:
@@ -217,14 +220,16 @@ def _fired(run: FlowRun, node: PlannedNode, result: Values) -> None:
 def _directly_journaled(run: FlowRun) -> FlowJournal | None:
     """The journal, if it is all that stands between the scheduler and a plain node."""
     journal = run.journal
-    if journal is None or (run.loop is not None and run.is_on_loop()):
+    if journal is None or run.lookahead is not None or (run.loop is not None and run.is_on_loop()):
         return None
     return journal if journal.has_nothing_to_replay() else None
 
 
 async def _invoke(run: FlowRun, node: PlannedNode, inputs: Values) -> Values:
-    if run.is_async and run.firings % _FIRINGS_PER_YIELD == 0 and run.is_on_loop():
-        await signal(None)  # Async nodes that never wait must not keep the caller's other tasks out.
+    if run.firings % _FIRINGS_PER_YIELD == 0:
+        await run.let_others_run()
+    if not node.is_control:
+        run.calling = node
     try:
         early = run.lookahead.claim(node) if run.lookahead is not None and node.independent else None
         task = early or Firing(run, node, inputs)
@@ -237,17 +242,27 @@ async def _invoke(run: FlowRun, node: PlannedNode, inputs: Values) -> Values:
             run.flow.taken[node] = task.input["value"]
         return result
     finally:
+        run.calling = None
         run.update_direct()
 
 
-async def _complete(task: Firing, value: Any) -> Values:
+async def _complete(run: FlowRun, node: PlannedNode, value: Any, context: Context) -> Values:
+    """The result of a direct call that has returned something other than a plain dict."""
+    if node.place is ON_LOOP:
+        context.run(set_current, [run, node])
+        value = await relay(value.__await__(), context)
+        if run.firings % _FIRINGS_PER_YIELD == 0:
+            await run.let_others_run()
+        if type(value) is dict:
+            return value
     try:
-        return await complete(task, value)
+        return await complete(Firing(run, node, {}), value)
     finally:
-        task.run.update_direct()
+        run.update_direct()
 
 
 def _result_of_raising(run: FlowRun, node: PlannedNode, error: BaseException) -> Values:
+    run.calling = None
     if cancelled_itself(Firing(run, node, {}), error):
         cause, error = error, NodeCancelledError(node.id)
         error.__cause__ = cause
@@ -366,9 +381,8 @@ def _step_view(run: FlowRun, loop: PlannedLoop) -> dict[str, Any]:
 
 
 async def _abort(run: FlowRun, abort: Abort | StopExecution) -> None:
-    if run.lookahead is not None:
-        await run.lookahead.close(cancel=True)
-        run.lookahead = None
+    if run.lookout is not None:
+        await run.lookout.close(cancel=True)
     if isinstance(abort, Abort):
         run.aborts = [*run.aborts, abort.with_traceback(None)]
     else:

@@ -143,6 +143,12 @@ class Overlap(Generic[Item]):
             self.waiting.append(item)
             self._add_lanes(1, on_loop)
 
+    def set_limit(self, limit: int | None, *, on_loop: bool = False) -> None:
+        """Change the limit by one. Lanes that are at work go on."""
+        self.limit = limit
+        with ctrl_c_deferred():
+            self._add_lanes(1, on_loop)
+
     async def join(self) -> None:
         """Wait until no item is left or running, then raise the first failure."""
         try:
