@@ -45,9 +45,16 @@ class Firing(Task):
     def __init__(self, run: FlowRun, node: PlannedNode, inputs: Values) -> None:
         self.run = run
         self.node = node
-        self.invoker = node.invoker
         self.input = inputs
         self.step = run.step
+
+    @property
+    def invoker(self) -> Invoker:  # type: ignore[override]
+        return self.node.invoker
+
+    @property
+    def name(self) -> str:
+        return self.node.id
 
     def make_id(self) -> str:
         return task_id(None, self.run.namespace, self.path or os.urandom(16))
@@ -78,10 +85,6 @@ class DirectFirings(Firing):
         return self.run.calling or self._first
 
     @property
-    def invoker(self) -> Invoker:  # type: ignore[override]
-        return self.node.invoker
-
-    @property
     def step(self) -> int:  # type: ignore[override]
         return self.run.step
 
@@ -108,15 +111,15 @@ class Habits(NamedTuple):
     is_also_sync: bool
     has_lifecycle: bool
     is_ours: bool
+    place: str
+    """Where it may be called directly, given no hooks and no policy."""
 
 
 def habits_of(cls: type[Node]) -> Habits:
-    return Habits(
-        iscoroutinefunction(cls.forward),
-        hasattr(cls, "forward_sync"),
-        cls.initialize is not Node.initialize or cls.shutdown is not Node.shutdown,
-        cls.__module__.startswith("wireloop."),
-    )
+    is_async, is_also_sync = iscoroutinefunction(cls.forward), hasattr(cls, "forward_sync")
+    has_lifecycle = cls.initialize is not Node.initialize or cls.shutdown is not Node.shutdown
+    place = NOWHERE if has_lifecycle or is_also_sync else ON_LOOP if is_async else OFF_LOOP
+    return Habits(is_async, is_also_sync, has_lifecycle, cls.__module__.startswith("wireloop."), place)
 
 
 def invoker_for(node: PlannedNode) -> Invoker:

@@ -8,7 +8,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from wireloop.dataflow.containers import LIFETIMES
-from wireloop.dataflow.firing import NOWHERE, OFF_LOOP, ON_LOOP, Habits, habits_of, invoker_for
+from wireloop.dataflow.firing import NOWHERE, OFF_LOOP, Habits, habits_of, invoker_for
 from wireloop.dataflow.flat import (
     BOUNDARIES,
     GRAPH_OUT,
@@ -110,9 +110,9 @@ class PlannedNode:
         plain = not (self.hooks or has_policy or habits.has_lifecycle)
         self._invoker = None if plain else invoker_for(self)
         self.is_echoed = plain and self.is_control
-        is_called = plain and not (self.is_control or habits.is_also_sync)
-        self.is_skipped = is_called and cls.idle_unless_watched
-        self.place = NOWHERE if self.is_skipped or not is_called else ON_LOOP if habits.is_async else OFF_LOOP
+        place = habits.place if plain and not self.is_control else NOWHERE
+        self.is_skipped = cls.idle_unless_watched and place is OFF_LOOP
+        self.place = NOWHERE if self.is_skipped else place
         self.sends_at_once = bool(flat.outgoing) and not (flat.is_latch or self.is_iter_out)
         self.wires: Sequence[Wire] = ()
         self.heir: PlannedNode | None = None
