@@ -8,15 +8,17 @@ import signal
 import subprocess
 import sys
 import threading
+from itertools import pairwise
 from pathlib import Path
 from typing import Annotated, TypedDict
 
 import pytest
 
 from tests.checkpoint.test_databases import drop_connections
-from tests.checkpoint.threads import stored_bytes
+from tests.checkpoint.threads import cold, stored_bytes
 from wireloop.checkpoint import open_saver, prune, timeline
 from wireloop.checkpoint.errors import UnreadableValueError
+from wireloop.checkpoint.memory import InMemorySaver
 from wireloop.checkpoint.postgres import PostgresSaver
 from wireloop.graph import END, START, MessagesState, StateGraph
 from wireloop.testing import run_to_end
@@ -169,3 +171,32 @@ def test_doorkey_killed_in_mid_episode_resumes_to_the_same_outputs(tmp_path):
     with open_saver(database) as saver:
         assert (killed.returncode, saver.thread("t").status) == (-signal.SIGKILL, "crashed")
     assert wireloop("resume", "--db", database, "--thread", "t") == wireloop("run", "--input", "seed=3")
+
+
+def late_barrier(sources, saver, **options):
+    names = [f"source{number:04}" for number in range(sources)]
+    builder = StateGraph(Log).add_node("join", lambda state: {"log": ["joined"]})
+    for earlier, name in pairwise([START, *names]):
+        builder.add_node(name, lambda state: None).add_edge(earlier, name)
+    return builder.add_edge(names, "join").compile(saver, **options)
+
+
+def test_a_barrier_whose_sources_arrive_singly_stores_each_arrival_once():
+    sizes = []
+    for sources in (50, 500):
+        saver = InMemorySaver()
+        assert late_barrier(sources, saver).invoke({"log": []}, CONFIG) == {"log": ["joined"]}
+        sizes.append(stored_bytes(saver))
+    assert sizes[1] < 12 * sizes[0]
+
+
+@pytest.mark.parametrize("durability", ["async", "exit"])
+def test_the_arrivals_at_a_barrier_outlast_a_pause_pruning_and_a_fork(saver, durability):
+    graph = late_barrier(4, saver, interrupt_before=["source0002"])
+    graph.invoke({"log": []}, CONFIG, durability=durability)
+    prune(saver, keep_last=1)
+    paused = graph.get_state(CONFIG).config
+    assert [*cold(saver).load("t").barriers.values()] == [["source0000", "source0001"]]
+    for config in (CONFIG, paused):
+        assert graph.invoke(None, config, durability=durability) == {"log": ["joined"]}
+        assert cold(saver).load("t").values == {"log": ["joined"]}

@@ -14,6 +14,8 @@ PRIVATE = "~"
 """State keys that start with this belong to the scheduler, and are not shown as the user's state."""
 INPUT = f"{PRIVATE}input:"
 """With a key after it, names that key's input until it is applied. That write points at it."""
+BARRIER = f"{PRIVATE}barrier:"
+"""Starts a key that holds a barrier's name, and then the sources that have reached it."""
 
 
 class TaskResult(NamedTuple):

@@ -31,7 +31,7 @@ from wireloop.checkpoint.layout import (
     iso_time,
 )
 from wireloop.checkpoint.log import Content, Log, State
-from wireloop.checkpoint.records import Question, Stop, TaskResult, TaskState
+from wireloop.checkpoint.records import BARRIER, Question, Stop, TaskResult, TaskState
 
 T = TypeVar("T")
 
@@ -183,7 +183,9 @@ class Checkpoint:
 
     @_Lazy
     def barriers(self) -> dict[str, list[str]]:
-        return {name: list(arrived) for name, arrived in (self._plan[1] or {}).items()}
+        if self._plan[1] is not True:
+            return {name: list(arrived) for name, arrived in (self._plan[1] or {}).items()}
+        return {tree[0]: sorted(tree[1:]) for key, tree in self.trees().items() if key.startswith(BARRIER)}
 
     @property
     def changed(self) -> tuple[str, ...]:

@@ -149,7 +149,7 @@ class Writer:
         patches: Mapping[str, Patch] | None = None,
         frontier: Any = None,
         metadata: Mapping[str, Any] | None = None,
-        barriers: Barriers | None = None,
+        barriers: Barriers | bool | None = None,
     ) -> None:
         """End the open step with a new checkpoint.
 
@@ -157,7 +157,8 @@ class Writer:
         in `appended`, which only grew at its end, and for a dict in `merged`, where only the given keys were
         set. `results` are all the step's results in write order; those not yet recorded go in the same
         transaction. `metadata` is the parent's unless given. `frontier` is a plain tree, and `patches` are
-        ready changes to further keys; the caller changes neither afterwards.
+        ready changes to further keys; the caller changes neither afterwards. `barriers` is True if
+        the state holds them.
         """
         claim = self._claim
         with self._lock:
@@ -439,5 +440,7 @@ class Writer:
         self._stored = self._last
 
 
-def _plain_barriers(barriers: Barriers) -> dict[str, list[str]]:
+def _plain_barriers(barriers: Barriers | bool) -> dict[str, list[str]] | bool:
+    if isinstance(barriers, bool):
+        return barriers
     return {name: sorted(arrived) for name, arrived in barriers.items()}

@@ -14,8 +14,8 @@ class Joins:
     __slots__ = ("arrived", "due", "held")
 
     def __init__(self) -> None:
-        self.arrived: dict[str, set[str]] = {}
-        """The sources that have reached each barrier."""
+        self.arrived: dict[str, dict[str, None]] = {}
+        """The sources that have reached each barrier, in order."""
         self.held: dict[str, StepNode] = {}
         """The deferred nodes that wait, by cause: the name of a full barrier, or their own."""
         self.due: dict[str, StepNode] = {}
@@ -35,8 +35,9 @@ class Joins:
         for node in ran:
             for name, sources, target in node.barriers:
                 if name not in arrived:
-                    arrived[name] = set()
-                (there := arrived[name]).add(node.name)
+                    arrived[name] = {}
+                there = arrived[name]
+                there[node.name] = None
                 if len(there) == len(sources) and name not in due:
                     deferred = nodes[target].deferred
                     (self.held if deferred else due)[name] = nodes[target]

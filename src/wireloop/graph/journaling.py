@@ -7,9 +7,10 @@ from typing import TYPE_CHECKING, Any
 
 from wireloop.checkpoint.codec import freeze
 from wireloop.checkpoint.errors import UnstorableValueError
-from wireloop.checkpoint.records import PRIVATE, Result, TaskState, questions_of
+from wireloop.checkpoint.records import BARRIER, PRIVATE, Result, TaskState, questions_of
 from wireloop.errors import BadInputError, GraphBubbleUp, GraphInterrupt
 from wireloop.graph import stored
+from wireloop.graph.arrivals import StoredArrivals
 from wireloop.graph.layout import Values
 from wireloop.graph.reducing import ANY_WRITE, Changes, Write
 from wireloop.kernel.interrupts import Interrupt, forbid_caching, interrupt_id, rejects_answer
@@ -21,15 +22,16 @@ if TYPE_CHECKING:
     from wireloop.graph.node import StepNode, Targets
     from wireloop.graph.run import StepRun
     from wireloop.graph.task import StepTask
+    from wireloop.graph.turns import Turns
 
 
 class StepJournal:
     """The run's `Recorder`. Unless it `commits` the step too, it records every result at once."""
 
     __slots__ = (
-        *("_commits", "_is_simple", "_metadata", "_new_metadata", "_opened_on", "_private", "_writer"),
-        *("blocking", "caller", "finished_children", "kept", "own_metadata", "parents", "ran", "ranks"),
-        *("recorded", "source"),
+        *("_arrivals", "_commits", "_is_simple", "_metadata", "_new_metadata", "_opened_on", "_private"),
+        *("_writer", "blocking", "caller", "finished_children", "kept", "own_metadata", "parents", "ran"),
+        *("recorded", "source", "turns"),
     )
 
     def __init__(
@@ -51,8 +53,8 @@ class StepJournal:
         self.ran: Sequence[str] = ()
         self.caller: str | None = None
         self.kept: Sequence[str] = ()
-        self.ranks: tuple[int, Mapping[str, int]] | None = None
-        """A step, and by key each task's position among those of its node. Stateful subgraphs fill it in."""
+        self.turns: Turns | None = None
+        """Set once a task of a Send calls a stateful subgraph."""
         self.finished_children: list[Writer] = []
         self._writer: Any = writer
         self._commits = commits
@@ -60,7 +62,8 @@ class StepJournal:
         self._metadata: Mapping[str, Any] | None = None
         self._new_metadata: Mapping[str, Any] | None = {**metadata, "parents": parents}
         self._private: Collection[str] = ()
-        """The private keys that the open checkpoint has."""
+        """The private keys that the open checkpoint has, and the next will not."""
+        self._arrivals: StoredArrivals | None = None if run.joins is None else StoredArrivals({})
         self._is_simple = False
         """A step's checkpoint is just its results, their changes and the next nodes."""
         run.journal, run.writer = self, writer
@@ -74,7 +77,13 @@ class StepJournal:
                 f"Thread {checkpoint.thread_id!r} is not a state graph's. Use another thread_id."
             )
         self.ran = frontier["ran"] if frontier else checkpoint.trace
-        self._private = [key for key in checkpoint.values if key.startswith(PRIVATE)]
+        self._private = self._passing_keys(checkpoint.values)
+        if self._arrivals is not None:
+            self._arrivals = StoredArrivals(checkpoint.values)
+
+    def _passing_keys(self, values: Values) -> list[str]:
+        keys = [key for key in values if key[:1] == PRIVATE]
+        return keys if self._arrivals is None else [key for key in keys if not key.startswith(BARRIER)]
 
     def use_parents(self, parents: Mapping[str, str]) -> None:
         """Set which checkpoints of the enclosing graphs the new ones name."""
@@ -124,7 +133,13 @@ class StepJournal:
             # A lone task's result shares the transaction of its step's commit.
             if len(task.run.tasks) > 1 or task.for_parent or not self._commits:
                 self._record_result(task)
-            return
+                task.finished = True
+        else:
+            self._record_failure(task, error)
+        if self.turns is not None:
+            self.turns.pass_on(task)
+
+    def _record_failure(self, task: StepTask, error: Exception) -> None:
         if task.answers:
             self._record_answers(task)
         if isinstance(error, GraphInterrupt):
@@ -136,6 +151,8 @@ class StepJournal:
             self._record_error(task, error, handled=task.invoker.handler is not None)
         else:
             self._writer.flush()
+        if isinstance(error, GraphBubbleUp) or rejects_answer(error):
+            task.signal = error  # Now, for the sake of the siblings that wait their turn.
 
     def _record_result(self, task: StepTask, hold: bool = False) -> None:
         try:
@@ -182,7 +199,8 @@ class StepJournal:
         name = node.name
         extra = None if goto is node.successors else stored.dump_targets(goto)
         self.ran = (name,)
-        if run.sends or not self._is_simple:
+        joins = run.joins
+        if run.sends or not self._is_simple or (joins is not None and (joins.held or joins.due)):
             if run.sends or node.reducers.untracked:
                 writes = stored.dump_writes(writes, run.sends, node.reducers.untracked)
             return self._commit_results(run, [(name, name, writes, extra, seconds, 1)], changes, True)
@@ -191,7 +209,14 @@ class StepJournal:
         appended, merged = (changes.appended, changes.merged) if type(changes) is Changes else ((), None)
         results = ((name, name, writes, extra, seconds, 1),)
         hold = not (ready or run.wanted)
-        self._writer.commit(changes, run.step, results, coming, appended, merged, self._private, hold)
+        commit, step, gone = self._writer.commit, run.step, self._private
+        if joins is None or self._arrivals is None:
+            commit(changes, step, results, coming, appended, merged, gone, hold)
+        else:
+            patches, waits = self._arrivals.catch_up(joins.arrived, step), bool(joins.arrived)
+            commit(
+                changes, step, results, coming, appended, merged, gone, hold, patches=patches, barriers=waits
+            )
         self._private, self.source = (), "loop"
 
     def commit_step(self, run: StepRun, tasks: Sequence[StepTask], changes: Values) -> None:
@@ -262,25 +287,20 @@ class StepJournal:
             removed,
             hold,
             source,
-            None,
+            run.joins and self._arrivals and self._arrivals.catch_up(run.joins.arrived, run.step),
             frontier,
             self._new_metadata,
-            run.joins and run.joins.arrived,
+            run.joins is not None and bool(run.joins.arrived),
         )
         if self._new_metadata is not None:
             self._metadata, self._new_metadata = self._new_metadata, None
         if values is changes and source == "loop":
             self._private = ()
         else:
-            self._private = [key for key in values if key.startswith(PRIVATE)]
+            self._private = self._passing_keys(values)
         self.source, self.recorded = source, {}
         self._is_simple = (source == "input" or source == "loop") and not (
-            run.joins
-            or self.caller
-            or executor.has_handlers
-            or reducers.model
-            or reducers.untracked
-            or reducers.transient
+            self.caller or executor.has_handlers or reducers.model or reducers.untracked or reducers.transient
         )
 
     def amend(self, run: StepRun, changes: Values) -> None:

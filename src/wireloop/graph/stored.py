@@ -1,7 +1,7 @@
 """How a run's frontier and its tasks' results are spelt in the journal.
 
-A checkpoint's `next` names the nodes of its Sends, in order, and then its other nodes. Sends and unapplied
-input are private keys of the state. Its frontier, if it needs one, is a dict:
+A checkpoint's `next` names the nodes of its Sends, in order, and then its other nodes. Sends, unapplied input
+and arrivals at barriers are private keys of the state. Its frontier, if it needs one, is a dict:
 
     ran         the latest nodes to have run by an edge; without a frontier, the checkpoint's trace
     held, due   as in `Joins`
@@ -46,7 +46,7 @@ def restore(run: StepRun, checkpoint: Checkpoint) -> None:
     run.ready = in_write_order([_node(run, name) for name in checkpoint.next[len(run.sends) :]])
     if run.joins is not None:
         frontier = checkpoint.frontier or {}
-        run.joins.arrived = {name: set(sources) for name, sources in checkpoint.barriers.items()}
+        run.joins.arrived = {name: dict.fromkeys(sources) for name, sources in checkpoint.barriers.items()}
         run.joins.held = {cause: _node(run, name) for cause, name in frontier.get("held", {}).items()}
         run.joins.due = {cause: _node(run, name) for cause, name in frontier.get("due", {}).items()}
 

@@ -1,0 +1,88 @@
+"""The tasks of one node share the state of a stateful subgraph, so they use it in turn, in write order."""
+
+from __future__ import annotations
+
+from _thread import allocate_lock
+from collections import deque
+from typing import TYPE_CHECKING, Any
+
+from wireloop.errors import GraphDrained, GraphInterrupt
+
+if TYPE_CHECKING:
+    from wireloop.graph.run import StepRun
+    from wireloop.graph.task import StepTask
+
+
+async def take_turn(subgraph: StepRun) -> None:
+    """Return once each task around `subgraph` is the first unfinished one of its node or `@task`."""
+    task: Any = subgraph.parent
+    while task is not None:
+        if (caller := getattr(task, "caller", None)) is not None:
+            await caller.calls.wait_for_earlier(task, subgraph)
+        elif getattr(task, "index", None) is not None and task.run.journal is not None:
+            await Turns.of(task.run).wait(task, subgraph)
+        task = caller or task.run.parent
+
+
+class Turns:
+    """The queues of one step."""
+
+    def __init__(self, run: StepRun) -> None:
+        self._run, self._step = run, run.step
+        self._queues: dict[str, deque[int]] = {}
+        """By node, the places in `run.tasks` of its tasks that are not known to have finished."""
+        self._lock = allocate_lock()
+        self._waiting: dict[StepRun, int] = {}
+        for place, task in enumerate(run.tasks):
+            self._queues.setdefault(_node_of(task), deque()).append(place)
+
+    @classmethod
+    def of(cls, run: StepRun) -> Turns:
+        assert run.journal is not None
+        with run.claim.lock:
+            if run.journal.turns is None or run.journal.turns._step != run.step:
+                run.journal.turns = cls(run)
+            return run.journal.turns
+
+    async def wait(self, task: StepTask, subgraph: StepRun) -> None:
+        """Hold `subgraph` until it is the turn of `task`, or pause it if an earlier task cannot finish."""
+        run, node = self._run, _node_of(task)
+        assert task.index is not None
+        place = len(run.ready) + task.index
+
+        def may_go_on() -> bool:
+            first = self._first(node, place)
+            return first >= place or run.tasks[first].signal is not None or run.failing
+
+        if (
+            run.is_on_loop() and not subgraph.is_async
+        ):  # A blocking call on the event loop would wait for ever.
+            return
+        self._waiting[subgraph] = place
+        try:
+            await subgraph.wait(may_go_on)
+        finally:
+            del self._waiting[subgraph]
+        if (first := self._first(node, place)) < place:
+            signal = run.tasks[first].signal
+            raise GraphDrained(signal.reason) if isinstance(signal, GraphDrained) else GraphInterrupt()
+
+    def pass_on(self, task: StepTask) -> None:
+        """Wake those for whom it matters that `task` has finished or halted."""
+        if self._step == self._run.step and self._waiting:
+            first = self._first(_node_of(task), -1)
+            is_stuck = self._run.tasks[first].signal is not None
+            for subgraph, place in self._waiting.copy().items():
+                if is_stuck or place == first:
+                    subgraph.wake()
+
+    def _first(self, node: str, default: int) -> int:
+        queue, tasks = self._queues[node], self._run.tasks
+        with self._lock:
+            while queue and tasks[queue[0]].finished:
+                queue.popleft()
+            return queue[0] if queue else default
+
+
+def _node_of(task: StepTask) -> str:
+    return task.handles.node if task.handles else task.name
