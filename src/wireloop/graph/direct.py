@@ -199,7 +199,7 @@ class Siblings(Sequence[StepTask]):
         self.tickets = tickets = run.tickets()
         if run.loop is not None:
             on_loop = run.is_async and any(ticket[NODE].awaits for ticket in tickets)
-            work = _await_sibling if on_loop else _call_sibling
+            work = _place_sibling if on_loop else _call_sibling
             return Overlap(run, work, run.max_concurrency).run_all(tickets, on_loop=on_loop)
         if len(tickets) == 1:
             return _call_sibling(tickets[0])
@@ -219,49 +219,52 @@ class Siblings(Sequence[StepTask]):
         return run.commit_all(map(dict.items, updates), routes, (), ran)
 
 
-def _call_sibling(ticket: Ticket) -> Awaitable[None] | None:
+def _call_sibling(ticket: Ticket, awaits: bool = False) -> Awaitable[None] | None:
+    """Make the ticket's call. Returns what is left to await, if anything is."""
+    run, node, input, _, _, _, _ = ticket
+    if run.attended and run.cancelled:
+        raise RunCancelled
+    if node.retry:
+        ticket[BEGAN] = _beginning(awaits)
+    context = run.variables.copy()
+    context.run(set_current, ticket)
+    if awaits:
+        return _await_call(ticket, context)
     try:
-        update = _enter(ticket).run(ticket[NODE].body, ticket[INPUT])
+        update = context.run(node.body, input)
     except BaseException as error:
         return _finish_sibling(ticket, None, error)
-    return _keep(ticket, update)
+    return _keep(ticket, node, update)
 
 
-async def _await_sibling(ticket: Ticket) -> None:
-    run, node = ticket[RUN], ticket[NODE]
-    if node.coroutine is None:
-        await run.off_loop()
-        rest = _call_sibling(ticket)
-    else:
-        await run.on_loop()
-        try:
-            context = _enter(ticket)
-            rest = _keep(ticket, await relay(context.run(node.coroutine, ticket[INPUT]).__await__(), context))
-        except BaseException as error:
-            rest = _finish_sibling(ticket, None, error)
+async def _place_sibling(ticket: Ticket) -> None:
+    """`_call_sibling`, in a step that has async nodes."""
+    awaits = ticket[NODE].coroutine is not None
+    await (ticket[RUN].on_loop() if awaits else ticket[RUN].off_loop())
+    if (rest := _call_sibling(ticket, awaits)) is not None:
+        await rest
+
+
+async def _await_call(ticket: Ticket, context: Context) -> None:
+    try:
+        update = await relay(context.run(ticket[NODE].coroutine, ticket[INPUT]).__await__(), context)
+        rest = _keep(ticket, ticket[NODE], update)
+    except BaseException as error:
+        rest = _finish_sibling(ticket, None, error)
     if rest is not None:
         await rest
 
 
-def _enter(ticket: Ticket) -> Context:
-    if not (run := ticket[RUN]).plain and run.cancelled:
-        raise RunCancelled
-    if ticket[NODE].retry:
-        ticket[BEGAN] = _beginning(run.is_on_loop())
-    context: Context = run.variables.copy()
-    context.run(set_current, ticket)
-    return context
-
-
-def _keep(ticket: Ticket, update: Any) -> Awaitable[None] | None:
-    node = ticket[NODE]
-    if not ((type(update) is dict and update) or update is None) or len(ticket) > TASK or node.routers:
-        return _finish_sibling(ticket, update)
-    for key in update or ():
-        if key not in node.known_keys:
-            return _finish_sibling(ticket, update)
-    ticket[UPDATE] = update or {}
-    return None
+def _keep(ticket: Ticket, node: StepNode, update: Any) -> Awaitable[None] | None:
+    """Leave `update` in the ticket if it is all of the result; else return what makes the task take it."""
+    if len(ticket) == TASK and not node.routers:
+        if type(update) is dict and update and node.known_keys.issuperset(update):
+            ticket[UPDATE] = update
+            return None
+        if update is None:
+            ticket[UPDATE] = {}
+            return None
+    return _finish_sibling(ticket, update)
 
 
 async def _finish_sibling(ticket: Ticket, update: Any, raised: BaseException | None = None) -> None:

@@ -123,9 +123,10 @@ class Drawing:
 def draw(spec: GraphSpec, before: Sequence[str], after: Sequence[str]) -> Drawing:
     """Every node, and the edges that a run can be seen to reach."""
     nodes: dict[str, Node] = {}
+    breakpoints = {"before": {*before}, "after": {*after}}
     for name, node in spec.nodes.items():
         for shown in filter(None, (node.handler, node)):
-            stops = [when for when, names in (("before", before), ("after", after)) if name in list(names)]
+            stops = [when for when, names in breakpoints.items() if name in names]
             metadata = _metadata(shown, stops if shown is node else [])
             nodes[shown.name] = Node(shown.name, shown.name, shown.callee and shown.callee.target, metadata)
     found, farthest = _reachable_edges(spec)

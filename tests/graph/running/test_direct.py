@@ -207,3 +207,9 @@ def test_a_runtime_that_is_read_later_tells_of_its_own_task(make_saver):
     told = [(it.execution_info.checkpoint_id, it.execution_info.checkpoint_ns) for it in runtimes]
     assert told == [(place["checkpoint_map"][""], place["checkpoint_ns"]) for place in configs]
     assert len({*told}) == 3
+
+
+def test_an_empty_dict_from_a_sibling_is_a_write_to_a_state_without_fields():
+    builder = StateGraph(Annotated[dict, lambda _, new: new])
+    builder.add_node("a", lambda state: {}).add_node("b", lambda state: None)
+    assert builder.add_edge(START, "a").add_edge(START, "b").compile().invoke({"old": 1}) == {}
