@@ -297,6 +297,43 @@ def test_a_cancelled_run_settles_every_future_and_starts_no_more_tasks(echo):
     assert (outcomes, echo.ran) == ([RunCancelled] * 100, [])
 
 
+def test_a_tasks_future_works_with_the_standard_library_before_and_after_it_ends(echo):
+    @task
+    def hold(gate):
+        return gate.wait(5)
+
+    @task
+    def fail():
+        raise KeyError("no")
+
+    @entrypoint()
+    def flow(_):
+        ended, called_back = echo("early"), []
+        ended.result()
+        ended.add_done_callback(called_back.append)
+        held, failed = hold(gate := threading.Event()), fail()
+        with pytest.raises(TimeoutError):
+            held.result(0.02)
+        assert (ended.done(), held.done(), ended.cancel(), called_back) == (True, False, False, [ended])
+        gate.set()
+        done, pending = concurrent.futures.wait([ended, held, failed])
+        assert (len(done), pending, repr(failed.exception())) == (3, set(), "KeyError('no')")
+        return held.result()
+
+    assert flow.invoke(0) is True
+
+
+@pytest.mark.parametrize(
+    "order", [list, reversed, concurrent.futures.as_completed], ids=["in order", "reversed", "as completed"]
+)
+def test_each_of_many_calls_runs_once_however_their_results_are_taken(order, echo):
+    @entrypoint(InMemorySaver())
+    def flow(count):
+        return sorted(future.result() for future in order([*map(echo, range(count))]))
+
+    assert flow.invoke(5_000, THREAD) == sorted(echo.ran) == [*range(5_000)]
+
+
 def test_a_failure_that_nobody_asked_for_is_warned_of(invoke):
     flow = entrypoint()(lambda given: task(int)(given) and "done")
     with pytest.warns(UserWarning, match="'int' failed with ValueError"):

@@ -22,13 +22,15 @@ from typing import (
 )
 
 from wireloop.constants import START
+from wireloop.graph.call_task import TaskNode
 from wireloop.graph.callee import Callee, name_of
 from wireloop.graph.compiled import CompiledStateGraph
 from wireloop.graph.layout import View
 from wireloop.graph.spec import Final, GraphSpec, spec_of
 from wireloop.graph.state import StateGraph
-from wireloop.graph.subtasks import Calls, TaskFuture, TaskNode
+from wireloop.graph.subtasks import Calls
 from wireloop.graph.task import StepTask
+from wireloop.graph.task_future import TaskFuture
 from wireloop.kernel.policies import CachePolicy, RetryPolicy, TimeoutPolicy
 from wireloop.kernel.task import current_task
 from wireloop.typing import ContextT, Subscriptable
@@ -64,7 +66,8 @@ class TaskFunction(Generic[P, T]):
                 f"The task {self.__name__!r} was called outside of an entrypoint, a task or a StateGraph's "
                 f"node in this process. To call the plain function, use {self.__name__}.func(...)."
             )
-        return Calls.of(caller).start(caller, self._node, (args, kwargs))  # type: ignore[no-any-return]
+        calls = caller.calls or Calls.of(caller)
+        return calls.start(caller, self._node, (args, kwargs))  # type: ignore[no-any-return]
 
     def clear_cache(self, cache: BaseCache[Any]) -> None:
         if self._node.cache is not None:
