@@ -118,7 +118,8 @@ class Invoker(Generic[TaskT]):
             return await task.conclude({})
         if "node_start" in run.wanted:
             task.emit("node_start", inputs=task.shown_inputs())
-            await run.deliver_events()
+            if run.loop is not None:  # Else no async listener has heard of anything.
+                await run.deliver_events()
         task.started_at, began = task.started_at or time(), task.began or perf_counter()
         while True:
             try:
@@ -131,13 +132,16 @@ class Invoker(Generic[TaskT]):
                 if not await self._wait_to_retry(task, error):
                     task.duration_ms = (perf_counter() - began) * 1000
                     await self._report_failure(task, error, hooks)
+                    await run.deliver_events()
                     raise
         task.duration_ms = (perf_counter() - began) * 1000
         if run.wanted:
             if (message := task.error_in(value)) is not None:
-                await _report(task, "node_error", error=message)
+                _report(task, "node_error", error=message)
             elif "node_finish" in run.wanted:
-                await _report(task, "node_finish", outputs=task.shown_outputs(value), cached=task.cached)
+                _report(task, "node_finish", outputs=task.shown_outputs(value), cached=task.cached)
+            if run.loop is not None:
+                await run.deliver_events()
         return result
 
     def look_up(self, task: Task) -> None:
@@ -214,21 +218,20 @@ class Invoker(Generic[TaskT]):
 
     async def _report_failure(self, task: Task, error: Exception, hooks: NodeHooks | None) -> None:
         if isinstance(error, GraphInterrupt):
-            await _report(task, "node_interrupt", data=error.interrupts)
+            _report(task, "node_interrupt", data=error.interrupts)
             return
         message = None if isinstance(error, GraphBubbleUp) else message_of(error)
         if hooks is not None:
             await hooks.after_raising(task, message)
         if message is None:
-            await _report(task, "node_finish", outputs={})
+            _report(task, "node_finish", outputs={})
         else:
-            await _report(task, "node_error", error=message, exception=error)
+            _report(task, "node_error", error=message, exception=error)
 
 
-async def _report(task: Task, kind: str, **fields: Any) -> None:
+def _report(task: Task, kind: str, **fields: Any) -> None:
     if kind in task.run.wanted:
         task.emit(kind, inputs=task.shown_inputs(), duration_ms=task.duration_ms, log=task.log, **fields)
-        await task.run.deliver_events()
 
 
 def cancelled_itself(task: Task, error: BaseException) -> bool:
