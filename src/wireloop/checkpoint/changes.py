@@ -28,6 +28,8 @@ UNCHANGED: Patch = [KEEP]
 
 _WORTH_A_PATCH = 48
 """In bytes. Anything smaller is stored whole."""
+_WORTH_A_SEARCH = 256
+"""A container that is smaller is not searched for the parts that it shares with the old one."""
 _DEEPEST_PATCH = 24
 _WORTH_A_SPLICE = 1024
 
@@ -57,6 +59,8 @@ def diff(old: Any, new: Any, room: int = _DEEPEST_PATCH) -> Patch:
         return [SET, new]
     if cls is list and after.startswith(memoryview(before)[_header_size(old) :], _header_size(new)):
         return [EXTEND, new[len(old) :]]
+    if len(after) < _WORTH_A_SEARCH:
+        return [SET, new]
     patch = _diff_lists(old, new, room - 1) if cls is list else _diff_dicts(old, new, room - 1)
     return patch if len(pack(patch)) + _WORTH_A_PATCH < len(after) else [SET, new]
 
@@ -69,30 +73,34 @@ def _header_size(items: Sized) -> int:
 def _diff_texts(old: Any, new: Any) -> Patch:
     """Keep each block that is in its old place, or has moved as far as the text's start or end has."""
     size = max(64, isqrt(len(new)))
-    shifts = [len(old) - len(new), 0]
+    shifts = [0] if len(old) == len(new) else [len(old) - len(new), 0]
     if type(new) is str:  # Such as a transcript whose beginning is cut off.
         shifts.append(old.find(new[:size]))
-
-    def origin(start: int) -> int | None:
-        block = new[start : start + size]
-        for shift in shifts:
-            if start + shift >= 0 and old.startswith(block, start + shift):
-                shifts.sort(key=shift.__ne__)  # The next block most likely follows this one.
-                return start + shift
-        return None
-
     starts = range(0, len(new), size)
-    samples = [*map(origin, starts[:: max(1, len(starts) // 8)])]
-    if 2 * samples.count(None) > len(samples):
-        return [SET, new]
+    samples = starts[:: len(starts) // 8 or 1]
+    misses_left = len(samples) // 2
+    for start in samples:
+        if _origin(old, new[start : start + size], start, shifts) is None:
+            if not misses_left:
+                return [SET, new]
+            misses_left -= 1
     pieces: list[Patch] = []
     for start in starts:
-        block, found = new[start : start + size], origin(start)
+        block = new[start : start + size]
+        found = _origin(old, block, start, shifts)
         if found is None:
             pieces.append([EXTEND, block])
         else:
             _keep(pieces, found, found + len(block))
     return [SPLICE, pieces]
+
+
+def _origin(old: Any, block: Any, start: int, shifts: list[int]) -> int | None:
+    for shift in shifts:
+        if start + shift >= 0 and old.startswith(block, start + shift):
+            shifts.sort(key=shift.__ne__)  # The next block most likely follows this one.
+            return start + shift
+    return None
 
 
 def _keep(pieces: list[Patch], start: int, stop: int) -> None:
