@@ -41,8 +41,6 @@ Content = tuple[dict[str, Any], Any]
 
 _LARGEST_PAGE = 2048
 _PAGE_BYTES = 2 << 20
-_TAIL = 4
-"""Enough records for a head and its parent, with a question and a stop after them."""
 _FEW_RECORDS = 16
 _STATES_KEPT = 128
 """How many states a walk through history gets from one replay."""
@@ -124,7 +122,7 @@ class Log:
     def open(storage: Storage, thread: str, ns: str) -> Log | None:
         """The log of a namespace, unless that has no record."""
         try:
-            found = storage.tail(thread, ns, _TAIL)
+            found = storage.tail(thread, ns)
         except DamagedJournalError as error:
             raise _damaged(thread, f"its last records cannot be read ({error})") from error
         return found and Log(storage, thread, found[0], found[1])

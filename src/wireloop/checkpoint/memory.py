@@ -147,7 +147,7 @@ class MemoryStorage(Storage):
             span = range(start, start + count) if forward else range(start, start - count, -1)
             return [(number, rows[number]) for number in span if number in rows]
 
-    def tail(self, thread: str, ns: str, count: int) -> tuple[LogInfo, dict[int, bytes]] | None:
+    def tail(self, thread: str, ns: str) -> tuple[LogInfo, dict[int, bytes]] | None:
         with self._lock:
             log = self._threads[thread].logs.get(ns) if thread in self._threads else None
             if log is None or not (last := log.last):

@@ -74,15 +74,16 @@ _LOGS = f"""
     SELECT id, ns, prunings, anchor_ns, anchor_number, (
         SELECT MAX(record.id) FROM {{prefix}}records AS record WHERE {_IN_LOG})
     FROM {{prefix}}logs AS log WHERE thread = ?"""
+# A head and its parent. Where a second trip costs more, also enough for the records of a pause.
 _TAIL = f"""
     SELECT record.id, body, prunings, anchor_ns, anchor_number
     FROM {{prefix}}logs AS log, {{prefix}}records AS record
-    WHERE thread = ? AND ns = ? AND {_IN_LOG} ORDER BY record.id DESC LIMIT %d"""
-# Postgres would sort the whole log to apply a LIMIT to a plain join, and plan anew each time for a `LIMIT ?`.
+    WHERE thread = ? AND ns = ? AND {_IN_LOG} ORDER BY record.id DESC LIMIT 2"""
+# Postgres would sort the whole log to apply a LIMIT to a plain join.
 _LATERAL_TAIL = f"""
     SELECT record.id, body, prunings, anchor_ns, anchor_number
     FROM (SELECT * FROM {{prefix}}logs WHERE thread = ? AND ns = ?) AS log, LATERAL (
-        SELECT * FROM {{prefix}}records AS record WHERE {_IN_LOG} ORDER BY record.id DESC LIMIT %d
+        SELECT * FROM {{prefix}}records AS record WHERE {_IN_LOG} ORDER BY record.id DESC LIMIT 6
     ) AS record"""
 _CREATE_LOG = f"""
     INSERT INTO {{prefix}}logs (thread, ns, prunings, anchor_ns, anchor_number)
@@ -92,11 +93,6 @@ _FIND_LOG = "SELECT id FROM {prefix}logs WHERE thread = ? AND ns = ?"
 _READ = "SELECT id, body FROM {prefix}records WHERE id BETWEEN ? AND ? ORDER BY id"
 _BODIES = "SELECT body FROM {prefix}records WHERE id BETWEEN ? AND ? ORDER BY id"
 _READ_FORWARD, _READ_BACKWARD = f"{_READ} LIMIT ?", f"{_READ} DESC LIMIT ?"
-
-
-@cache
-def _limited(statement: str, count: int) -> str:
-    return statement % count
 
 
 def _pairs(rows: int) -> str:
@@ -325,10 +321,11 @@ class SqlStorage(Storage):
             rows = self._database.query(_READ_BACKWARD, (base, base + start, count))
         return [(key - base, unseal(body, key - base)) for key, body in rows]
 
-    def tail(self, thread: str, ns: str, count: int) -> tuple[LogInfo, dict[int, bytes]] | None:
+    def tail(self, thread: str, ns: str) -> tuple[LogInfo, dict[int, bytes]] | None:
         database = self.database
-        statement = _LATERAL_TAIL if database.joins_laterally else _TAIL
-        found = database.query(_limited(statement, count), (_text(thread), ns and _text(ns)))
+        found = database.query(
+            _LATERAL_TAIL if database.joins_laterally else _TAIL, (_text(thread), ns and _text(ns))
+        )
         if not found:
             return None
         rows = {}

@@ -144,8 +144,8 @@ class Storage(ABC):
         """Up to `count` numbered records, going backward or forward from `start`."""
 
     @abstractmethod
-    def tail(self, thread: str, ns: str, count: int) -> tuple[LogInfo, dict[int, bytes]] | None:
-        """A log and up to `count` of its newest records, by number; None if it has no record."""
+    def tail(self, thread: str, ns: str) -> tuple[LogInfo, dict[int, bytes]] | None:
+        """A log and at least its newest record, by number; None if it has no record."""
 
     @abstractmethod
     def watch(self, log: LogInfo, ending: Sequence[tuple[int, bytes]]) -> Callable[[], bool]:

@@ -137,6 +137,6 @@ class ThreadMethods:
     async def _read(self, read: Callable[[], T]) -> T:
         if not getattr(self.checkpointer, "blocking", False):
             return read()
-        from asyncio import to_thread
+        from wireloop.graph.off_loop import read_off_loop
 
-        return await to_thread(read)
+        return await read_off_loop(read)
