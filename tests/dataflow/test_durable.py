@@ -23,8 +23,9 @@ from tests.dataflow.running import (
 from tests.waiting import PATIENCE
 from wireloop import FireList, FireSpec, Node, Port, RunError, interrupt, register_node
 from wireloop.checkpoint import timeline
+from wireloop.checkpoint.base import BaseCheckpointSaver
 from wireloop.checkpoint.errors import ThreadBusyError, UnknownThreadError, UnstorableValueError
-from wireloop.checkpoint.memory import InMemorySaver
+from wireloop.checkpoint.memory import InMemorySaver, MemoryStorage
 from wireloop.checkpoint.sqlite import SqliteSaver
 from wireloop.dataflow.history import read_step
 from wireloop.errors import BadInputError, UnknownInterruptError
@@ -88,6 +89,21 @@ def test_a_stopped_run_resumes_from_just_before_the_stop(thread):
     graph = looping(5, a=calls.counting("a", stop_at_two))
     assert (graph.run({"x": 0}, **thread)["y"], thread["checkpointer"].thread("t").status) == (2, "stopped")
     assert (graph.run(**thread)["y"], calls) == (5, {"a": 5})
+
+
+@pytest.mark.parametrize(("write", "fired"), [(2, {"a": 1}), (3, {"a": 1, "b": 1})])
+def test_a_stop_that_comes_during_a_commit_takes_hold_before_the_next_firing(write, fired):
+    class Stopping(MemoryStorage):
+        def append(self, lease, log, first, rows, sync):
+            if first == write:
+                executor.stop()
+            super().append(lease, log, first, rows, sync)
+
+    calls, thread = Calls(), {"checkpointer": BaseCheckpointSaver(Stopping()), "thread_id": "t"}
+    graph = looping(2, a=calls.counting("a"), b=calls.counting("b"))
+    executor = graph.executor({"x": 0}, **thread)
+    assert (executor.run().status, calls) == ("stopped", fired)
+    assert (graph.run(**thread)["y"], calls) == (4, {"a": 2, "b": 2})
 
 
 def test_the_same_inputs_continue_a_thread_and_others_start_a_new_run(thread):

@@ -31,11 +31,21 @@ class Keys(dict[str, str]):
 
 
 class Footprint:
-    __slots__ = ("fired", "graph_outs", "outputs", "own_ports", "ports", "state", "ticket")
+    __slots__ = (
+        "fired",
+        "graph_outs",
+        "outputs",
+        "own_ports",
+        "ports",
+        "state",
+        "ticket",
+        "transient_outputs",
+    )
 
     def __init__(self, node: PlannedNode) -> None:
         self.fired, self.ticket = key("~fired", node.id), key("~queue", node.id)
         self.outputs, self.state = Keys("out", node.id), Keys("ctx", node.id)
+        self.transient_outputs: tuple[str, ...] = ()
         self.own_ports = _ports((node, port) for port in node.flat.inputs)
         wires = [*node.onward_wires()] if node.sends_at_once else []
         self.ports = self.own_ports | _ports((wire.target, wire.port) for wire in wires)
@@ -71,9 +81,8 @@ class Footprints:
         self.after_transients = reach(self.makers, lambda node: () if node.is_control else node.targets())
         self.transient_inputs: dict[PlannedNode, dict[str, set[PlannedNode]]] = {}
         """By node and port, the makers of the transient values that can get there."""
-        self.transient_outputs: dict[PlannedNode, set[str]] = {}
         for (node, port, is_output), makers in places.items():
             if is_output:
-                self.transient_outputs.setdefault(node, set()).add(port)
+                self.nodes[node].transient_outputs += (port,)
             else:
                 self.transient_inputs.setdefault(node, {})[port] = makers

@@ -10,7 +10,7 @@ committed, which leaves the thread just before it.
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import chain
 from threading import RLock
@@ -19,16 +19,17 @@ from typing import TYPE_CHECKING, Any
 
 from wireloop.checkpoint.codec import freeze
 from wireloop.checkpoint.errors import UnstorableValueError
-from wireloop.checkpoint.records import Result, questions_of
+from wireloop.checkpoint.records import questions_of
 from wireloop.constants import START
+from wireloop.dataflow.answers import Answers
 from wireloop.dataflow.children import Children
-from wireloop.dataflow.firing import Firing
+from wireloop.dataflow.firing import OFF_LOOP, ON_LOOP, Firing
 from wireloop.dataflow.keys import VERSION, Sections, key
 from wireloop.dataflow.ledger import SHORT_QUEUE, Changes, Ledger, holds_lost
 from wireloop.dataflow.loading import Loader
 from wireloop.dataflow.opening import Opening
 from wireloop.errors import JournalError
-from wireloop.kernel.interrupts import Interrupt, interrupt_id, rejects_answer
+from wireloop.kernel.interrupts import Interrupt, rejects_answer
 from wireloop.kernel.run import NOT_RECORDED
 
 if TYPE_CHECKING:
@@ -36,7 +37,6 @@ if TYPE_CHECKING:
     from wireloop.dataflow.plan import PlannedLoop, PlannedNode
     from wireloop.dataflow.run import FlowRun
 
-_STORED_APART = ("ctx/", "containers/", "outputs/")
 _THREAD_STATUS = {"error": "failed"}
 
 
@@ -51,13 +51,10 @@ class FlowJournal:
         self._lock = RLock()
         self._name = ""
         """Tells this run's firings from those of the thread's other runs and branches."""
-        self._answers: dict[str, list[Any]] = {}
-        self._loose_answers: list[Any] = []
-        """One for whichever question comes first."""
+        self.answers = Answers()
         self._early: dict[tuple[str, int], Values] = {}
         self.children = Children({})
-        self._results: list[Result] = []
-        self._has_news = False
+        self.has_news = False
         """Something is uncommitted that a resume could not simply do again."""
         self._position: tuple[int, Sequence[str], Any] = 0, (), None
         """The step, `next` and frontier of the newest checkpoint."""
@@ -84,7 +81,7 @@ class FlowJournal:
             self.release("failed")
             raise
         run.journal = run.recorder = self
-        run.attended, run.direct = True, None
+        run.direct = None
         return sections is not None
 
     def _begin(self, leftover_keys: Iterable[str]) -> None:
@@ -94,7 +91,7 @@ class FlowJournal:
         stored = run.plan.storable_inputs(run.inputs)
         writes = [(key("inputs", name), value) for name, value in stored.items()]
         changes.values.update(writes)
-        self._results.append(("0", START, writes, None, 0.0, 1))
+        self._ledger.results.append(("0", START, writes, None, 0.0, 1))
         for stored_key, value in writes:
             self._ledger.holders.house(stored_key, value)
         for node in run.flow.pending:
@@ -107,13 +104,13 @@ class FlowJournal:
         if run.checkpoints is not None:
             run.checkpoints.continue_from(run.step, opening.containers_loader())
         self._name = dict(sections["~run"])[()][1]
-        self._answers = {asked: pair for (asked,), pair in sections.get("~answer", ())}
+        self.answers.update((asked, pair) for (asked,), pair in sections.get("~answer", ()))
         self._early = {(node_id, int(nth)): result for (node_id, nth), result in sections.get("~early", ())}
         self.children = Children(sections)
         self._position = start.step, start.next, start.frontier
         self._is_frozen = "done" in start.frontier and not opening.is_rewind
-        self._loose_answers = opening.loose_answers
-        self._store_answers(self._ledger.changes, opening.answers)
+        self.answers.loose = opening.loose_answer
+        self.answers.store(self._ledger.changes, opening.answers)
         if opening.is_rewind:
             self._rename()
             self._drop_children()
@@ -152,25 +149,13 @@ class FlowJournal:
             return result
         if self._makers:
             self._refuse_lost(task.input.values())
-        self.give_answers(task)
+        self.answers.give(task)
         return NOT_RECORDED
 
     def record(self, task: Any, result: Any, error: Exception | None) -> None:
         """A result is stored now if its turn has not come; otherwise with its effects, by `commit`."""
         if task.is_early and task.is_durable and error is None and task.error_in(result) is None:
             self._commit_early(task, result)
-
-    def give_answers(self, task: Firing) -> None:
-        while self._answers and (pair := self._answers.get(interrupt_id(task, len(task.answers)))):
-            task.answers = [*task.answers, (pair[0], pair[1])]
-
-    def answer_to(self, task: Firing, asked: str) -> Any:
-        if asked in self._answers:
-            return self._answers[asked][1]
-        parent = self._run.parent
-        if self._loose_answers and not getattr(task, "is_early", False):
-            return self._loose_answers.pop()
-        return None if parent is None else parent.run.take_answer(task, asked)
 
     def resource_log(self, nodeset: str) -> list[Any]:
         return self._ledger.resource_logs.setdefault(nodeset, [])
@@ -181,11 +166,15 @@ class FlowJournal:
         """It is this firing's turn."""
         self._task, self._called_at = task, 0.0
 
-    def has_nothing_to_replay(self) -> bool:
-        return not (self._answers or self._early)
+    def place_of_calls(self) -> str | None:
+        """The `place` of the nodes for whose invoker `call` can stand in just now."""
+        run = self._run
+        if self.answers or self._early or not run.plain or run.lookahead is not None:
+            return None
+        return ON_LOOP if run.loop is not None and run.is_on_loop() else OFF_LOOP
 
     def call(self, node: PlannedNode, inputs: Values) -> tuple[Firing, Any]:
-        """Call a plain node, whose invoker would add only this. Returns its task, and what it returned."""
+        """Name, time and call a plain node. Returns its task, and what it returned."""
         run = self._run
         task = self._task = Firing(run, node, inputs)
         task.path = self._name, node.id, self._ledger.fired.get(node, 0)
@@ -196,54 +185,34 @@ class FlowJournal:
         return task, task.enter().run(instance.forward, inputs.copy(), run.contexts[node])
 
     def fired(self, node: PlannedNode, result: Values) -> None:
-        task, ledger, results = self._task, self._ledger, self._results
+        task, ledger = self._task, self._ledger
         if self._is_frozen:
             self._task, ledger.fired[node] = None, ledger.fired.get(node, 0) + 1
             return
         if node in self._makers:
             ledger.changes.values[key("~made", node.id)] = self._run.writer.checkpoint_id
-        ledger.note_firing(node)
-        if task is None or node.is_control:
-            results.append((str(len(results)), node.id, (), None, 0.0, 1))
-            if task is not None:
-                self._task, self._has_news = None, True
+        if task is None:
+            ledger.note_passing(node)
             return
-        self._task, self._has_news, seconds = None, True, self._seconds_of(task)
-        if ledger.holders.homes:
-            self._recheck(node, task.input, result)
-        writes = ledger.note_outputs(node, result)
-        results.append((str(len(results)), node.id, writes, None, seconds, task.attempt))
+        self._task, self.has_news = None, True
+        if node.is_control:
+            ledger.note_passing(node)
+            return
+        seconds = perf_counter() - self._called_at if self._called_at else task.duration_ms / 1000
+        ledger.note_firing(node, task.input, result, seconds, task.attempt)
         if self.children.stored:
             ledger.changes.removed += self.children.drop(node.id)
-        if self._answers and task.used_answer and not self._makers:  # Else a resume may go back to it.
-            ledger.changes.removed += [key("~answer", asked) for asked in self._answers]
-            self._answers = {}
+        if self.answers and task.used_answer and not self._makers:  # Else a resume may go back to it.
+            self.answers.forget(ledger.changes)
         if self._early and self._early.pop((node.id, number := ledger.fired[node] - 1), None) is not None:
             ledger.changes.removed.append(key("~early", node.id, str(number)))
         else:
             ledger.save_state(ledger.changes, node)
 
-    def _seconds_of(self, task: Firing) -> float:
-        return perf_counter() - self._called_at if self._called_at else task.duration_ms / 1000
-
-    def _recheck(self, node: PlannedNode, inputs: Values, result: Values) -> None:
-        """If the node changed a stored value in place, so has everything else that holds that object."""
-        writer, seen = self._run.writer, [*inputs.values(), *result.values()]
-        for port in node.gathers:
-            if type(inputs.get(port)) is list:
-                seen += inputs[port]
-        if changed := self._ledger.holders.find_changed(seen, writer):
-            with self._lock:
-                others = [name for name, value in writer.written.items() if id(value) in changed]
-                writer.recheck(name for name in others if name.startswith(_STORED_APART))
-
     def _recheck_results(self) -> None:
         """Find what finished nodes changed in place. A node that is halting must leave no trace."""
-        ledger, writer = self._ledger, self._run.writer
-        in_doubt = {f"containers/{ledger.partition_keys.get(address)}" for address in ledger.partitions}
         with self._lock:
-            names = [name for name in writer.written if name.startswith(("containers/", "outputs/"))]
-            writer.recheck(name for name in names if self._halt is None or name not in in_doubt)
+            self._ledger.recheck_results(spare_those_in_use=self._halt is not None)
 
     def sent_to_back(self, pivot: PlannedNode) -> None:
         if not self._is_frozen:
@@ -255,16 +224,18 @@ class FlowJournal:
 
     def restored(self, loop: PlannedLoop) -> None:
         self._ledger.note_boundary(loop)
-        self._has_news = True
+        self.has_news = True
 
     def failed(self, node: PlannedNode, message: str) -> None:
         self._freeze(node, message)
 
-    async def step_ended(self, loop: PlannedLoop) -> None:
+    async def step_ended(self, loop: PlannedLoop, head: PlannedNode | None = None) -> None:
         if not self._is_frozen:
+            run = self._run
             self._ledger.note_boundary(loop)
-            await self._leave_loop()
-            self._commit(None, step=self._run.step + (not loop.is_primary))
+            if self.blocking and run.loop is not None:
+                await run.off_loop()
+            self._commit(head, run.step if loop.is_primary else run.step + 1)
 
     async def aborted(self, cause: str | None) -> None:
         """`cause` is None for `StopExecution`, which is part of the run and so is stored."""
@@ -282,15 +253,16 @@ class FlowJournal:
     # Commits
 
     def is_due_before(self, node: PlannedNode) -> bool:
+        """Whether the news must be committed before `node` fires."""
         run = self._run
-        is_unseen = node.is_echoed and run.plain and run.lookahead is None
-        return self._has_news and not (is_unseen and run.firings < run.firing_limit)
+        return not (node.is_echoed and run.plain and run.lookahead is None and run.firings < run.firing_limit)
 
     async def commit(self, head: PlannedNode | None) -> None:
         """Store all that has happened. `head` has left the queue, and has not fired."""
-        if not self._is_frozen and (self._results or self._has_news or self._ledger.partitions):
-            await self._leave_loop()
-            self._commit(head, step=self._run.step + 1)
+        if not self._is_frozen and (self._ledger.results or self.has_news or self._ledger.partitions):
+            if self.blocking and self._run.loop is not None:
+                await self._run.off_loop()
+            self._commit(head, self._run.step + 1)
 
     async def ended(self) -> None:
         run = self._run
@@ -321,12 +293,25 @@ class FlowJournal:
             if len(coming) == SHORT_QUEUE:
                 break
             coming.append(node.id)
-        results, self._results, self._has_news = self._results, [], False
+        ledger, self.has_news = self._ledger, False
         with self._lock:
-            changes = self._ledger.collect(head)
-            self._write(changes, source, step, coming, frontier, results)
+            changes, results = ledger.collect(head), ledger.results
+            hold = is_done and run.plain  # It goes with the release of the thread.
+            run.writer.commit(
+                changes.values,
+                step,
+                results,
+                coming,
+                changes.appended,
+                None,
+                changes.removed,
+                hold,
+                source,
+                changes.patches,
+                frontier,
+            )
             changes.clear()
-            self._position = step, coming, frontier
+            ledger.results, self._position = [], (step, coming, frontier)
 
     def _commit_early(self, task: Firing, result: Values) -> None:
         assert task.path is not None
@@ -334,7 +319,7 @@ class FlowJournal:
         changes.values[key("~early", task.name, str(task.path[2]))] = result
         with self._lock:
             self._ledger.save_state(changes, task.node)
-            self._write(changes, "ahead", task.step + 1, *self._position[1:])
+            self._write_aside(changes, "ahead", task.step + 1)
             self._early[task.path[1:]] = result
 
     async def commit_child(self, parent: Firing, position: int, signed: str, result: Values) -> None:
@@ -349,7 +334,7 @@ class FlowJournal:
         changes = Changes()
         changes.values[self.children.add(parent.name, position)] = [signed, result]
         with self._lock:
-            self._write(changes, "ahead", parent.step + 1, *self._position[1:])
+            self._write_aside(changes, "ahead", parent.step + 1)
 
     @contextmanager
     def watching_shared_state(self) -> Iterator[Callable[[], bool]]:
@@ -366,25 +351,21 @@ class FlowJournal:
         finally:
             ledger.partitions |= used
 
-    def _write(
-        self,
-        changes: Changes,
-        source: str,
-        step: int,
-        coming: Sequence[str],
-        frontier: Any,
-        results: Sequence[Result] = (),
-    ) -> None:
+    def _write_aside(self, changes: Changes, source: str, step: int, hold: bool = False) -> None:
+        """Commit `changes` alone, with the run where the last commit left it."""
+        _, coming, frontier = self._position
         self._run.writer.commit(
             changes.values,
             step,
-            results,
+            (),
             coming,
             changes.appended,
-            removed=changes.removed,
-            source=source,
-            patches=changes.patches,
-            frontier=frontier,
+            None,
+            changes.removed,
+            hold,
+            source,
+            None,
+            frontier,
         )
 
     async def _leave_loop(self) -> None:
@@ -403,8 +384,8 @@ class FlowJournal:
 
     def _freeze(self, node: PlannedNode | None, error: str) -> None:
         if not self._is_frozen:
-            if (task := self._task) is not None:
-                task.duration_ms = 1000 * self._seconds_of(task)
+            if (task := self._task) is not None and self._called_at:
+                task.duration_ms = 1000 * (perf_counter() - self._called_at)
             self._is_frozen, self._halt = True, (task.node if task else node, task, error)
             self._recheck_results()
 
@@ -415,45 +396,32 @@ class FlowJournal:
         await self._leave_loop()
         try:
             if self._halt is not None and self._run.writer.checkpoint_id and not self._run.claim.failure:
-                with self._run.writer.batch():
-                    self._record_halt(_THREAD_STATUS.get(status, status), *self._halt)
+                self._record_halt(_THREAD_STATUS.get(status, status), *self._halt)
         finally:
             self.release(_THREAD_STATUS.get(status, status))
 
     def _record_halt(self, phase: str, node: PlannedNode | None, task: Firing | None, error: str) -> None:
+        """All of it is held, and so goes in one transaction with the release of the thread."""
         run, writer = self._run, self._run.writer
         questions: tuple[Interrupt, ...] = ()
         if task is not None and node is not None:
             questions = (
                 (task.reopened,) if task.reopened else task.left_open or (() if error else run.interrupts)
             )
-            self._settle_answers(task, questions)
+            self.answers.settle(changes := Changes(), task, questions)
+            if changes.values or changes.removed:
+                self._write_aside(changes, "resume", self._position[0], hold=True)
             if questions:
-                writer.record_interrupts("halted", node.id, questions_of(questions))
+                writer.record_interrupts("halted", node.id, questions_of(questions), hold=True)
         if error and node is not None:
             details = (task.attempt, task.duration_ms / 1000) if task else ()
-            writer.record_error("halted", node.id, error, *details)
+            writer.record_error("halted", node.id, error, *details, hold=True)
             if run.parent is not None:
                 run.parent.left_open = questions
-        fired = {result[1] for result in self._results}
+        fired = {result[1] for result in self._ledger.results}
         stored = [queued.id for queued in self._ledger.tickets] or self._position[1]
         waiting = [node_id for node_id in stored if node_id not in fired]
-        writer.stop(phase, dict.fromkeys([node.id, *waiting]) if node else waiting)
-
-    def _settle_answers(self, task: Firing, still_open: Iterable[Interrupt]) -> None:
-        """Keep the answers that the task came by on its way, and forget those that it refused."""
-        changes = Changes()
-        changes.removed += [key("~answer", q.id) for q in still_open if q.id in self._answers]
-        held = {interrupt_id(task, position): list(pair) for position, pair in enumerate(task.answers)}
-        self._store_answers(
-            changes, {asked: pair for asked, pair in held.items() if asked not in self._answers}
-        )
-        if changes.values or changes.removed:
-            self._write(changes, "resume", *self._position)
-
-    def _store_answers(self, changes: Changes, answers: Mapping[str, list[Any]]) -> None:
-        self._answers.update(answers)
-        changes.values.update({key("~answer", asked): pair for asked, pair in answers.items()})
+        writer.stop(phase, dict.fromkeys([node.id, *waiting]) if node else waiting, hold=True)
 
     def release(self, status: str) -> None:
         run = self._run

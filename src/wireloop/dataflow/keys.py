@@ -9,7 +9,7 @@ metrics                      the run's metrics
 ~key/ID/STATE/KEY            the exact key of that partition
 ~queue/NODE                  its place in a long queue, lowest first. A short one is the checkpoint's `next`
 ~fired/NODE                  how often it has fired
-~loop/ID                     the loop's count; once it has ended, -1 minus that
+~loop/ID                     the loop's count, null if that is the run's step; -1 minus it once it has ended
 ~in/NODE/PORT                a holder: present while the port or slot has a value
 ~last/ID/PORT                holders of the loop's last values
 ~closing/ID/PORT             holders of its iterOut's result, while the iteration settles

@@ -2,22 +2,25 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from itertools import chain
 from typing import TYPE_CHECKING, Any
 
 from wireloop.checkpoint.changes import DELETE, EXTEND, SET, Patch
-from wireloop.checkpoint.codec import freeze
+from wireloop.checkpoint.codec import ATOMS, freeze
 from wireloop.dataflow.containers import Accumulator, Address
 from wireloop.dataflow.holders import SCALARS, Holders, copy_key
 from wireloop.dataflow.keys import LOST, key
 from wireloop.dataflow.transient import Lost
 
 if TYPE_CHECKING:
+    from wireloop.checkpoint.records import Result
     from wireloop.dataflow.flow import Values
     from wireloop.dataflow.footprints import Keys, Ports
     from wireloop.dataflow.plan import PlannedLoop, PlannedNode
     from wireloop.dataflow.run import FlowRun
+
+Writes = Sequence[tuple[str, Any]]
 
 SHORT_QUEUE = 8
 """How much of the queue a checkpoint's `next` shows."""
@@ -47,7 +50,6 @@ class Ledger:
         footprints = run.plan.footprints
         self._nodes, self._loop_keys = footprints.nodes, footprints.loops
         self._transient_inputs = footprints.transient_inputs
-        self._transient_outputs = footprints.transient_outputs
         self.changes = Changes()
 
         # What is stored.
@@ -69,6 +71,9 @@ class Ledger:
         self.warning_count = 0
 
         # What may differ.
+        self.results: list[Result] = []
+        self._changed_in_place: list[int] = []
+        """The ids of stored values that have been."""
         self.ports: Ports = {}
         self._graph_outs: list[PlannedNode] = []
         self._loops: dict[PlannedLoop, bool] = {}
@@ -78,32 +83,40 @@ class Ledger:
 
     # Noting changes
 
-    def note_firing(self, node: PlannedNode) -> None:
-        footprint = self._nodes[node]
+    def note_passing(
+        self, node: PlannedNode, writes: Writes = (), seconds: float = 0.0, attempts: int = 1
+    ) -> None:
+        """The node has had its turn. This is all there is to a pivot's or a graph boundary's."""
+        footprint, results = self._nodes[node], self.results
+        results.append((f"{len(results)}", node.id, writes, None, seconds, attempts))
         self.ports |= footprint.ports
         if footprint.graph_outs:
             self._graph_outs += footprint.graph_outs
         if self.tickets:
             self.dequeued(node)
-        if not node.is_control:
-            count = self.fired[node] = self.fired.get(node, 0) + 1
-            self.changes.patches[footprint.fired] = [SET, count]
-        elif node.loop is not None and node.loop not in self._loops:
+        if node.loop is not None and node.loop not in self._loops:
             self._loops[node.loop] = False
 
-    def note_outputs(self, node: PlannedNode, result: Values) -> list[tuple[str, Any]]:
-        """Returns them by key, without the transient ones."""
-        keys, values, holders = self._nodes[node].outputs, self.changes.values, self.holders
-        unstored = self._transient_outputs.get(node, ())
+    def note_firing(
+        self, node: PlannedNode, inputs: Values, result: Values, seconds: float, attempts: int
+    ) -> None:
+        footprint, changes, holders = self._nodes[node], self.changes, self.holders
+        count = self.fired[node] = self.fired.get(node, 0) + 1
+        changes.patches[footprint.fired] = [SET, count]
+        if holders.homes:
+            seen = [*inputs.values(), *result.values()]
+            for port in node.gathers:
+                seen += inputs[port] if type(inputs.get(port)) is list else ()
+            self._changed_in_place += holders.find_changed(seen, self._run.writer)
         writes = []
         for port, value in result.items():
-            if port not in unstored:
-                stored_key = keys[port]
-                values[stored_key] = value
+            if port not in footprint.transient_outputs:
+                stored_key = footprint.outputs[port]
+                changes.values[stored_key] = value
                 writes.append((stored_key, value))
                 if type(value) not in SCALARS or stored_key in holders.homes:
                     holders.house(stored_key, value)
-        return writes
+        self.note_passing(node, writes, seconds, attempts)
 
     def note_boundary(self, loop: PlannedLoop) -> None:
         self._loops[loop] = True
@@ -127,6 +140,8 @@ class Ledger:
     def collect(self, head: PlannedNode | None) -> Changes:
         """All that has changed. `head` has left the queue for its turn, but has not fired."""
         run, flow, changes, holders = self._run, self._flow, self.changes, self.holders
+        if self._changed_in_place:
+            self._recheck_aliases()
         if self.tickets or len(flow.queued) > SHORT_QUEUE:
             self._save_queue(head)
         pending, stored, ports, self.ports = flow.pending, holders.stored, self.ports, {}
@@ -143,7 +158,9 @@ class Ledger:
         if self._loops:
             for loop, has_turned in self._loops.items():
                 state, keys = flow.loops[loop], self._loop_keys[loop]
-                changes.patches[keys.count] = [SET, state.count if state.is_open else -1 - state.count]
+                count = -1 - state.count if not state.is_open else None if loop.is_primary else state.count
+                if stored.get(keys.count, self) is not count:
+                    holders.hold(keys.count, count)
                 if has_turned:
                     self._save_result(keys.last, loop, state.last)
             self._loops = {}
@@ -159,13 +176,28 @@ class Ledger:
             for address in self.partitions:
                 self._save_partition(address)
             self.partitions.clear()
-        if self.resource_logs or run.metrics is not self.metrics or run.warnings:
+        if self.resource_logs or run.metrics is not self.metrics or run.has_warned:
             self._save_the_rest()
         if changes.removed:
             changes.removed = [
                 k for k in changes.removed if k not in changes.patches and k not in changes.values
             ]
         return changes
+
+    def _recheck_aliases(self) -> None:
+        """What a node has changed in place has changed too where it is stored apart."""
+        writer, changed, self._changed_in_place = self._run.writer, set(self._changed_in_place), []
+        aliases = [name for name, value in writer.written.items() if id(value) in changed]
+        writer.recheck(name for name in aliases if name.startswith(("ctx/", "containers/", "outputs/")))
+
+    def recheck_results(self, spare_those_in_use: bool) -> None:
+        """Have the writer store the containers and outputs that have changed in place unseen."""
+        writer, in_use = self._run.writer, self.partitions if spare_those_in_use else ()
+        spared = {self.partition_keys.get(address) for address in in_use}
+        names = [f"containers/{path}" for path in self.partition_keys.values() if path not in spared]
+        names += [key("outputs", node.output_name) for node in self._flow.taken if node.output_name]
+        if names := [name for name in names if type(writer.written.get(name)) not in ATOMS]:
+            writer.recheck(names)
 
     def save_state(self, changes: Changes, node: PlannedNode) -> None:
         ctx = self._run.contexts.get(node)
@@ -229,10 +261,11 @@ class Ledger:
     def _save_result(self, keys: Keys, loop: PlannedLoop, result: Values) -> None:
         """Store what the loop's iterOut gave, in the holders that `keys` names."""
         holders, may_be_transient = self.holders, loop.iter_out in self._transient_inputs
-        for port in self.names.get(keys.prefix, ()):
-            if port not in result:
-                holders.empty(keys[port])
-        self.names[keys.prefix] = [*result]
+        if (ports := [*result]) != (earlier := self.names.get(keys.prefix, ())):
+            self.names[keys.prefix] = ports
+            for port in earlier:
+                if port not in result:
+                    holders.empty(keys[port])
         for port, value in result.items():
             holders.hold(keys[port], value, may_be_transient and self._is_transient(loop.iter_out, port))
 

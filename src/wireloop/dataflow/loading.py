@@ -89,6 +89,7 @@ class Loader:
     def _load_loops(self, closing_id: str | None) -> None:
         loops = {loop.id: loop for loop in self._run.plan.loops}
         for (loop_id,), count in self._section("~loop"):
+            count = self._run.step if count is None else count
             if loop_id in loops:
                 state = self._flow.open(loops[loop_id])
                 state.is_open, state.count = count >= 0, max(count, -1 - count)
@@ -179,7 +180,7 @@ def needed_transients(run: FlowRun, start: Checkpoint, sections: Sections) -> li
     """
     nodes = run.plan.by_id
     queued, is_done = set(queue_of(start, sections)), "done" in start.frontier
-    loops_are_open = any(count >= 0 for _, count in sections.get("~loop", ()))
+    loops_are_open = any(count is None or count >= 0 for _, count in sections.get("~loop", ()))
     places = []
     for (node_id, port), held in sections.get("~in", ()):
         if held == LOST and not is_done and (node := nodes.get(node_id)):

@@ -34,7 +34,7 @@ class Opening:
         """Of the thread's previous run, if a new one begins."""
         self.answers: dict[str, list[Any]] = {}
         """What the call brings for the open questions: payload and answer, by id."""
-        self.loose_answers: list[Any] = []
+        self.loose_answer: Any = None
 
     def find_start(self) -> Sections | None:
         """The stored state to go on from; None for a new run."""
@@ -128,7 +128,7 @@ class Opening:
         elif self._resume is None:
             pass
         elif self.is_rewind and not is_answer_map(self._resume):
-            self.loose_answers.append(self._resume)
+            self.loose_answer = self._resume
         elif not (given := answers_by_id(self._resume, {} if self.is_rewind else questions)):
             warnings.warn(
                 f"Thread {self._thread_id!r} has no open question, so the answer went unused.", stacklevel=1

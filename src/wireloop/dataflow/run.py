@@ -59,6 +59,7 @@ class FlowRun(Run):
     failures: Sequence[NodeFailure] = ()
     first_exception: BaseException | None = None
     interrupts: tuple[Interrupt, ...] = ()
+    has_warned = False
     needs_tidying = False
     is_uneventful = True
     """It has none of the above to report or to clear up."""
@@ -83,7 +84,7 @@ class FlowRun(Run):
         self.calling: PlannedNode | None = None
         """The node whose own code runs. Meanwhile the scheduler moves no value, so others may look."""
         self.attended = False
-        """Steering, a journal, a lookahead or a cancellation has a say at each firing."""
+        """Steering, a lookahead or a cancellation has a say at each firing."""
         self.sends_step_signals = False
         self.winding_down = False
         """The run has been aborted, and only the graph scope is left to fire."""
@@ -102,7 +103,7 @@ class FlowRun(Run):
         """Drop all that points back at the run, and wake those who wait for it."""
         self.executor = None
         self.instances = self.contexts = _NOTHING
-        if self.attended:
+        if self.attended or self.journal is not None:
             self.journal = self.recorder = None
             if self.controls is not None:
                 self.controls.run_ended()
@@ -120,7 +121,7 @@ class FlowRun(Run):
 
     def update_attended(self) -> None:
         self.attended = False  # First, as other threads may set it at any time.
-        if self.controls or self.journal or self.lookahead or self.cancelled or self.step_delay:
+        if self.controls or self.lookahead or self.cancelled or self.step_delay:
             self.attended = True
 
     def redeem(self, ticket: Ticket) -> Task:
@@ -168,7 +169,14 @@ class FlowRun(Run):
             self.threads = {*self.threads, get_ident()}
 
     def take_answer(self, task: Any, interrupt_id: str) -> Any:
-        return None if self.journal is None else self.journal.answer_to(task, interrupt_id)
+        if self.journal is None:
+            return None
+        answer = self.journal.answers.take(task, interrupt_id)
+        return super().take_answer(task, interrupt_id) if answer is None else answer
+
+    def warn(self, code: str, message: str, node_id: str | None = None) -> None:
+        self.has_warned = True
+        super().warn(code, message, node_id)
 
     # Nodes
 

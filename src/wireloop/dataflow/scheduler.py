@@ -9,7 +9,7 @@ from __future__ import annotations
 from contextvars import Context, copy_context
 from typing import TYPE_CHECKING, Any
 
-from wireloop.dataflow.firing import CONTROL_FLOW, OFF_LOOP, ON_LOOP, Abort, Firing, complete
+from wireloop.dataflow.firing import CONTROL_FLOW, ON_LOOP, Abort, Firing, complete
 from wireloop.dataflow.flow import order_lists
 from wireloop.dataflow.result import NodeFailure
 from wireloop.errors import GraphInterrupt, JournalError, NodeCancelledError, RunCancelled, StopExecution
@@ -21,7 +21,6 @@ from wireloop.kernel.wording import message_of, quoted
 
 if TYPE_CHECKING:
     from wireloop.dataflow.flow import Flow, LoopState, Values
-    from wireloop.dataflow.journaling import FlowJournal
     from wireloop.dataflow.plan import PlannedLoop, PlannedNode
     from wireloop.dataflow.run import FlowRun
     from wireloop.dataflow.steering import Controls
@@ -65,7 +64,7 @@ async def drain(run: FlowRun, only: set[PlannedNode] | None = None) -> None:
     """
     flow = run.flow
     queue, queued, pending, loops = flow.queue, flow.queued, flow.pending, flow.loops
-    instances, contexts = run.instances, run.contexts
+    instances, contexts, journal = run.instances, run.contexts, run.journal
     variables = copy_context()
     variables.run(set_current, [run, None])
     straight_until = run.firing_limit if only is None else 0
@@ -77,6 +76,8 @@ async def drain(run: FlowRun, only: set[PlannedNode] | None = None) -> None:
             waits += 1
             continue
         waits = 0
+        if journal is not None and journal.has_news and journal.is_due_before(node):
+            await journal.commit(node)
         if run.attended:
             await _attend(run, node)
         if run.firings >= run.firing_limit:
@@ -118,11 +119,13 @@ async def drain(run: FlowRun, only: set[PlannedNode] | None = None) -> None:
                             flow.taken[node] = inputs["value"]
                     elif node.is_skipped and run.direct:
                         result = {}
-                    elif node.place is OFF_LOOP and run.plain and (journal := _directly_journaled(run)):
+                    elif journal is not None and node.place is journal.place_of_calls():
                         run.calling = node
                         task, result = journal.call(node, inputs)
                         if type(result) is not dict:
                             result = await complete(task, result)
+                            if run.firings % _FIRINGS_PER_YIELD == 0:
+                                await run.let_others_run()
                         run.calling = None
                     else:
                         result = await _invoke(run, node, inputs)
@@ -133,8 +136,10 @@ async def drain(run: FlowRun, only: set[PlannedNode] | None = None) -> None:
                     _examine(run, node, result)
 
             # Pass its result on.
+            if journal is not None:
+                journal.fired(node, result)
             if run.attended:
-                _fired(run, node, result)
+                _fired(run, result)
             elif not queue and run.firings < straight_until:
                 if (heir := node.heir) is not None and heir not in pending:
                     inputs = {}
@@ -145,9 +150,22 @@ async def drain(run: FlowRun, only: set[PlannedNode] | None = None) -> None:
                             flow.note_strays(wire, result)
                     if node.heir_needs in inputs:
                         node = heir
+                        if journal is not None and journal.has_news and journal.is_due_before(node):
+                            pending[node] = inputs
+                            await journal.commit(node)
+                            if run.attended:  # A commit takes long enough for a stop to come in.
+                                flow.enqueue(node)
+                                break
+                            del pending[node]
                         continue
                 elif node.is_iter_out and run.plain:
-                    if _turn(run, loop, state, result):
+                    goes_on = _turn(run, loop, state, result)
+                    if journal is not None:
+                        await journal.step_ended(loop, loop.iter_in if goes_on else None)
+                        if goes_on and run.attended:
+                            flow.enqueue(loop.iter_in)
+                            break
+                    if goes_on:
                         node = loop.iter_in
                         continue
                     break
@@ -156,7 +174,7 @@ async def drain(run: FlowRun, only: set[PlannedNode] | None = None) -> None:
             elif node.is_latch:
                 flow.latch(node, result)
             elif node.is_iter_out:
-                if run.attended or not run.plain or not queued.isdisjoint(loop.settled):
+                if run.attended or journal or not run.plain or not queued.isdisjoint(loop.settled):
                     await _close_iteration(run, loop, result)
                 elif _turn(run, loop, state, result):
                     flow.enqueue(loop.iter_in)
@@ -182,10 +200,8 @@ def _is_sent_back(run: FlowRun, pivot: PlannedNode) -> bool:
 
 
 async def _attend(run: FlowRun, node: PlannedNode) -> None:
-    """Store what is done, wait while paused, honour a stop, and start what may run ahead."""
-    controls, journal = run.controls, run.journal
-    if journal is not None and journal.is_due_before(node):
-        await journal.commit(node)
+    """Wait while paused, honour a stop, and start what may run ahead."""
+    controls = run.controls
     if controls is not None and controls.has_requests():
         await _obey(run, controls, node)
     if run.cancelled:
@@ -207,22 +223,12 @@ async def _obey(run: FlowRun, controls: Controls, node: PlannedNode) -> None:
     run.in_single_step = controls.steps_by_firing
 
 
-def _fired(run: FlowRun, node: PlannedNode, result: Values) -> None:
-    if run.journal is not None:
-        run.journal.fired(node, result)
+def _fired(run: FlowRun, result: Values) -> None:
     if run.lookahead is not None:
         run.lookahead.fired(result)
     if run.in_single_step and run.controls is not None:
         run.in_single_step = False
         run.controls.step_taken()
-
-
-def _directly_journaled(run: FlowRun) -> FlowJournal | None:
-    """The journal, if it is all that stands between the scheduler and a plain node."""
-    journal = run.journal
-    if journal is None or run.lookahead is not None or (run.loop is not None and run.is_on_loop()):
-        return None
-    return journal if journal.has_nothing_to_replay() else None
 
 
 async def _invoke(run: FlowRun, node: PlannedNode, inputs: Values) -> Values:
