@@ -29,7 +29,7 @@ UNCHANGED: Patch = [KEEP]
 _WORTH_A_PATCH = 48
 """In bytes. Anything smaller is stored whole."""
 _WORTH_A_SEARCH = 256
-"""A container that is smaller is not searched for the parts that it shares with the old one."""
+"""A whole value that is smaller is not searched for the parts that it shares with the old one."""
 _DEEPEST_PATCH = 24
 _WORTH_A_SPLICE = 1024
 
@@ -59,7 +59,7 @@ def diff(old: Any, new: Any, room: int = _DEEPEST_PATCH) -> Patch:
         return [SET, new]
     if cls is list and after.startswith(memoryview(before)[_header_size(old) :], _header_size(new)):
         return [EXTEND, new[len(old) :]]
-    if len(after) < _WORTH_A_SEARCH:
+    if room == _DEEPEST_PATCH and len(after) < _WORTH_A_SEARCH:
         return [SET, new]
     patch = _diff_lists(old, new, room - 1) if cls is list else _diff_dicts(old, new, room - 1)
     return patch if len(pack(patch)) + _WORTH_A_PATCH < len(after) else [SET, new]
