@@ -61,18 +61,34 @@ def line(row: Row) -> str:
 
 
 def tables(by_title: dict[str, list[Row]]) -> str:
-    machine = f"{platform.python_implementation()} {platform.python_version()}"
-    summary = f"Measured with {machine} on {os.cpu_count()} {platform.machine()} cores."
-    timed = [row for rows in by_title.values() for row in rows if row.unit in TIMES]
-    if ratios := [
-        row.figures["LangGraph"] / row.figures[OURS] for row in timed if "LangGraph" in row.figures
-    ]:
-        summary += (
-            f" Over the {len(ratios)} timed rows that LangGraph can run, the geometric mean of its time"
-            f" over ours is {figure(geometric_mean(ratios))}."
-        )
     sections = ["\n".join([f"### {title}\n", HEADER, *map(line, rows)]) for title, rows in by_title.items()]
-    return "\n\n".join([summary, *sections])
+    return "\n\n".join([summary([row for rows in by_title.values() for row in rows]), *sections])
+
+
+def summary(rows: list[Row]) -> str:
+    machine = f"{platform.python_implementation()} {platform.python_version()}"
+    musts = [row.meets(row.must) for row in rows if row.must]
+    sentences = [
+        f"Measured with {machine} on {os.cpu_count()} {platform.machine()} cores.",
+        f'{sum(musts)} of the {len(musts)} rows with a "must" meet it.',
+    ]
+    timed = [row for row in rows if row.unit in TIMES and "LangGraph" in row.figures]
+    unbound = [row for row in timed if not (row.must and row.must.floor)]
+    if timed:
+        sentences.append(
+            f"Over the {len(timed)} timed rows that LangGraph can run, the geometric mean of its time over"
+            f" ours is {_mean_lead(timed)}."
+        )
+    if 0 < len(unbound) < len(timed):
+        sentences.append(
+            f"Without the {len(timed) - len(unbound)} whose time is mostly a database's, a thread hop's or"
+            f" LangChain's, it is {_mean_lead(unbound)}."
+        )
+    return " ".join(sentences)
+
+
+def _mean_lead(rows: list[Row]) -> str:
+    return figure(geometric_mean(row.figures["LangGraph"] / row.figures[OURS] for row in rows))
 
 
 def peers_ahead(rows: list[Row]) -> str:
