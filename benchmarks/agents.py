@@ -8,6 +8,7 @@ import warnings
 from collections.abc import Iterator
 from functools import partial, reduce
 from importlib import import_module
+from itertools import count
 from typing import TypedDict
 
 from langchain_core.callbacks import AsyncCallbackManager, BaseCallbackHandler, CallbackManager
@@ -17,12 +18,18 @@ from langchain_core.outputs import ChatGeneration, ChatGenerationChunk, ChatResu
 from langchain_core.runnables import Runnable, RunnableLambda
 from langchain_core.tools import tool
 
-from benchmarks.harness import OURS, Row, faster, race, within
+from benchmarks.harness import OURS, Row, faster, faster_or_at, race, within
+from wireloop.checkpoint.memory import InMemorySaver
+from wireloop.func import entrypoint, task
 
 PACKAGES = {OURS: "wireloop", "LangGraph": "langgraph"}
 ALONE = "LangChain alone"
-TURNS, MESSAGES, TOKENS, STEPS = 50, 2_000, 10_000, 50
-FIVE_TIMES, THIRTY_TIMES, NEAR_LANGCHAIN = faster(5, "LangGraph"), faster(30, "LangGraph"), within(1.5, ALONE)
+TURNS, MESSAGES, TOKENS, STEPS, CALLS = 50, 2_000, 10_000, 50, 20_000
+FIVE_TIMES, THIRTY_TIMES, NEAR_LANGCHAIN = (
+    faster(5, "LangGraph"),
+    faster(30, "LangGraph"),
+    faster_or_at(ALONE),
+)
 
 
 def each_engine(make):
@@ -323,6 +330,22 @@ def whole_messages():
         )
 
 
+def many_tasks():
+    double = task(lambda number: 2 * number)
+
+    def workflows(size):
+        """As many calls in all, whatever the size, so that both sides hold equal memory."""
+        flow = entrypoint(InMemorySaver())(lambda _: [call.result() for call in [*map(double, range(size))]])
+        threads = count()
+        return lambda: [
+            result for _ in range(CALLS // size) for result in flow.invoke(0, {"thread_id": next(threads)})
+        ]
+
+    calls = {OURS: workflows(CALLS), "wireloop at a tenth": workflows(CALLS // 10)}
+    figures = race(calls, lambda results: len(results) == CALLS, per=CALLS, batches=3)
+    return Row(f"{CALLS:,} @task calls at once; per call", "µs", figures, within(1.5, "wireloop at a tenth"))
+
+
 def rows() -> Iterator[Row]:
     yield prebuilt_tool_loop()
     yield own_tool_loop()
@@ -333,3 +356,4 @@ def rows() -> Iterator[Row]:
     yield from whole_messages()
     yield from watched_runs()
     yield runnable_node()
+    yield many_tasks()

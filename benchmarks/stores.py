@@ -21,14 +21,14 @@ import psycopg
 from psycopg.conninfo import make_conninfo
 
 from benchmarks.agents import FIVE_TIMES, PACKAGES, THIRTY_TIMES, each_engine
-from benchmarks.harness import OURS, Row, race, within
+from benchmarks.harness import OURS, Row, faster_or_at, race, within
 from tests.postgres import PostgresServer
 from wireloop.store.base import PutOp
 
 ITEMS, USER, TEXT = 2_000, ("users", "u7"), "word " * 20
 THEIRS, FLOOR = "LangGraph", "floor"
 WORDS = {"prefix": "wireloop_", "commit_mode": "true", "binary": "?"}
-NEAR_FLOOR = within(1.5, FLOOR)
+NEAR_FLOOR = faster_or_at(FLOOR)
 
 
 class Operation(NamedTuple):
@@ -216,16 +216,18 @@ def on_sql(kind, places, cursor) -> Iterator[Row]:
             if kind == "Postgres" and "range" in name:
                 del calls[THEIRS]
                 note = "LangGraph compares numbers as text here, and finds other items."
-                yield Row(f"store on {kind}: {name}", "µs", race(calls, check), NEAR_FLOOR, note=note)
+                yield Row(f"store on {kind}: {name}", "µs", race(calls, check), within(1.5, FLOOR), note=note)
                 continue
-            yield Row(f"store on {kind}: {name}", "µs", race(calls, check), NEAR_FLOOR, FIVE_TIMES)
+            yield Row(f"store on {kind}: {name}", "µs", race(calls, check), NEAR_FLOOR, THIRTY_TIMES)
             if acall:
                 calls = {
                     OURS: awaiting(acall, stores[OURS]),
                     THEIRS: awaiting_theirs(acall, their_async_store.from_conn_string(places[THEIRS])),
                     FLOOR: awaiting(asyncio.to_thread, floor),
                 }
-                yield Row(f"store on {kind}: {name}, async", "µs", race(calls, check), NEAR_FLOOR, FIVE_TIMES)
+                yield Row(
+                    f"store on {kind}: {name}, async", "µs", race(calls, check), NEAR_FLOOR, THIRTY_TIMES
+                )
 
 
 def on_sqlite() -> Iterator[Row]:

@@ -2,7 +2,7 @@
 
 from datetime import UTC, datetime
 from functools import lru_cache
-from typing import Any, Final
+from typing import Any, Final, NoReturn
 
 Namespace = tuple[str, ...]
 Value = dict[str, Any]
@@ -108,8 +108,13 @@ def check_namespace(namespace: Any) -> Namespace:
 
 def check_home(namespace: Any) -> Namespace:
     """As `check_namespace`, for the one that an item is put in."""
-    if labels := check_namespace(namespace):
-        return labels
+    try:
+        return _check_labels(namespace) or _refuse_empty()
+    except TypeError:
+        return check_namespace(namespace) or _refuse_empty()
+
+
+def _refuse_empty() -> NoReturn:
     raise InvalidNamespaceError("An item's namespace cannot be empty; give one such as ('memories',).")
 
 

@@ -72,7 +72,7 @@ class InMemoryStore(EntryStore):
         ttl: None = None,
     ) -> None:
         if self._index is None and ttl is None and type(value) is dict:
-            self._keep_all(((check_home(namespace), str(key), self._payload_of(value), None),))
+            self._keep_all(((namespace, str(key), self._payload_of(value), None),))
         else:
             super().put(namespace, key, value, index, ttl=ttl)
 
@@ -123,23 +123,27 @@ class InMemoryStore(EntryStore):
         with self._lock:
             now = time()
             for namespace, key, payload, vectors in puts:
-                shelf = self._shelves.get(namespace) or self._open(namespace)
-                if payload is not None:
-                    created = shelf[key][CREATED] if key in shelf else now
-                    shelf[key] = (namespace, key, payload[0], created, now, vectors, payload[1])
-                else:
-                    shelf.pop(key, None)
-                    if not shelf:
-                        self._close(namespace)
+                if payload is None:
+                    self._drop(namespace, key)
+                    continue
+                try:
+                    shelf = self._shelves[namespace]
+                except (KeyError, TypeError):
+                    shelf = self._open(namespace := check_home(namespace))
+                created = shelf[key][CREATED] if key in shelf else now
+                shelf[key] = (namespace, key, payload[0], created, now, vectors, payload[1])
 
     def _open(self, namespace: Namespace) -> Shelf:
-        shelf = self._shelves[namespace] = {}
+        shelf = self._shelves.setdefault(namespace, {})
         for depth in range(len(namespace) + 1):
             self._under.setdefault(namespace[:depth], {})[namespace] = shelf
             self._sorted_under.pop(namespace[:depth], None)
         return shelf
 
-    def _close(self, namespace: Namespace) -> None:
+    def _drop(self, namespace: Namespace, key: str) -> None:
+        shelf = self._shelves.get(namespace, {})
+        if shelf.pop(key, None) is None or shelf:
+            return
         del self._shelves[namespace]
         for depth in range(len(namespace) + 1):
             prefix = namespace[:depth]

@@ -17,7 +17,7 @@ from wireloop.store.entries import EntryStore, Put
 from wireloop.store.filters import Filter, passing
 from wireloop.store.items import (
     NO_LIMIT,
-    VECTORS,
+    VALUE,
     Entry,
     Item,
     Namespace,
@@ -36,6 +36,8 @@ _ROWS_AT_ONCE = 128
 _TAG = pack("$")
 """The codec marks with this whatever is not plain data."""
 
+_LIST = b"\xdd"
+"""In msgpack, what comes before the length of a list and its items."""
 _DOT_FIRST = bytes.maketrans(b"." + bytes(range(ord("."))), bytes(range(ord(".") + 1)))
 """Gives the dot that ends a label the lowest byte, so that paths sort as their tuples do."""
 _DOT_BACK = bytes.maketrans(_DOT_FIRST, bytes(range(256)))
@@ -175,12 +177,14 @@ class SqlStore(EntryStore):
         return found
 
     def _items(self, entries: list[Entry]) -> list[SearchItem]:
+        values = [entry[VALUE] for entry in entries]
+        if values and type(values[0]) is not dict:  # A filter has read them already.
+            values = _values_of(values)
         items = []
-        for entry in entries:
+        for entry, value in zip(entries, values, strict=True):
             item = blank(SearchItem)
-            path, name, value, item._created, item._updated = entry[:VECTORS]
-            item.namespace, item.key, item.score = _labels(path), name.decode("utf-8", "surrogatepass"), None
-            item.value = value if type(value) is dict else _value_of(value)  # A filter has read it already.
+            item.namespace, item.key = _labels(entry[0]), entry[1].decode("utf-8", "surrogatepass")
+            item.value, item._created, item._updated, item.score = value, entry[3], entry[4], None
             items.append(item)
         return items
 
@@ -217,6 +221,13 @@ def _row(put: Put) -> tuple[Any, ...]:
 def _value_of(payload: bytes) -> Value:
     tree: Value = unpack(unseal(payload))
     return tree if payload.find(_TAG) < 0 else thaw(tree)  # `in` takes twice as long on bytes.
+
+
+def _values_of(payloads: list[bytes]) -> list[Value]:
+    """Read as one list, since most of the cost of unpacking a small value is in beginning."""
+    data = _LIST + len(payloads).to_bytes(4) + b"".join(map(unseal, payloads))
+    trees: list[Value] = unpack(data)
+    return trees if data.find(_TAG) < 0 else [*map(thaw, trees)]
 
 
 @lru_cache(maxsize=1024)

@@ -12,6 +12,7 @@ from wireloop.store.filters import Filter, as_number, conditions
 from wireloop.store.items import Value
 
 _LONGEST_TEXT = 16
+_NUMBERS = (int, float, bool)
 _pack_float = Struct(">d").pack
 _REVERSED_DIGITS = str.maketrans("0123456789abcdef", "fedcba9876543210")
 
@@ -24,10 +25,12 @@ def summarise(value: Value) -> bytes:
     """The summary of a value that is plain data. Numbers come first, since ranges cost more to look for."""
     numbers = texts = ""
     for name, field in value.items():
-        if type(field) is str:
+        if (kind := type(field)) is str:
             texts += _text_part(name, field)
-        if (number := as_number(field)) is not None:
-            numbers += _number_part(name, number)
+            if (number := as_number(field)) is not None:
+                numbers += _number_part(name, number)
+        elif kind in _NUMBERS:
+            numbers += _number_part(name, field)
     return encode(f"{numbers}{texts}\0")
 
 
@@ -41,7 +44,7 @@ def clues(filter: Filter) -> Iterator[tuple[bytes, ...]]:
             continue
         if type(operand) is str and (symbol == "$eq" or as_number(operand) is None):
             part = encode(_text_part(name, operand))
-        elif type(operand) in (int, float, bool) and abs(operand) < 2**64:
+        elif type(operand) in _NUMBERS and abs(operand) < 2**64:
             part = encode(_number_part(name, operand))
         else:
             continue
