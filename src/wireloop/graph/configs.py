@@ -88,11 +88,21 @@ def shared_by_tasks(config: Config) -> Config:
 
 
 def task_config(task: StepTask) -> Config:
-    run, node = task.run, task.invoker
+    run = task.run
     config, namespace = run.task_config.copy(), "|".join(task.namespace)
     config["tags"] = [*config["tags"]]
     config["callbacks"] = callbacks_for(task, config["callbacks"])
-    config["metadata"] = metadata = config["metadata"].copy()
+    config["metadata"] = task_metadata(task, namespace)
+    config["configurable"] = place = config["configurable"].copy()
+    place["checkpoint_ns"], place["checkpoint_id"] = namespace, None
+    place["checkpoint_map"] = {**(run.journal.parents if run.journal else {}), run.ns: task.checkpoint_id}
+    place[TASK_KEY] = ref(task)
+    return config
+
+
+def task_metadata(task: StepTask, namespace: str) -> dict[str, Any]:
+    node = task.invoker
+    metadata: dict[str, Any] = task.run.task_config["metadata"].copy()
     metadata["langgraph_step"] = task.step
     metadata["langgraph_node"] = node.name
     metadata["langgraph_triggers"] = task.triggers
@@ -100,11 +110,7 @@ def task_config(task: StepTask) -> Config:
     metadata["langgraph_checkpoint_ns"] = namespace
     if node.spec.metadata:
         metadata.update(node.spec.metadata)
-    config["configurable"] = place = config["configurable"].copy()
-    place["checkpoint_ns"], place["checkpoint_id"] = namespace, None
-    place["checkpoint_map"] = {**(run.journal.parents if run.journal else {}), run.ns: task.checkpoint_id}
-    place[TASK_KEY] = ref(task)
-    return config
+    return metadata
 
 
 def checkpoint_metadata(config: Config) -> dict[str, Any]:

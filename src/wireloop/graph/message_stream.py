@@ -46,6 +46,8 @@ class MessageStream:
         for key, items in _lists_in(state):
             scanned = self._scanned.get(key, ())
             start = len(scanned) if items[: len(scanned)] == scanned else 0
+            if not (start or _has_message(items)):
+                continue
             ids = [item.id for item in items[start:] if is_message(item)]
             self._seen.update(ids)
             if ids and None not in ids:  # A message with no id may be given one later.
@@ -65,13 +67,18 @@ def shown_metadata(
     task: Any, metadata: dict[str, Any] | None = None, tags: Sequence[str] = ()
 ) -> dict[str, Any]:
     """What goes with a message. As in LangGraph, "checkpoint_ns" names a task of the root graph."""
-    shown = {"ls_integration": "langgraph", **(metadata or task.config["metadata"])}
+    shown = {"ls_integration": "langgraph", **(metadata or task.metadata)}
     while task.run.parent is not None:
         task = task.run.parent
         shown["checkpoint_ns"] = "|".join(task.namespace)
     if tags:
         shown["tags"] = tags
     return shown
+
+
+def _has_message(items: list[Any]) -> bool:
+    """A look at one item of each class, since a long list of other things is met again at every step."""
+    return any(map(is_message, dict(zip(map(type, items), items, strict=False)).values()))
 
 
 def _messages_in(update: Any) -> Iterator[Any]:

@@ -40,6 +40,7 @@ class Calls:
         self.ending: BaseException | None = None
         """What the caller's body has just raised."""
         self._run = caller.run
+        self._may_repeat = bool(caller.retry or caller.invoker.retry)
         self._results: dict[int | str, tuple[TaskNode, Any]] = {}
         self._futures: dict[CallTask, Any] = {}
         """The calls of this attempt, in order, but for those that are put away."""
@@ -208,7 +209,8 @@ class Calls:
 
     def _put_away(self, task: CallTask) -> None:
         """Keep only what a later attempt needs of a finished call, since a workflow may make very many."""
-        self._results[task.place] = task.invoker, task.value
+        if self._may_repeat:
+            self._results[task.place] = task.invoker, task.value
         self._futures.pop(task, None)
         if task.used_answer:
             task.caller.used_answer = True

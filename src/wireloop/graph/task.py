@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 from wireloop.constants import START
 from wireloop.errors import NodeCancelledError, NodeError
-from wireloop.graph.configs import task_config
+from wireloop.graph.configs import task_config, task_metadata
 from wireloop.graph.control import own_control
 from wireloop.graph.layout import Values, View
 from wireloop.graph.node import StepNode, StepRouter
@@ -225,6 +225,11 @@ class StepTask(Task):
         if self._config is None:
             self._config = task_config(self)
         return self._config
+
+    @property
+    def metadata(self) -> dict[str, Any]:
+        """That of its config, the rest of which is not built for this."""
+        return self._config["metadata"] if self._config else task_metadata(self, "|".join(self.namespace))
 
     def runtime(self) -> Runtime[Any]:
         run = self.run
