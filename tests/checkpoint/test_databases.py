@@ -403,19 +403,23 @@ def test_a_dropped_connection_is_opened_again_and_the_thread_stays_claimed(postg
     assert_holds(postgres_url, 3)
 
 
+def lose_first_replies(saver, monkeypatch):
+    execute, replies = saver.database._execute, set()
+
+    def lose_first_reply(connection, sql, parameters, sync):
+        outcome = execute(connection, sql, parameters, sync)
+        if not sql.lstrip().startswith("SELECT") and repr(parameters) not in replies:
+            replies.add(repr(parameters))
+            raise psycopg.OperationalError("the connection is lost")
+        return outcome
+
+    monkeypatch.setattr(saver.database, "_execute", lose_first_reply)
+
+
 def test_a_write_whose_reply_was_lost_lands_once(postgres_url, monkeypatch):
     with PostgresSaver(postgres_url) as saver:
         saver.setup()
-        execute, replies = saver.database._execute, set()
-
-        def lose_first_reply(connection, sql, parameters, sync):
-            outcome = execute(connection, sql, parameters, sync)
-            if not sql.lstrip().startswith("SELECT") and repr(parameters) not in replies:
-                replies.add(repr(parameters))
-                raise psycopg.OperationalError("the connection is lost")
-            return outcome
-
-        monkeypatch.setattr(saver.database, "_execute", lose_first_reply)
+        lose_first_replies(saver, monkeypatch)
         chat(saver, 3)
         assert (len(list(saver.history("t"))), saver.thread("t").status) == (3, "done")
     assert_holds(postgres_url, 3)

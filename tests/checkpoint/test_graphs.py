@@ -14,14 +14,21 @@ from typing import Annotated, TypedDict
 
 import pytest
 
-from tests.checkpoint.test_databases import drop_connections
+from tests.checkpoint.test_databases import drop_connections, lose_first_replies
 from tests.checkpoint.threads import cold, stored_bytes
 from wireloop.checkpoint import open_saver, prune, timeline
-from wireloop.checkpoint.errors import UnreadableValueError
+from wireloop.checkpoint.errors import (
+    StorageError,
+    ThreadTakenError,
+    UnreadableValueError,
+    UnstorableValueError,
+)
 from wireloop.checkpoint.memory import InMemorySaver
 from wireloop.checkpoint.postgres import PostgresSaver
+from wireloop.func import task
 from wireloop.graph import END, START, MessagesState, StateGraph
 from wireloop.testing import run_to_end
+from wireloop.types import RetryPolicy, Send
 
 CONFIG = {"configurable": {"thread_id": "t"}}
 EXAMPLES = Path(__file__).parents[2] / "examples"
@@ -200,3 +207,77 @@ def test_the_arrivals_at_a_barrier_outlast_a_pause_pruning_and_a_fork(saver, dur
     for config in (CONFIG, paused):
         assert graph.invoke(None, config, durability=durability) == {"log": ["joined"]}
         assert cold(saver).load("t").values == {"log": ["joined"]}
+
+
+def test_siblings_that_end_together_are_each_stored_or_refused_on_their_own(saver):
+    together, ran, refused = threading.Barrier(8, timeout=30), [], [len]
+
+    def work(number):
+        ran.append(number)
+        if refused:
+            together.wait()
+        return {"log": [*refused] if number == 5 and refused else [number]}
+
+    builder = StateGraph(Log).add_node("work", work)
+    graph = builder.add_conditional_edges(START, lambda _: [Send("work", n) for n in range(8)]).compile(saver)
+    with pytest.raises(UnstorableValueError, match="from node 'work'"):
+        graph.invoke({"log": []}, CONFIG)
+    refused.clear()
+    assert graph.invoke(None, CONFIG) == {"log": [*range(8)]}
+    assert ran[8:] == [5]
+
+
+def test_a_retried_caller_runs_the_subgraph_of_its_task_again(saver):
+    failures = [ConnectionError()]
+
+    def flaky(state):
+        if failures:
+            raise failures.pop()
+        return {"log": ["done"]}
+
+    child = StateGraph(Log).add_node("flaky", flaky).add_edge(START, "flaky").compile()
+    call = task(lambda: child.invoke({"log": []}))
+    retry = RetryPolicy(initial_interval=0, jitter=False)
+    builder = StateGraph(Log).add_node("a", lambda state: call().result(), retry_policy=retry)
+    assert builder.add_edge(START, "a").compile(saver).invoke({"log": []}, CONFIG) == {"log": ["done"]}
+
+
+def test_a_one_step_run_takes_three_round_trips_and_is_stored_before_its_node_runs(postgres_url):
+    with PostgresSaver(postgres_url) as saver, PostgresSaver(postgres_url) as other:
+        graph = loop(lambda state: {"log": [other.load("t").step]}, 1, saver)
+        saver.claim("earlier").close("done")
+        execute, statements = saver.database._execute, []
+        saver.database._execute = lambda *arguments: statements.append(arguments[1]) or execute(*arguments)
+        assert graph.invoke({"log": []}, CONFIG) == {"log": [0]}
+        assert len(statements) == 3
+        assert ([found.step for found in other.history("t")], other.thread("t").status) == (
+            [1, 0, -1],
+            "done",
+        )
+
+
+def test_a_last_step_whose_reply_was_lost_lands_once_with_the_release(postgres_url, monkeypatch):
+    with PostgresSaver(postgres_url) as saver:
+        saver.setup()
+        lose_first_replies(saver, monkeypatch)
+        assert loop(lambda state: {"log": [1]}, 2, saver).invoke({"log": []}, CONFIG) == {"log": [1, 1]}
+        assert ([found.step for found in saver.history("t")], saver.thread("t").status) == (
+            [2, 1, 0, -1],
+            "done",
+        )
+
+
+def assert_last_step_is_refused(location, meddling, error):
+    with open_saver(location, create=True) as saver:
+        graph = loop(lambda state: {"log": [saver.database.execute(meddling)]}, 1, saver)
+        with pytest.raises(error):
+            graph.invoke({"log": []}, CONFIG)
+        assert saver.database.query("SELECT id FROM {prefix}records WHERE id % 1024 = 3") == []
+
+
+def test_a_last_step_does_not_land_once_its_claim_is_gone(location):
+    assert_last_step_is_refused(location, "UPDATE {prefix}threads SET owner = 'another:1'", ThreadTakenError)
+
+
+def test_a_last_step_is_not_built_on_steps_that_a_crashed_server_forgot(postgres_url):
+    assert_last_step_is_refused(postgres_url, "DELETE FROM {prefix}records", StorageError)

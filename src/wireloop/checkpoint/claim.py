@@ -117,13 +117,17 @@ class Claim:
         checkpoint_id: str | None = None,
         parent: Writer | None = None,
         fresh: bool = False,
+        is_new: bool = False,
     ) -> Writer:
         """Open a namespace at its head, at `checkpoint_id`, or if `fresh` before its first checkpoint.
 
-        `parent` is the writer of the enclosing graph, for a child whose state lasts for one call.
+        `parent` is the writer of the enclosing graph, for a child whose state lasts for one call. If the
+        namespace `is_new` for certain, storage is not asked.
         """
+        if ns and self._root is not None:
+            self._root.blocks = self.storage.blocking
         with self.lock, self:
-            writer = Writer(self, ns, checkpoint_id, parent, fresh)
+            writer = Writer(self, ns, checkpoint_id, parent, fresh, is_new)
             self._writers[writer] = None
             if not ns:
                 self._root = writer

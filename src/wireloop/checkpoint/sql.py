@@ -8,7 +8,7 @@ from functools import cache, partial
 from typing import Any
 
 from wireloop.checkpoint.base import BaseCheckpointSaver
-from wireloop.checkpoint.database import Database, Query
+from wireloop.checkpoint.database import Database, Query, Rows
 from wireloop.checkpoint.errors import ForeignThreadError, StorageError
 from wireloop.checkpoint.packing import seal, unseal
 from wireloop.checkpoint.storage import (
@@ -97,6 +97,11 @@ _READ_FORWARD, _READ_BACKWARD = f"{_READ} LIMIT ?", f"{_READ} DESC LIMIT ?"
 
 def _pairs(rows: int) -> str:
     return "SELECT ?, ?" if rows == 1 else f"SELECT * FROM (VALUES {', '.join(['(?, ?)'] * rows)}) AS new"
+
+
+@cache
+def _insert_statement(rows: int) -> str:
+    return f"INSERT INTO {{prefix}}records {_pairs(rows)}"
 
 
 @cache
@@ -193,18 +198,17 @@ class SqlStorage(Storage):
             return False
         database, values, end = self._database, _sealed(lease, log, first, rows), _end_fields(lease, ending)
 
-        def both(query: Query) -> int:
-            query(
-                f"INSERT INTO {{prefix}}records {_pairs(len(rows))} WHERE EXISTS ({_OWNED})",
-                (*values, lease.name, lease.owner),
-            )
+        def in_turn(query: Query) -> int:
             query(_END, end)
-            return int(query("SELECT changes()")[0][0])
+            ((has_ended,),) = query("SELECT changes()")
+            if has_ended:
+                query(_insert_statement(len(rows)), values)
+            return int(has_ended)
 
         if database.nests_writes:
             written = database.execute(_ending_statement(len(rows)), (*end, *values), True)
         else:
-            written = database.transaction(both, True)
+            written = database.transaction(in_turn, True)
         if written:  # If not, it had landed before its connection broke, or `append` will say why not.
             self._tidy_after(lease)
         return bool(written)
@@ -224,11 +228,24 @@ class SqlStorage(Storage):
     def start_log(
         self, lease: Lease, ns: str, anchor: Anchor | None, rows: Sequence[bytes], sync: bool
     ) -> int:
-        if self.database.nests_writes and len(rows) <= _ROWS_IN_A_STATEMENT:
-            lease.is_empty = False
-            values = (*_log_fields(lease, ns, 0, anchor), *_sealed(lease, 0, 1, rows))
-            intact = lease.last_write, lease.last_write
-            if keys := self._database.query(_start_statement(len(rows)), values + intact, sync):
+        database, lease.is_empty = self.database, False
+        fields = _log_fields(lease, ns, 0, anchor)
+
+        def in_turn(query: Query) -> Rows:
+            query(_CREATE_LOG, fields)
+            ((is_made, log),) = query("SELECT changes(), last_insert_rowid()")
+            if not is_made:
+                return []
+            query(_insert_statement(len(rows)), _sealed(lease, log, 1, rows))
+            return [(log * _SPAN + len(rows),)]
+
+        if len(rows) <= _ROWS_IN_A_STATEMENT:
+            if database.nests_writes:
+                values = (*fields, *_sealed(lease, 0, 1, rows), lease.last_write, lease.last_write)
+                keys = database.query(_start_statement(len(rows)), values, sync)
+            else:
+                keys = database.transaction(in_turn, sync)
+            if keys:
                 lease.last_write = max(keys)[0]
                 lease.appends += 1
                 return int(lease.last_write // _SPAN)

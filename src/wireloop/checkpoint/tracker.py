@@ -38,6 +38,7 @@ _REPLAY_TO_SNAPSHOT = 4
 cost of loading, by the size of the state, and the space that snapshots take, by the size of the log."""
 _WORTH_A_POINTER = 256
 _SAMPLE = 16
+_FEW_RESULTS = 4
 _SHORT_TEXT = 24
 """A text shorter than this is stored wherever it is needed, as a number is."""
 
@@ -91,7 +92,7 @@ class Tracker:
         tree = freeze(value, key, node)
         if is_staged and same(state.trees[staged], tree):
             return [STAGED, staged]
-        patch = diff(state.trees[key], tree) if key in state.trees else [SET, tree]
+        patch = diff(old, tree) if (old := state.trees.get(key)) else [SET, tree]
         if self._enclosing and patch[0] == SET and (outer := key.removeprefix(INPUT)) in self._enclosing:
             inherited = diff(self._enclosing[outer], tree)
             if inherited[0] != SET:
@@ -123,7 +124,11 @@ class Tracker:
             if type(value) in _SCALARS or (type(value) is str and len(value) < _SHORT_TEXT):
                 changes[key] = [SET, value]
                 continue
-            found = (self._gathered if key in appended else self._taken)(key, value, results)
+            if results or key in appended or merged:
+                found = (self._gathered if key in appended else self._taken)(key, value, results)
+            else:
+                patch = self._patch(key, value, None)
+                found = patch, self._ordinary(patch)
             if found is None:
                 writes = self._index(results) if writes is None else writes
                 if key in appended and key not in self.amended:
@@ -161,15 +166,12 @@ class Tracker:
         return changes
 
     def _taken(self, key: str, value: Any, results: StepResults) -> tuple[Patch, Patch] | None:
-        """A pointer to the first result, if that has just written this very `value` to `key`."""
-        if results:
-            writes, record = results[0]
-            index = 0
-            for name, write in writes or ():
+        """A pointer to one of the first few results, if that has just written this very `value` to `key`."""
+        for position, (writes, record) in enumerate(results[:_FEW_RESULTS]):
+            for index, (name, write) in enumerate(writes or ()):
                 if write is value and name == key:
                     patch = record[WRITES][index][1]
-                    return [TAKE, 0, index], patch if patch[0] < INHERIT else self._ordinary(patch)
-                index += 1  # noqa: SIM113
+                    return [TAKE, position, index], patch if patch[0] < INHERIT else self._ordinary(patch)
         return None
 
     def _gathered(self, key: str, value: Any, results: StepResults) -> tuple[Patch, Patch] | None:
@@ -284,6 +286,7 @@ class Tracker:
                 home, size = homes[key], len(pack(tree))
             if size >= _WORTH_A_POINTER:
                 large[key], snapshot[key] = (home, size), [HOME, state.number - home]
+        rewritten = sum([large[key][1] for key in large if self._large.get(key, large[key]) != large[key]])
         self._large = large
         size = len(pack(snapshot))
         if self._is_too_large(size):
@@ -292,7 +295,8 @@ class Tracker:
         for key, (home, own_size) in large.items():
             state.homes[key] = home
             state.base_size += own_size
-        state.cost, state.snapshot_due = 0, _REPLAY_TO_SNAPSHOT * size
+        # A large value that is written again and again would otherwise bring on a snapshot each time.
+        state.cost, state.snapshot_due = 0, _REPLAY_TO_SNAPSHOT * (size + rewritten)
         return snapshot
 
     def _is_too_large(self, size: int) -> bool:

@@ -50,28 +50,36 @@ class Writer:
             "_rows",
             "_stored",
         ),
-        *("_tracker", "_unsaved", "_unsaved_results", "ns", "start", "step"),
+        *("_tracker", "_unsaved", "_unsaved_results", "blocks", "lock", "ns", "start", "step"),
     )
 
     _tracker: Tracker
 
     def __init__(
-        self, claim: Claim, ns: str, checkpoint_id: str | None, parent: Writer | None, fresh: bool
+        self,
+        claim: Claim,
+        ns: str,
+        checkpoint_id: str | None,
+        parent: Writer | None,
+        fresh: bool,
+        is_new: bool,
     ) -> None:
         self.ns = ns
         self._claim = claim
-        self._lock = claim.lock
+        self.lock = claim.lock
         self._at_exit = self._batching = claim.durability == "exit"
+        self.blocks = claim.storage.blocking and not (self._at_exit and not ns)
+        """Whether a write may wait for storage: its own, or that of a nested graph, which has the lock."""
         self._anchor: Anchor | None = (parent.ns, parent._tracker.state.number) if parent else None
         # Until the call ends, an "exit" run has stored no checkpoint for a child's values to lean on.
         self._enclosing = parent._tracker.shared_trees() if parent and not self._at_exit else {}
-        self.start = self._open(checkpoint_id, fresh)
+        self.start = self._open(checkpoint_id, fresh, is_new)
         """The checkpoint that the writer was opened on; `None` in a new namespace."""
 
-    def _open(self, checkpoint_id: str | None, fresh: bool) -> Checkpoint | None:
+    def _open(self, checkpoint_id: str | None, fresh: bool, is_new: bool = False) -> Checkpoint | None:
         claim = self._claim
         reader, thread = claim.reader, claim.thread_id
-        if claim.lease.is_empty and not checkpoint_id:
+        if is_new or (claim.lease.is_empty and not checkpoint_id):
             log = start = None
             if claim.lease.may_be_foreign and not (self.ns or fresh):
                 reader.storage.refuse_foreign(thread)
@@ -161,7 +169,7 @@ class Writer:
         the state holds them.
         """
         claim = self._claim
-        with self._lock:
+        with self.lock:
             if claim.is_barred:
                 raise claim.refusal()
             try:
@@ -180,6 +188,9 @@ class Writer:
                         held_results.append(number - recorded_at)
                         step_results.append((None, encoded))
                         cost += size
+                    elif result[2] == () and result[3] is None:  # It is plain data as it stands.
+                        held_results.append(result)
+                        step_results.append((None, result))  # type: ignore[arg-type]
                     else:
                         held_results.append(encoded := tracker.encode(result))
                         step_results.append((result[2], encoded))
@@ -215,10 +226,10 @@ class Writer:
                 if self._at_exit:
                     self._unsaved, self._unsaved_results, self._rows = record, step_results, []
                     return
-                row = pack(record)
-                state.cost += len(row) + cost
-                if state.cost >= CHEAP_REPLAY or (not next and results):
-                    row = self._with_snapshot(record) or row
+                if (state.cost >= CHEAP_REPLAY or (not next and results)) and self._add_snapshot(record):
+                    row = pack(record)
+                else:
+                    state.cost += len(row := pack(record)) + cost
                 self._rows.append(row)
                 if not (hold or self._batching):
                     self._flush()
@@ -226,23 +237,22 @@ class Writer:
                 if not claim.excuses(error):
                     raise
 
-    def _with_snapshot(self, record: Record) -> bytes | None:
-        """The row of the newest checkpoint with the whole state in it, if that is worth the space."""
+    def _add_snapshot(self, record: Record) -> bool:
+        """Put the whole state in the newest checkpoint, if that is worth the space."""
         state = self._tracker.state
         # Where a run comes to rest, other processes will load it, and its sync to disk dwarfs the cost.
         is_worth_a_look = state.cost >= CHEAP_REPLAY or (self._claim.storage.blocking and not self.ns)
         if state.cost < state.snapshot_due or not (is_worth_a_look and record[layout.BACK]):
-            return None
+            return False
         snapshot = self._tracker.snapshot()
-        if snapshot is None:
-            return None
-        record[METADATA], record[layout.SNAPSHOT] = state.metadata, snapshot
-        return pack(record)
+        if snapshot is not None:
+            record[METADATA], record[layout.SNAPSHOT] = state.metadata, snapshot
+        return snapshot is not None
 
     def record(self, result: Result, hold: bool = False) -> None:
         """Store the result of a task whose step goes on."""
         claim = self._claim
-        with self._lock:
+        with self.lock:
             if claim.is_barred:
                 raise claim.refusal()
             try:
@@ -264,7 +274,7 @@ class Writer:
         hold: bool = False,
     ) -> None:
         """Store a task's failure. Any result that it had no longer counts."""
-        with self._lock, self._claim:
+        with self.lock, self._claim:
             fields = [task, node, error, freeze(extra, "error", node), duration, attempts]
             self._add([layout.ERROR, 0, fields], hold)
             self._recorded.pop(task, None)
@@ -273,7 +283,7 @@ class Writer:
         self, task: str, node: str, questions: Iterable[Question], hold: bool = False
     ) -> None:
         """Store a task's open questions in place of its earlier ones. One asked again loses its answer."""
-        with self._lock, self._claim:
+        with self.lock, self._claim:
             stored = [
                 [id, freeze(value, "interrupt", node), freeze(schema, "response_schema", node)]
                 for id, value, schema in questions
@@ -283,7 +293,7 @@ class Writer:
 
     def record_answers(self, task: str, node: str, answers: Mapping[str, Any], hold: bool = False) -> None:
         """Store answers by interrupt id, which closes those questions."""
-        with self._lock, self._claim:
+        with self.lock, self._claim:
             stored = [[id, freeze(answer, "answer")] for id, answer in answers.items()]
             self._add([layout.ANSWERS, 0, [task, node, stored]], hold)
 
@@ -291,7 +301,7 @@ class Writer:
         self, phase: str, nodes: Iterable[str], barriers: Barriers | None = None, hold: bool = False
     ) -> None:
         """Store why the run stops at the open checkpoint, and which nodes a resume will enter."""
-        with self._lock, self._claim:
+        with self.lock, self._claim:
             self._add(
                 [layout.STOP, 0, phase, [*nodes], _plain_barriers(barriers) if barriers else None], hold
             )
@@ -306,20 +316,20 @@ class Writer:
         frontier: Any = None,
     ) -> None:
         """Change the open checkpoint's values, and replace its plan, without making a new checkpoint."""
-        with self._lock, self._claim:
+        with self.lock, self._claim:
             plan = [list(next), _plain_barriers(barriers) if barriers else None, frontier]
             self._tracker.amend(values, removed)
             self._add([layout.AMENDMENT, 0, True, self._tracker.amendments(), plan], False)
 
     def flush(self) -> None:
         """Store what is held."""
-        with self._lock, self._claim:
+        with self.lock, self._claim:
             if not self._batching:
                 self._flush()
 
     def holds(self, key: str, value: Any) -> bool:
         """Whether `value` is exactly what is stored for `key`."""
-        with self._lock:
+        with self.lock:
             try:
                 return self._tracker.holds(key, value)
             except UnstorableValueError:
@@ -332,7 +342,7 @@ class Writer:
 
     def recheck(self, keys: Iterable[str]) -> list[str]:
         """Which of `keys` have changed in place since `written`. The next commit or `close` stores them."""
-        with self._lock:
+        with self.lock:
             changed, refusal = self._tracker.changed_in_place(keys)
             self._has_unstored_changes |= bool(changed)
         if refusal and self._last == self._opened_at:
@@ -342,7 +352,7 @@ class Writer:
     @contextmanager
     def batch(self) -> Iterator[None]:
         """Store all that is written inside the block in one transaction, or none of it."""
-        with self._lock:
+        with self.lock:
             if self._batching:
                 yield
                 return
@@ -364,7 +374,7 @@ class Writer:
     def close(self, check: bool = True) -> None:
         """End the call. With `check`, values that it wrote and then changed in place are stored again."""
         claim = self._claim
-        with self._lock:
+        with self.lock:
             if not claim.forget(self):
                 return
             try:
@@ -390,7 +400,8 @@ class Writer:
         if self._rows and self._log_id and claim.append_last(self._log_id, self._stored + 1, self._rows):
             self._rows = []
         self._flush()
-        if self._log_id and not claim.note:
+        # Nobody goes on from a child that has run to its end, and it would push out those that count.
+        if self._log_id and not (claim.note or (self._anchor and self._last == self._opened_at)):
             claim.reader.remember((claim.thread_id, self.ns), (self._log_id, self._prunings), tracker.state)
 
     def _merge_unsaved(self, record: Record) -> bytes:
@@ -407,9 +418,10 @@ class Writer:
         record[layout.CHANGES], record[METADATA] = changes, state.metadata
         record[layout.RESULTS] = [layout.outline(result) for _, result in self._unsaved_results]
         self._unsaved_results = []
-        row = pack(record)
-        state.cost += len(row) + RECORD_COST
-        return self._with_snapshot(record) or row
+        if self._add_snapshot(record):
+            return pack(record)
+        state.cost += len(row := pack(record)) + RECORD_COST
+        return row
 
     def _add(self, record: Record, hold: bool) -> int:
         """Add a record to the open step, filling in its way back to the checkpoint. Returns its size."""

@@ -88,9 +88,7 @@ async def take_lone_steps(run: StepRun, node: StepNode) -> Values:
         elif run.plain:
             update = run.commit((ticket[TASK],))
         elif (
-            goto is not None
-            and len(ticket) == TASK
-            and not (run.attended or (on_loop and run.saver.blocking))
+            goto is not None and len(ticket) == TASK and not (run.attended or (on_loop and run.writer.blocks))
         ):
             _save(ticket, update, goto)
         else:

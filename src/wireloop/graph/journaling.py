@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 from wireloop.checkpoint.codec import freeze
@@ -30,7 +31,7 @@ class StepJournal:
 
     __slots__ = (
         *("_arrivals", "_commits", "_is_simple", "_metadata", "_new_metadata", "_opened_on", "_private"),
-        *("_writer", "blocking", "caller", "finished_children", "kept", "own_metadata", "parents", "ran"),
+        *("_writer", "_unrecorded", "caller", "finished_children", "kept", "own_metadata", "parents", "ran"),
         *("recorded", "source", "turns"),
     )
 
@@ -42,7 +43,6 @@ class StepJournal:
         parents: Mapping[str, str] = {},
         commits: bool = True,
     ) -> None:
-        self.blocking: bool = run.saver.blocking if run.saver else writer is not None
         self.recorded: Mapping[str, TaskState] = {}
         """What earlier calls left of the open step, by task key."""
         self.source = "loop"
@@ -58,6 +58,8 @@ class StepJournal:
         self.finished_children: list[Writer] = []
         self._writer: Any = writer
         self._commits = commits
+        self._unrecorded: list[StepTask] = []
+        """The finished tasks that wait for the writer."""
         self._opened_on: Checkpoint | None = None
         self._metadata: Mapping[str, Any] | None = None
         self._new_metadata: Mapping[str, Any] | None = {**metadata, "parents": parents}
@@ -88,6 +90,10 @@ class StepJournal:
     def use_parents(self, parents: Mapping[str, str]) -> None:
         """Set which checkpoints of the enclosing graphs the new ones name."""
         self.parents, self._new_metadata = parents, {**self.own_metadata, "parents": parents}
+
+    @property
+    def blocking(self) -> bool:
+        return self._writer is not None and self._writer.blocks
 
     @property
     def metadata(self) -> Mapping[str, Any]:
@@ -132,7 +138,10 @@ class StepJournal:
         if error is None:
             # A lone task's result shares the transaction of its step's commit.
             if len(task.run.tasks) > 1 or task.for_parent or not self._commits:
-                self._record_result(task)
+                if self._writer.blocks:
+                    self._record_with_siblings(task)
+                if not task.recorded:
+                    self._record_result(task)
                 task.finished = True
         else:
             self._record_failure(task, error)
@@ -153,6 +162,22 @@ class StepJournal:
             self._writer.flush()
         if isinstance(error, GraphBubbleUp) or rejects_answer(error):
             task.signal = error  # Now, for the sake of the siblings that wait their turn.
+
+    def _record_with_siblings(self, task: StepTask) -> None:
+        """Store all results that are waiting in one transaction, but leave a refusal to its own task."""
+        self._unrecorded.append(task)
+        with self._writer.lock:
+            if task.recorded:
+                return
+            taken = []
+            while self._unrecorded:
+                sibling = self._unrecorded.pop()
+                with suppress(UnstorableValueError):
+                    self._writer.record(stored.dump_result(sibling, sibling.key), hold=True)
+                    taken.append(sibling)
+            self._writer.flush()
+            for sibling in taken:
+                sibling.recorded = True
 
     def _record_result(self, task: StepTask, hold: bool = False) -> None:
         try:

@@ -61,7 +61,10 @@ def _open(run: StepRun, checkpoint_id: str | None = None, *, fresh: bool = False
     assert run.parent is not None
     outer = run.parent.run
     around = outer.recorder if isinstance(outer.recorder, StepJournal) else None
-    writer = run.claim.writer(run.ns, checkpoint_id, None if run.stateful else outer.writer, fresh)
+    # A namespace is new if it is named after a checkpoint of this call; but a retry may repeat a `@task`.
+    is_by_node = isinstance(task := run.parent, StepTask) and task.caller is None and task.run.reentry is None
+    is_new = fresh and is_by_node and not run.stateful
+    writer = run.claim.writer(run.ns, checkpoint_id, None if run.stateful else outer.writer, fresh, is_new)
     metadata = around.own_metadata if around and not run.has_config else checkpoint_metadata(run.config)
     parents = {**(around.parents if around else {}), outer.ns: outer.writer.checkpoint_id}
     start = attach(run, writer, metadata, parents)
