@@ -8,9 +8,7 @@ for its `StepTask`. If the call has raised, the invoker takes over, to retry it 
 from __future__ import annotations
 
 from _thread import get_ident
-from collections.abc import Awaitable, Sequence
-from contextvars import Context
-from operator import itemgetter
+from collections.abc import Awaitable
 from time import perf_counter, time
 from typing import Any
 
@@ -18,19 +16,16 @@ from wireloop.errors import ParentCommand, RunCancelled
 from wireloop.graph.layout import Values
 from wireloop.graph.node import StartNode, StepNode, Targets, commands_in
 from wireloop.graph.results import follow
-from wireloop.graph.run import BEGAN, INPUT, NODE, RUN, TASK, UPDATE, StepRun
+from wireloop.graph.run import BEGAN, NODE, RUN, TASK, StepRun
 from wireloop.graph.steps import close_step, open_step
 from wireloop.graph.task import StepTask
 from wireloop.kernel.driver import relay
 from wireloop.kernel.interrupts import current_strand
-from wireloop.kernel.overlap import Overlap
 from wireloop.kernel.task import Ticket, set_current
 from wireloop.types import Overwrite
 
 Beginning = tuple[object, float, float]
 """The strand of a call that may be repeated, and its start by the clock and by `perf_counter`."""
-
-_node_of = itemgetter(NODE)
 
 
 def take_input(run: StepRun, start: StartNode, input: Any) -> Values:
@@ -54,7 +49,7 @@ async def take_lone_steps(run: StepRun, node: StepNode) -> Values:
     while True:
         if run.attended or on_loop or node.is_awaited:
             on_loop = await _get_ready(run, node, on_loop)
-        began = _beginning(on_loop) if node.retry or run.journal is not None else None
+        began = beginning(on_loop) if node.retry or run.journal is not None else None
         state = node.input_for(run) if (read := node.read) is None else read(run.values)
         ticket: Ticket = [run, node, state, run.step + 1, None, began, None]
         context = run.variables.copy()
@@ -76,11 +71,11 @@ async def take_lone_steps(run: StepRun, node: StepNode) -> Values:
                 else:
                     goto = context.run(_route, ticket, update, on_loop) if node.routers else node.successors
             if goto is None:
-                await _conclude(run.redeem(ticket), update)
+                await conclude(run.redeem(ticket), update)
                 on_loop = run.loop is not None and run.is_on_loop()
         except BaseException as error:
             run.tasks = tasks = [run.redeem(ticket)]
-            await _hand_to_invoker(tasks[0], error)
+            await hand_to_invoker(tasks[0], error)
             return await close_step(run, tasks)
 
         if run.plain and goto is not None:
@@ -124,7 +119,7 @@ def _save(ticket: Ticket, update: Values, goto: Targets) -> None:
         raise
 
 
-def _beginning(on_loop: bool) -> Beginning:
+def beginning(on_loop: bool) -> Beginning:
     return current_strand() if on_loop else get_ident(), time(), perf_counter()
 
 
@@ -155,7 +150,8 @@ def _route(ticket: Ticket, update: Values, on_loop: bool) -> Targets | None:
     return task.goto  # type: ignore[no-any-return]
 
 
-async def _conclude(task: StepTask, update: Any) -> None:
+async def conclude(task: StepTask, update: Any) -> None:
+    """Have `task` take what its node has returned, and ask its routers."""
     run = task.run
     if task.calls is not None:
         await task.calls.ajoin()
@@ -169,111 +165,7 @@ async def _conclude(task: StepTask, update: Any) -> None:
         journal.record(task, task, None)
 
 
-def _hand_to_invoker(task: StepTask, raised: BaseException) -> Awaitable[None]:
+def hand_to_invoker(task: StepTask, raised: BaseException) -> Awaitable[None]:
+    """Go on with `task` as one whose first attempt has `raised`."""
     task.raised = raised
     return task.run.executor.finish(task)
-
-
-class Siblings(Sequence[StepTask]):
-    """A plain run's step of several nodes, or of Sends. Each of its tasks is made when it is looked at."""
-
-    __slots__ = ("tickets",)
-
-    tickets: list[Ticket]
-
-    def __len__(self) -> int:
-        return len(self.tickets)
-
-    def __getitem__(self, position: Any) -> Any:
-        ticket = self.tickets[position]
-        task = ticket[0].redeem(ticket)
-        if ticket[UPDATE] is not None:
-            task.finished, task.writes = True, ticket[UPDATE].items()
-        return task
-
-    def begin(self, run: StepRun) -> Awaitable[None] | None:
-        """Call them all, overlapping. Returns what is left to await, if anything is."""
-        run.tasks = self
-        self.tickets = tickets = run.tickets()
-        if run.loop is not None:
-            on_loop = run.is_async and any(ticket[NODE].awaits for ticket in tickets)
-            work = _place_sibling if on_loop else _call_sibling
-            return Overlap(run, work, run.max_concurrency).run_all(tickets, on_loop=on_loop)
-        if len(tickets) == 1:
-            return _call_sibling(tickets[0])
-        return Overlap(run, _call_sibling, run.max_concurrency).begin_all(tickets)
-
-    def commit(self, run: StepRun) -> Values:
-        updates: list[Values] = []
-        goto: Targets = ()
-        routes = [goto]
-        for ticket in self.tickets:
-            if (update := ticket[UPDATE]) is None:
-                return run.commit([*self])
-            updates.append(update)
-            if ticket[NODE].successors != goto:
-                routes.append(goto := ticket[NODE].successors)
-        ran = () if run.joins is None else map(_node_of, self.tickets)
-        return run.commit_all(map(dict.items, updates), routes, (), ran)
-
-
-def _call_sibling(ticket: Ticket, awaits: bool = False) -> Awaitable[None] | None:
-    """Make the ticket's call. Returns what is left to await, if anything is."""
-    run, node, input, _, _, _, _ = ticket
-    if run.attended and run.cancelled:
-        raise RunCancelled
-    if node.retry:
-        ticket[BEGAN] = _beginning(awaits)
-    context = run.variables.copy()
-    context.run(set_current, ticket)
-    if awaits:
-        return _await_call(ticket, context)
-    try:
-        update = context.run(node.body, input)
-    except BaseException as error:
-        return _finish_sibling(ticket, None, error)
-    return _keep(ticket, node, update)
-
-
-async def _place_sibling(ticket: Ticket) -> None:
-    """`_call_sibling`, in a step that has async nodes."""
-    awaits = ticket[NODE].coroutine is not None
-    await (ticket[RUN].on_loop() if awaits else ticket[RUN].off_loop())
-    if (rest := _call_sibling(ticket, awaits)) is not None:
-        await rest
-
-
-async def _await_call(ticket: Ticket, context: Context) -> None:
-    try:
-        update = await relay(context.run(ticket[NODE].coroutine, ticket[INPUT]).__await__(), context)
-        rest = _keep(ticket, ticket[NODE], update)
-    except BaseException as error:
-        rest = _finish_sibling(ticket, None, error)
-    if rest is not None:
-        await rest
-
-
-def _keep(ticket: Ticket, node: StepNode, update: Any) -> Awaitable[None] | None:
-    """Leave `update` in the ticket if it is all of the result; else return what makes the task take it."""
-    if len(ticket) == TASK and not node.routers:
-        if type(update) is dict and update and node.known_keys.issuperset(update):
-            ticket[UPDATE] = update
-            return None
-        if update is None:
-            ticket[UPDATE] = {}
-            return None
-    return _finish_sibling(ticket, update)
-
-
-async def _finish_sibling(ticket: Ticket, update: Any, raised: BaseException | None = None) -> None:
-    task = ticket[RUN].redeem(ticket)
-    try:
-        if isinstance(raised, ParentCommand):
-            update, raised = commands_in(raised), None
-        if raised is None:
-            await _conclude(task, update)
-        else:
-            raise raised
-    except BaseException as error:
-        raised = None  # The traceback holds this frame.
-        await _hand_to_invoker(task, error)

@@ -11,12 +11,13 @@ from wireloop.errors import (
     GraphRecursionError,
     RunCancelled,
 )
-from wireloop.graph.direct import Siblings, take_input, take_lone_steps
+from wireloop.graph.direct import take_input, take_lone_steps
 from wireloop.graph.ending import announce, end_early, end_run
 from wireloop.graph.layout import Values
 from wireloop.graph.outputs import last_output
 from wireloop.graph.results import check_command
 from wireloop.graph.run import StepRun
+from wireloop.graph.siblings import Siblings
 from wireloop.graph.steps import close_step, open_step
 from wireloop.graph.task import StepTask
 from wireloop.types import Command

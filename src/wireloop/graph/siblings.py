@@ -1,0 +1,125 @@
+"""A plain run's steps of several tasks, called with tickets as in `direct`."""
+
+from __future__ import annotations
+
+from collections.abc import Awaitable, Sequence
+from contextvars import Context
+from operator import itemgetter
+from typing import Any
+
+from wireloop.errors import ParentCommand, RunCancelled
+from wireloop.graph.direct import beginning, conclude, hand_to_invoker
+from wireloop.graph.layout import Values
+from wireloop.graph.node import StepNode, Targets, commands_in
+from wireloop.graph.run import BEGAN, INPUT, NODE, RUN, TASK, UPDATE, StepRun
+from wireloop.graph.task import StepTask
+from wireloop.kernel.driver import relay
+from wireloop.kernel.overlap import Overlap
+from wireloop.kernel.task import Ticket, set_current
+
+_node_of = itemgetter(NODE)
+
+
+class Siblings(Sequence[StepTask]):
+    """A step of several nodes, or of Sends. Each of its tasks is made when it is looked at."""
+
+    __slots__ = ("tickets",)
+
+    tickets: list[Ticket]
+
+    def __len__(self) -> int:
+        return len(self.tickets)
+
+    def __getitem__(self, position: Any) -> Any:
+        ticket = self.tickets[position]
+        task = ticket[0].redeem(ticket)
+        if ticket[UPDATE] is not None:
+            task.finished, task.writes = True, ticket[UPDATE].items()
+        return task
+
+    def begin(self, run: StepRun) -> Awaitable[None] | None:
+        """Call them all, overlapping. Returns what is left to await, if anything is."""
+        run.tasks = self
+        self.tickets = tickets = run.tickets()
+        if run.loop is not None:
+            on_loop = run.is_async and any(ticket[NODE].awaits for ticket in tickets)
+            work = _place_sibling if on_loop else _call_sibling
+            return Overlap(run, work, run.max_concurrency).run_all(tickets, on_loop=on_loop)
+        if len(tickets) == 1:
+            return _call_sibling(tickets[0])
+        return Overlap(run, _call_sibling, run.max_concurrency).begin_all(tickets)
+
+    def commit(self, run: StepRun) -> Values:
+        updates: list[Values] = []
+        goto: Targets = ()
+        routes = [goto]
+        for ticket in self.tickets:
+            if (update := ticket[UPDATE]) is None:
+                return run.commit([*self])
+            updates.append(update)
+            if ticket[NODE].successors != goto:
+                routes.append(goto := ticket[NODE].successors)
+        ran = () if run.joins is None else map(_node_of, self.tickets)
+        return run.commit_all(map(dict.items, updates), routes, (), ran)
+
+
+def _call_sibling(ticket: Ticket, awaits: bool = False) -> Awaitable[None] | None:
+    """Make the ticket's call. Returns what is left to await, if anything is."""
+    run, node, input, _, _, _, _ = ticket
+    if run.attended and run.cancelled:
+        raise RunCancelled
+    if node.retry:
+        ticket[BEGAN] = beginning(awaits)
+    context = run.variables.copy()
+    context.run(set_current, ticket)
+    if awaits:
+        return _await_call(ticket, context)
+    try:
+        update = context.run(node.body, input)
+    except BaseException as error:
+        return _finish_sibling(ticket, None, error)
+    return _keep(ticket, node, update)
+
+
+async def _place_sibling(ticket: Ticket) -> None:
+    """`_call_sibling`, in a step that has async nodes."""
+    awaits = ticket[NODE].coroutine is not None
+    await (ticket[RUN].on_loop() if awaits else ticket[RUN].off_loop())
+    if (rest := _call_sibling(ticket, awaits)) is not None:
+        await rest
+
+
+async def _await_call(ticket: Ticket, context: Context) -> None:
+    try:
+        update = await relay(context.run(ticket[NODE].coroutine, ticket[INPUT]).__await__(), context)
+        rest = _keep(ticket, ticket[NODE], update)
+    except BaseException as error:
+        rest = _finish_sibling(ticket, None, error)
+    if rest is not None:
+        await rest
+
+
+def _keep(ticket: Ticket, node: StepNode, update: Any) -> Awaitable[None] | None:
+    """Leave `update` in the ticket if it is all of the result; else return what makes the task take it."""
+    if len(ticket) == TASK and not node.routers:
+        if type(update) is dict and update and node.known_keys.issuperset(update):
+            ticket[UPDATE] = update
+            return None
+        if update is None:
+            ticket[UPDATE] = {}
+            return None
+    return _finish_sibling(ticket, update)
+
+
+async def _finish_sibling(ticket: Ticket, update: Any, raised: BaseException | None = None) -> None:
+    task = ticket[RUN].redeem(ticket)
+    try:
+        if isinstance(raised, ParentCommand):
+            update, raised = commands_in(raised), None
+        if raised is None:
+            await conclude(task, update)
+        else:
+            raise raised
+    except BaseException as error:
+        raised = None  # The traceback holds this frame.
+        await hand_to_invoker(task, error)
