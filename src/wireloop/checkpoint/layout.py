@@ -44,8 +44,7 @@ RECORD_COST = 200
 @lru_cache(maxsize=8)  # Each is asked for again, as its child's parent.
 def checkpoint_id(time: int, number: int) -> str:
     """Shaped like a UUID. It sorts by time, and says where in its log the checkpoint is."""
-    digits = time.to_bytes(8).hex()
-    return f"{digits[:8]}-{digits[8:12]}-{digits[12:]}-8000-{number.to_bytes(6).hex()}"
+    return f"{time.to_bytes(8).hex('-', 2).replace('-', '', 1)}-8000-{number.to_bytes(6).hex()}"
 
 
 def parse_checkpoint_id(text: str) -> tuple[int, int]:

@@ -263,16 +263,40 @@ class Log:
         """The newest checkpoint of `step` on the head's branch, found by halving each line of the branch."""
         end = self.head()
         while end:
-            start = self.record(end)[LINE]
-            if not 0 < start <= end:
-                raise ValueError("a checkpoint's line starts after it")
-            line = range(start, end + 1)
-            found = self._checkpoint_at(start + bisect_right(line, step, key=self._step_at) - 1)
+            start, found = self._halve(end, step)
             if found >= start and self.record(found)[STEP] == step:
                 return found
             first = self.find(start)
             end = start - first[BACK] if first and first[BACK] > 0 else 0
         return None
+
+    def checkpoints_of(self, step: int) -> Iterator[int]:
+        """Those of `step` on all branches, newest first, in a log that has not been pruned."""
+        end = next(self.checkpoints(), 0)
+        while end:
+            start, found = self._halve(end, step)
+            for number in self.checkpoints(found + 1) if found >= start else ():
+                if number < start or self.record(number)[STEP] != step:
+                    break
+                yield number
+            end = next(self.checkpoints(start), 0)
+
+    def _halve(self, end: int, step: int) -> tuple[int, int]:
+        """The start of the line that leads to `end`, and its last checkpoint up to `step`, if any."""
+        record = self.record(end)
+        start = record[LINE]
+        if not 0 < start <= end:
+            raise ValueError("a checkpoint's line starts after it")
+        # Most steps take one record, and then the first look is the right one.
+        guess = min(end, end - record[STEP] + step)
+        if (
+            guess >= start
+            and self._step_at(guess) == step
+            and (guess == end or self._step_at(guess + 1) > step)
+        ):
+            return start, self._checkpoint_at(guess)
+        line = range(start, end + 1)
+        return start, self._checkpoint_at(start + bisect_right(line, step, key=self._step_at) - 1)
 
     def _checkpoint_at(self, number: int) -> int:
         """The checkpoint that a record is or belongs to; 0 if it has been pruned."""
@@ -304,70 +328,84 @@ class Log:
     def state(self, number: int, walked: dict[int, Content] | None = None) -> State:
         """The state at a checkpoint. Those just before it are put in `walked`."""
         records, known = self._records, self.known
+        known_number = known.number if known else 0
         path: list[int] = []
         while True:
             record = records.get(number) or self.find(number) or self.record(number)
-            if known and known.number == number and known.time == record[TIME]:
-                if not path:
-                    return known
-                state = known.copy()
+            if number == known_number and known and known.time == record[TIME]:
+                state = known.copy() if path else known
+                break
+            if record[SNAPSHOT] is not None:
+                state = self._restored(number, record)
                 break
             path.append(number)
-            if record[SNAPSHOT] is not None or not record[BACK]:
+            if record[BACK] <= 0:
+                if record[BACK]:
+                    raise ValueError("a checkpoint's parent comes after it")
                 state = State()
                 break
-            if record[BACK] < 0:
-                raise ValueError("a checkpoint's parent comes after it")
             number -= record[BACK]
-        owned: Owned = {}
-        while path:
-            self._replay(state, path.pop(), owned)
-            if walked is not None and 0 < len(path) < _STATES_KEPT:
-                walked[state.number] = state.trees.copy(), state.metadata
-                owned.clear()
+        if path:
+            self._replay(state, path, walked)
         self.known = state
         return state
 
-    def _replay(self, state: State, number: int, owned: Owned) -> None:
-        record = self._records[number]
-        state.number, state.time = number, record[TIME]
-        if record[METADATA] is not None:
-            state.metadata = record[METADATA]
-        if record[SNAPSHOT] is not None:
-            return self._restore(state, record[SNAPSHOT])
-        state.cost += len(self._rows[number]) + RECORD_COST
-        for result in record[RESULTS]:
-            if type(result) is int:
-                self.record(number - result)
-                state.cost += len(self._rows[number - result]) + RECORD_COST
+    def _restored(self, number: int, record: Record) -> State:
+        state = State()
+        state.number, state.time, state.metadata = number, record[TIME], record[METADATA] or {}
+        holders = {number: len(self._rows[number])}
         trees, homes = state.trees, state.homes
-        for key, change in record[CHANGES].items():
-            patch = change if change[0] < TAKE else self._resolve(number, key, change, trees.get(key))
-            if patch[0] == SET:
-                trees[key], homes[key] = patch[1], number
-                if key in owned:
-                    del owned[key]
-            elif (
-                patch[0] == EXTEND and key in owned and type(patch[1]) is list
-            ):  # As in most steps of a chat.
-                trees[key] += patch[1]
-            elif patch[0] != KEEP:
-                apply(trees, key, patch, owned)
-                homes.pop(key, None)
-
-    def _restore(self, state: State, snapshot: dict[str, Patch]) -> None:
-        number, trees, homes = state.number, state.trees, state.homes
-        sizes = {number: len(self._rows[number])}
-        for key, patch in snapshot.items():
+        for key, patch in record[SNAPSHOT].items():
             if patch[0] == SET:
                 trees[key], homes[key] = patch[1], number
             elif patch[0] == HOME:
                 home = homes[key] = number - patch[1]
                 trees[key] = self._whole(home, key)
-                sizes[home] = len(self._rows[home])
+                holders[home] = len(self._rows[home])
             else:
                 raise ValueError("a snapshot holds a value that is not whole")
-        state.base_size = sum(sizes.values())
+        state.base_size = sum(holders.values())
+        return state
+
+    def _replay(self, state: State, path: list[int], walked: dict[int, Content] | None) -> None:
+        """Bring `state` through the checkpoints of `path`, which has the newest first."""
+        rows, records, trees, homes = self._rows, self._records, state.trees, state.homes
+        owned: Owned = {}
+        kept_from = path[:_STATES_KEPT][-1]
+        parent, metadata, size = state.number, state.metadata, 0
+        for number in reversed(path):
+            if walked is not None and number >= kept_from:
+                walked[parent] = trees.copy(), metadata
+                owned.clear()
+            parent, record = number, records[number]
+            size += len(rows[number])
+            if record[METADATA] is not None:
+                metadata = record[METADATA]
+            if record[BACK] != 1:
+                size += self._cost_of_results(number)
+            for key, patch in record[CHANGES].items():
+                if patch[0] >= TAKE:
+                    patch = self._resolve(number, key, patch, trees.get(key))
+                if patch[0] == SET:
+                    trees[key], homes[key] = patch[1], number
+                    if key in owned:
+                        del owned[key]
+                elif patch[0] == EXTEND and key in owned and type(patch[1]) is list:  # As in a chat.
+                    trees[key] += patch[1]
+                elif patch[0] != KEEP:
+                    apply(trees, key, patch, owned)
+                    homes.pop(key, None)
+        state.number, state.time, state.metadata = number, record[TIME], metadata
+        state.cost += size + RECORD_COST * len(path)
+
+    def _cost_of_results(self, number: int) -> int:
+        """Of those that have records of their own."""
+        cost = 0
+        for result in self._records[number][RESULTS]:
+            if type(result) is int:
+                self.record(number - result)
+                cost += len(self._rows[number - result]) + RECORD_COST
+        return cost
 
     def _resolve(self, number: int, key: str, change: Patch, old: Any) -> Patch:
         """The ordinary patch for one of a checkpoint's changes."""

@@ -117,7 +117,12 @@ class Reader:
         if log is None or (limit is not None and limit <= 0):
             return
         walking = limit is None or limit > 1 or bool(filter)
-        numbers = log.checkpoints() if before is None else _numbers_before(log, before)
+        if before is not None:
+            numbers = _numbers_before(log, before)
+        elif type(filter.get("step")) is int and not log.info.prunings:
+            numbers, walking = log.checkpoints_of(filter["step"]), False
+        else:
+            numbers = log.checkpoints()
         numbers = islice(_matching(log, numbers, filter, plain) if filter else numbers, limit)
         try:
             for number in numbers:
