@@ -8,7 +8,6 @@ from contextvars import copy_context
 from typing import Annotated, TypedDict
 
 import pytest
-from langchain_core.runnables import RunnableLambda
 
 from tests.graph.running.support import AT_ONCE, THREAD, Flaky, fails
 from wireloop.checkpoint.memory import InMemorySaver
@@ -182,10 +181,14 @@ def test_a_failing_router_retries_its_node(way):
 
 
 def test_the_timeout_of_a_send_holds_in_a_sync_call():
-    async def hang(state):
-        await asyncio.Event().wait()
+    class Either:
+        def invoke(self, state, config):
+            return add_one(state)
 
-    builder = StateGraph(State).add_node("a", RunnableLambda(add_one, afunc=hang))
+        async def ainvoke(self, state, config):
+            await asyncio.Event().wait()
+
+    builder = StateGraph(State).add_node("a", Either())
     builder.add_conditional_edges(START, lambda state: [Send("a", state, timeout=0.01)])
     with pytest.raises(NodeTimeoutError):
         builder.compile().invoke({"n": 0})
