@@ -6,6 +6,7 @@ graph. That is the time which no engine can save.
 
 import warnings
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial, reduce
 from importlib import import_module
 from itertools import count
@@ -323,11 +324,15 @@ def whole_messages():
 
         return aread if node is achat else lambda: [*graph.stream({"messages": []}, stream_mode="messages")]
 
-    for name, node in (("stream", chat), ("astream", achat)):
-        figures = race(each_engine(partial(make, node=node)), lambda chunks: len(chunks) == STEPS, per=STEPS)
-        yield Row(
-            f"{name} of the messages that a node returns; per step", "µs", figures, FIVE_TIMES, THIRTY_TIMES
-        )
+    def timed(node, **floor):
+        return race(each_engine(partial(make, node=node)) | floor, lambda made: len(made) == STEPS, per=STEPS)
+
+    name, hop = "of the messages that a node returns; per step", "the node on a thread"
+    with ThreadPoolExecutor(1) as pool:
+        figures = timed(chat, **{hop: lambda: [pool.submit(chat, {}).result() for _ in range(STEPS)]})
+    note = "Each step runs beside the reader, since a node may stream tokens."
+    yield Row(f"stream {name}", "µs", figures, faster_or_at(hop), THIRTY_TIMES, note=note)
+    yield Row(f"astream {name}", "µs", timed(achat), FIVE_TIMES, THIRTY_TIMES)
 
 
 def many_tasks():

@@ -123,6 +123,15 @@ class ByHand:
             items.append(item)
         return items
 
+    async def aput(self, namespace, key, value):
+        self.put(namespace, key, value)
+
+    async def aget(self, namespace, key):
+        return self.get(namespace, key)
+
+    async def asearch(self, namespace):
+        return self.search(namespace)
+
     def batch(self, puts):
         now = time()
         for namespace, key, value, _, _ in puts:
@@ -139,7 +148,7 @@ def in_memory() -> Iterator[Row]:
         figures = race({engine: partial(call, store) for engine, store in contenders.items()}, check)
         yield Row(f"store in memory: {name}", "µs", figures, FIVE_TIMES, THIRTY_TIMES)
         if acall:
-            figures = race({engine: awaiting(acall, store) for engine, store in stores.items()}, check)
+            figures = race({engine: awaiting(acall, store) for engine, store in with_floor.items()}, check)
             yield Row(f"store in memory: {name}, async", "µs", figures, FIVE_TIMES, THIRTY_TIMES)
 
 

@@ -128,6 +128,17 @@ def test_pages_follow_one_order_with_or_without_a_filter(make, request):
         assert [key for page in pages for key in keys(page)] == everything
 
 
+def test_a_prefixs_own_items_and_those_below_it_are_paged_together(make, request):
+    store, homes = make(), [("u",), ("u", "a"), ("u", "b", "c")]
+    for n in range(9):
+        store.put(homes[n % 3], str(n), {"n": n})
+    store.put(("v",), "other", {"n": 0})
+    expected = "036147258" if "memory" in request.node.name else "876543210"
+    for filter in (None, {"n": {"$gte": 0}}):
+        pages = [store.search(("u",), filter=filter, limit=2, offset=offset) for offset in range(0, 10, 2)]
+        assert "".join(key for page in pages for key in keys(page)) == expected
+
+
 def test_filters(make):
     store = make()
     store.put(ADA, "a", {"n": 1, "kind": "tea", "on": "2024-01-05", "at": {"city": "Oslo"}, "tags": ["x"]})

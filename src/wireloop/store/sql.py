@@ -56,7 +56,6 @@ _PUT = """
 _PUT_ONE = _PUT % "SELECT ?, ?, ?, ?, ?, ?, ?"
 _DELETE = "DELETE FROM {prefix}items WHERE namespace = ? AND name = ? AND {commit_mode}"
 _GET = "SELECT value, created, updated FROM {prefix}items WHERE namespace = ? AND name = ?"
-_SCAN = "SELECT namespace, name, value, created, updated%s FROM {prefix}items WHERE namespace BETWEEN ? AND ?"
 # One step through the index for each namespace, where DISTINCT would read an entry for each item.
 _NAMESPACES = """
     SELECT namespace FROM (
@@ -80,6 +79,8 @@ class SqlStore(EntryStore):
     """SQL for where the bytes of a parameter begin in the column `summary`; 0 if they are not there."""
     _indexed: str
     """The columns of the index that searches read."""
+    _limits_parts = False
+    """Whether each part of a UNION needs a LIMIT of its own to stop early."""
 
     def __init__(self, database: Database, index: IndexConfig | None, ttl: None) -> None:
         super().__init__(index=index, ttl=ttl)
@@ -156,20 +157,21 @@ class SqlStore(EntryStore):
 
     def _scan(self, prefix: Namespace, filter: Filter | None, count: int | None) -> list[Entry]:
         query, place = self._ready().query, self._place_in_summary
-        sql = _SCAN % (", vectors" if count is None else "")
-        parameters = [*_bounds(check_namespace(prefix))]
+        tests = ""
+        operands: tuple[bytes, ...] = ()
         for clue in clues(filter) if filter else ():
             test = f"{place} > 0" if len(clue) == 1 else f"substr(summary, {place}) BETWEEN ? AND ?"
-            sql += f" AND ({test}) IS NOT FALSE"
-            parameters += clue
-        sql += " ORDER BY updated DESC, namespace, name LIMIT ?"
+            tests += f" AND ({test}) IS NOT FALSE"
+            operands += clue
+        path, past = _bounds(check_namespace(prefix))
+        parameters = (path, *operands, path, past, *operands)
         wanted = NO_LIMIT if count is None else count
         if not filter:
-            return query(sql, [*parameters, wanted])
+            return query(_scan_statement(tests, wanted, count is None, self._limits_parts), parameters)
         # Most filters are content with the newest rows, which spares reading and sorting them all.
-        first_look = wanted if len(parameters) > 2 else 4 * wanted
+        first_look = wanted if tests else 4 * wanted
         for limit in (first_look, 16 * first_look, NO_LIMIT):
-            rows = query(sql, [*parameters, min(limit, NO_LIMIT)])
+            rows = query(_scan_statement(tests, limit, count is None, self._limits_parts), parameters)
             entries = ((path, name, _value_of(payload), *rest) for path, name, payload, *rest in rows)
             found = [*islice(passing(entries, filter), count)]
             if len(found) == wanted or len(rows) < limit:
@@ -201,6 +203,21 @@ class SqlStore(EntryStore):
 class AsyncSqlStore(SqlStore):
     async def setup(self) -> None:
         await self._off_loop(self._create_tables)
+
+
+@lru_cache(maxsize=256)
+def _scan_statement(tests: str, limit: int, with_vectors: bool, limits_parts: bool) -> str:
+    """The prefix's own items come from the index in order, however many. Only those below it are sorted.
+
+    The limit is no parameter, or Postgres would plan each call anew.
+    """
+    columns = "namespace, name, value, created, updated" + (", vectors" if with_vectors else "")
+    page = f"ORDER BY updated DESC, namespace, name LIMIT {min(limit, NO_LIMIT):d}"
+    parts = [
+        f"SELECT {columns} FROM {{prefix}}items WHERE {where}{tests}"
+        for where in ("namespace = ?", "namespace > ? AND namespace < ?")
+    ]
+    return " UNION ALL ".join([f"({part} {page})" for part in parts] if limits_parts else parts) + f" {page}"
 
 
 def _row(put: Put) -> tuple[Any, ...]:

@@ -16,7 +16,8 @@ class PostgresStore(SqlStore):
     """Keeps items in Postgres, given a psycopg connection, a pool or a URL; in `schema`, if there is one."""
 
     _place_in_summary = "position(? IN summary)"
-    _indexed = "namespace, updated DESC"
+    _indexed = "namespace, updated DESC, name"
+    _limits_parts = True
 
     def __init__(
         self, conn: Any, *, index: IndexConfig | None = None, ttl: None = None, schema: str | None = None
