@@ -14,6 +14,7 @@ SUITES = {
     "growth": "StateGraph growth",
     "workflows": "Workflows and topologies",
     "dataflow": "Dataflow",
+    "flow_journal": "Journaled dataflow",
     "storage": "Storage",
     "reading": "Reading",
     "agents": "Agents",

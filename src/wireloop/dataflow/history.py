@@ -4,13 +4,15 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from wireloop.checkpoint.codec import thaw, to_json
+from wireloop.checkpoint.records import TaskResult
 from wireloop.checkpoint.view import Checkpoint
 from wireloop.dataflow.containers import KEYED
 from wireloop.dataflow.keys import Sections, by_section, parts_of
 
 if TYPE_CHECKING:
     from wireloop.checkpoint.base import BaseCheckpointSaver
-    from wireloop.checkpoint.records import TaskResult, TaskState
+    from wireloop.checkpoint.records import TaskState
 
 
 class StoredStep(NamedTuple):
@@ -34,8 +36,12 @@ def read_step(
     What follows the last iteration is one more step. The default is the newest, which may be unfinished.
     With `plain`, values are fit for JSON.
     """
-    log = saver.reader.existing_log(thread_id, "")
-    last = None if step is None else saver.reader.find_step(thread_id, "", step).number
+    if step is None:
+        log = saver.reader.existing_log(thread_id, "")
+        last = None
+    else:
+        found = saver.reader.find_step(thread_id, "", step)
+        log, last = found.log, found.number
     with log.checked:
         numbers = log.branch(last)
         later = end = Checkpoint(log, next(numbers), live=False, plain=plain)
@@ -44,15 +50,21 @@ def read_step(
             if later.step != end.step or later.source == "input":
                 break
             later = Checkpoint(log, number, live=False, plain=plain, walking=True, child=later.number)
-            firings += reversed([task.result for task in later.tasks.values() if task.result])
-    firings = [
-        firing._replace(writes=[([*parts_of(stored_key)][-1], value) for stored_key, value in firing.writes])
-        for firing in firings
-    ]
-    sections = by_section(end.values)
+            for result in reversed(later.results()):
+                task, node, _, _, seconds, attempts = result
+                writes = [(parts_of(stored_key)[-1], value) for stored_key, value in later.writes_of(result)]
+                firings.append(TaskResult(task, node, writes, None, seconds, attempts))
+    sections = _shown_sections(end, plain)
     outputs = {path[0]: value for path, value in sections.get("outputs", ()) if len(path) == 1}
     failure = next((task for task in end.tasks.values() if task.error), None) if end.is_head else None
     return StoredStep(_containers(sections, plain), firings[::-1], outputs, failure, end.frontier["step"])
+
+
+def _shown_sections(checkpoint: Checkpoint, plain: bool) -> Sections:
+    """The outputs and the containers. The values on the wires, which may be large, are left undecoded."""
+    trees = checkpoint.trees()
+    shown = [name for name in trees if name.startswith(("outputs/", "containers/", "~key/"))]
+    return by_section({name: to_json(trees[name]) if plain else thaw(trees[name], name) for name in shown})
 
 
 def _containers(sections: Sections, plain: bool) -> dict[str, dict[str, Any]]:
