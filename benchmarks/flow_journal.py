@@ -113,7 +113,7 @@ def doorkey() -> Row:
     calls = {OURS: lambda: episodes(checkpointer=InMemorySaver(), thread_id="t"), "unjournaled": episodes}
     figures = race(calls, expected.__eq__, per=sum(episode["steps"] for episode in expected), batches=20)
     return Row(
-        "MiniGrid DoorKey episodes, in memory; per step", "µs", figures, note="A step has four commits."
+        "MiniGrid DoorKey episodes, in memory; per step", "µs", figures, note="A step has three commits."
     )
 
 

@@ -259,6 +259,15 @@ def test_any_step_can_be_read_without_the_graph(thread):
     assert read_step(thread["checkpointer"], "t").outputs == {"y": 3}
 
 
+def test_an_unwatched_viewer_is_in_the_history_but_costs_no_commit(thread):
+    graph = looping(3, a=add_one)
+    graph.node("a").out("value") >> graph.add("textViewer", id="view").in_("text")
+    graph.run({"x": 0}, **thread)
+    saver = thread["checkpointer"]
+    assert "view" in [firing.node for firing in read_step(saver, "t", 2).firings]
+    assert [checkpoint.step for checkpoint in saver.history("t")] == [4, 3, 2, 1, 0]
+
+
 def test_a_thread_that_waits_on_a_missing_node_is_refused_and_left_as_it_was(thread):
     chain(approve=ask).run({"x": 0}, **thread)
     with pytest.raises(BadInputError, match=r"waits on the node 'approve'.*Did you mean 'approval'"):

@@ -1,8 +1,8 @@
 """A dataflow run's link to the journal.
 
 Each firing's result and all that it changed are committed together before any more of the user's code
-runs, so every checkpoint is a whole state between two firings. Pivots and graph boundaries only move
-values, and share the next commit. A commit belongs to the step in progress, so the newest checkpoint of
+runs, so every checkpoint is a whole state between two firings. Pivots, graph boundaries and unwatched
+viewers run none, and share the next commit. A commit belongs to the step in progress, so the newest checkpoint of
 step N is the end of the primary loop's Nth iteration. After a failure or a stop nothing more is
 committed, which leaves the thread just before it.
 """
@@ -48,6 +48,7 @@ class FlowJournal:
         self.blocking: bool = run.saver.blocking
         self._ledger = Ledger(run)
         self._makers = run.plan.footprints.makers
+        self._may_hold_lost = False
         self._lock = RLock()
         self._name = ""
         """Tells this run's firings from those of the thread's other runs and branches."""
@@ -103,6 +104,7 @@ class FlowJournal:
         Loader(run, self._ledger, start, sections).load()
         if run.checkpoints is not None:
             run.checkpoints.continue_from(run.step, opening.containers_loader())
+        self._may_hold_lost = bool(self._makers)
         self._name = dict(sections["~run"])[()][1]
         self.answers.update((asked, pair) for (asked,), pair in sections.get("~answer", ()))
         self._early = {(node_id, int(nth)): result for (node_id, nth), result in sections.get("~early", ())}
@@ -147,7 +149,7 @@ class FlowJournal:
             task.emit("node_start", inputs=task.input)
             task.emit("node_finish", inputs=task.input, outputs=result, duration_ms=0.0, cached=True)
             return result
-        if self._makers:
+        if self._may_hold_lost:
             self._refuse_lost(task.input.values())
         self.answers.give(task)
         return NOT_RECORDED
@@ -178,7 +180,7 @@ class FlowJournal:
         run = self._run
         task = self._task = Firing(run, node, inputs)
         task.path = self._name, node.id, self._ledger.fired.get(node, 0)
-        if self._makers:
+        if self._may_hold_lost:
             self._refuse_lost(inputs.values())
         instance = run.instances[node] if node in run.instances else run.instantiate(node)
         self._called_at = perf_counter()
@@ -191,8 +193,11 @@ class FlowJournal:
             return
         if node in self._makers:
             ledger.changes.values[key("~made", node.id)] = self._run.writer.checkpoint_id
-        if task is None:
-            ledger.note_passing(node)
+        if task is None:  # No code has run, so a resume can do as much again.
+            if node.is_control:
+                ledger.note_passing(node)
+            else:
+                ledger.note_firing(node, {}, result, 0.0, 1)
             return
         self._task, self.has_news = None, True
         if node.is_control:
@@ -255,7 +260,8 @@ class FlowJournal:
     def is_due_before(self, node: PlannedNode) -> bool:
         """Whether the news must be committed before `node` fires."""
         run = self._run
-        return not (node.is_echoed and run.plain and run.lookahead is None and run.firings < run.firing_limit)
+        is_unseen = (node.is_echoed or node.is_skipped) and run.plain and run.lookahead is None
+        return not (is_unseen and run.firings < run.firing_limit)
 
     async def commit(self, head: PlannedNode | None) -> None:
         """Store all that has happened. `head` has left the queue, and has not fired."""
@@ -269,7 +275,7 @@ class FlowJournal:
         if run.interrupts:
             self._freeze(None, "")
             return
-        if self._makers and not (run.failures or run.aborts):
+        if self._may_hold_lost and not (run.failures or run.aborts):
             self._refuse_lost(value for node, value in run.flow.taken.items() if node.output_name)
         if not self._is_frozen:
             await self._leave_loop()

@@ -117,7 +117,7 @@ async def drain(run: FlowRun, only: set[PlannedNode] | None = None) -> None:
                             result["step"] = run.step
                         elif node.is_graph_out and inputs:
                             flow.taken[node] = inputs["value"]
-                    elif node.is_skipped and run.direct:
+                    elif node.is_skipped and run.plain and run.lookahead is None:
                         result = {}
                     elif journal is not None and node.place is journal.place_of_calls():
                         run.calling = node
