@@ -58,6 +58,8 @@ class Script:
                 count_attempt(self.runs, name, config)
             if "ask" in config and resume_value is None:
                 raise NodeInterrupt(f"{name} asks")
+            if config.keys().isdisjoint({"ask", "replace", "goto", "update", "sends"}):
+                return values("write", state)
             return [
                 {config["ask"]: resume_value} if "ask" in config else None,
                 values("write", state),

@@ -2,9 +2,9 @@
 
 Each firing's result and all that it changed are committed together before any more of the user's code
 runs, so every checkpoint is a whole state between two firings. Pivots, graph boundaries and unwatched
-viewers run none, and share the next commit. A commit belongs to the step in progress, so the newest checkpoint of
-step N is the end of the primary loop's Nth iteration. After a failure or a stop nothing more is
-committed, which leaves the thread just before it.
+viewers run none, and share the next commit. A commit belongs to the step in progress, so the newest
+checkpoint of step N is the end of the primary loop's Nth iteration. After a failure or a stop nothing more
+is committed, which leaves the thread just before it.
 """
 
 from __future__ import annotations

@@ -3,10 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
-from contextvars import copy_context
 from copy import copy
 from dataclasses import dataclass, field, replace
-from time import perf_counter
 from typing import TYPE_CHECKING, Any
 
 from wireloop.checkpoint.records import Question, Result, questions_of
@@ -101,19 +99,6 @@ class TopologyJournal:
             task.goto, task.sends = routing
         return None
 
-    def call(self, task: TopologyTask) -> None:
-        """Time and record a direct call, as the invoker would."""
-        began = perf_counter()
-        try:
-            copy_context().run(task.call)
-        except Exception as error:
-            task.duration_ms = (perf_counter() - began) * 1000
-            self.record(task, None, error)
-            raise
-        task.duration_ms = (perf_counter() - began) * 1000
-        if task.sends or task.fans_out:
-            self.record(task, None, None)
-
     def record(self, task: TopologyTask, result: None, error: Exception | None) -> None:
         if isinstance(error, GraphInterrupt):
             self.writer.record_interrupts(task.key, task.label, questions_of(error.interrupts))
@@ -142,12 +127,16 @@ class TopologyJournal:
             metadata={},
         )
 
-    def commit(self, run: TopologyRun, tasks: Sequence[TopologyTask], grew: dict[str, bool]) -> None:
+    def results_of(self, tasks: Sequence[TopologyTask]) -> list[Result]:
+        return [self._results[task.key] if task.recorded else _result_of(task) for task in tasks]
+
+    def commit(self, run: TopologyRun, results: list[Result], grew: dict[str, bool]) -> None:
         if run.open is not None and run.open.turns:
             grew["messages"] = False
         if self._ephemeral:
             self._note_lost(grew)
-        written, appended, results = {}, [], []
+            results = [(*result[:2], self._savable(result[2]), *result[3:]) for result in results]
+        written, appended = {}, []
         for name in grew:
             if name not in self._ephemeral:
                 written[name] = run.values[name]
@@ -156,17 +145,21 @@ class TopologyJournal:
         if run.writes is not None:
             written[_WRITES] = self._savable(run.writes)
             appended.append(_WRITES)
-        for task in tasks:
-            results.append(self._results[task.key] if task.recorded else self._result_of(task))
+        hold = not run.ready and run.plain and run.parent is None  # It goes with the release of the thread.
         self.writer.commit(
             written,
             run.step,
             results,
             run.ready,
             appended,
-            hold=not run.ready and run.plain and run.parent is None,  # The claim is about to close.
-            frontier=self._frontier,
-            barriers=run.signals,
+            None,
+            (),
+            hold,
+            "loop",
+            None,
+            self._frontier,
+            None,
+            run.signals,
         )
         if self._results or run.open is not None:
             self._results, self.asked, self._saved_open_step = {}, {}, _UNTOUCHED
@@ -200,11 +193,11 @@ class TopologyJournal:
         return bool(self._ephemeral) and any(name in self._ephemeral for name, _ in task.writes)
 
     def _record_result(self, task: TopologyTask) -> None:
-        result = self._results[task.key] = self._result_of(task, whole=True)
+        result = self._results[task.key] = _result_of(task)
         self.writer.record(result)
         task.recorded = True
 
-    def _result_of(self, task: TopologyTask, whole: bool = False) -> Result:
-        writes = self._savable(task.writes) if self._ephemeral and not whole else task.writes
-        routing = [task.goto, task.sends] if task.goto or task.sends else None
-        return str(task.position), task.label, writes, routing, task.duration_ms / 1000, task.attempt
+
+def _result_of(task: TopologyTask) -> Result:
+    routing = [task.goto, task.sends] if task.goto or task.sends else None
+    return task.key, task.label, task.writes, routing, task.duration_ms / 1000, task.attempt

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import warnings
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -13,7 +13,7 @@ from wireloop.graph.callee import Callee
 from wireloop.graph.topology import checks
 from wireloop.graph.topology.channels import Channels
 from wireloop.graph.topology.document import Document, Place, parse
-from wireloop.graph.topology.registry import SUBGRAPH, Registry
+from wireloop.graph.topology.registry import SUBGRAPH, Registry, State
 from wireloop.graph.topology.routing import Routes
 from wireloop.graph.topology.subgraph import Subgraph
 from wireloop.graph.topology.task import TopologyNode
@@ -39,6 +39,14 @@ class Plan:
         self.pauses = bool(self.interrupt_before or self.interrupt_after)
         """Whether it, or a subgraph, has a static interrupt."""
         self.invokers: dict[str, TopologyNode] = {}
+        self.lone: dict[str, Callable[[State], Any]] = {}
+        """The nodes that need nothing but a call when they have a step to themselves."""
+
+    def add(self, node: TopologyNode) -> None:
+        self.invokers[node.name] = node
+        is_stopped_at = node.name in self.interrupt_before or node.name in self.interrupt_after
+        if node.plain and node.body is not None and not (is_stopped_at or self.routes.barriers):
+            self.lone[node.name] = node.body
 
 
 class Loader:
@@ -66,7 +74,7 @@ class Loader:
         plan = Plan(document, self.registry)
         self._inside.append(path)
         for name in document.nodes:
-            plan.invokers[name] = self._node(name, plan, cached.get(name), label)
+            plan.add(self._node(name, plan, cached.get(name), label))
         self._inside.pop()
         if path is not None:
             self._files[path] = plan

@@ -66,11 +66,7 @@ class Routes:
     ) -> tuple[list[str], Signals]:
         """The next ready list and the barriers' signals, given the state after the whole step."""
         if len(tasks) == 1 and not (tasks[0].goto or self.barriers):
-            name = tasks[0].invoker.name
-            if (branch := self.branches.get(name)) is None:
-                return self._successors[name], signals
-            target = branch.target(values)
-            return ([] if target == END else [target]), signals
+            return self.after_lone(tasks[0].invoker.name, values), signals
         for task in reversed(tasks):
             if goto := task.goto:
                 if goto != END and goto not in self.nodes:
@@ -88,6 +84,13 @@ class Routes:
             signals = self._hold_back(signalled, signals.copy())
         # A run whose last step reaches the end has left its barriers behind on purpose; it has not stalled.
         return ([], {}) if ended and not signalled else (sorted(signalled), signals)
+
+    def after_lone(self, name: str, values: State) -> list[str]:
+        """The next ready list after one task with no `goto`, in a topology without barriers."""
+        if name not in self.branches:
+            return self._successors[name]
+        target = self.branches[name].target(values)
+        return [] if target == END else [target]
 
     def _hold_back(self, signalled: Signals, signals: Signals) -> Signals:
         for name in signalled.keys() & self.barriers.keys():

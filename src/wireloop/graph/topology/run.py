@@ -5,7 +5,6 @@ from __future__ import annotations
 import json
 import warnings
 from collections.abc import Callable, Coroutine, Iterable, Mapping, Sequence
-from contextvars import copy_context
 from functools import partial
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
@@ -13,6 +12,7 @@ from wireloop.checkpoint.errors import UnknownThreadError
 from wireloop.constants import START
 from wireloop.errors import BadInputError, GraphInterrupt, InvalidUpdateError, JournalError
 from wireloop.graph.topology.channels import Write
+from wireloop.graph.topology.direct import take_lone_steps
 from wireloop.graph.topology.journaling import OpenStep, TopologyJournal
 from wireloop.graph.topology.registry import State
 from wireloop.graph.topology.routing import Signals, no_such_node
@@ -22,7 +22,7 @@ from wireloop.kernel.overlap import Overlap
 from wireloop.kernel.policies import RetryPolicy, retry_policies
 from wireloop.kernel.run import Run
 from wireloop.kernel.suggest import did_you_mean
-from wireloop.kernel.task import Task
+from wireloop.kernel.task import Task, Ticket
 from wireloop.kernel.wording import message_of
 
 if TYPE_CHECKING:
@@ -82,6 +82,15 @@ class TopologyRun(Run):
 
     def checkpoint_id(self) -> str | None:
         return self.journal.writer.checkpoint_id if self.journal else None
+
+    def redeem(self, ticket: Ticket) -> TopologyTask:
+        """The task of a lone node's direct call."""
+        if len(ticket) == 4:
+            _, name, state, step = ticket
+            ticket.append(TopologyTask(self, self.plan.invokers[name], state, 0, name))
+            ticket[4].step = step
+        task: TopologyTask = ticket[4]
+        return task
 
     def take_answer(self, task: Task, interrupt_id: str) -> Any:
         while task.run is not self and task.run.parent is not None:  # Asked inside a graph that a node calls.
@@ -216,15 +225,22 @@ class TopologyRun(Run):
         return bool(self.ready and (step.resume_values or (head.stop and head.stop.phase == "after")))
 
     async def _steps(self) -> TopologyResult:
-        before, after = self.plan.interrupt_before, self.plan.interrupt_after
-        for _ in range(self.max_steps):
-            ready = self.ready
-            if not ready:
-                break
+        before, after, lone = self.plan.interrupt_before, self.plan.interrupt_after, self.plan.lone
+        until = self.step + self.max_steps
+        is_unwatched = not (self.hooks or self.listeners or self.retry_policy_for)
+        while self.ready and self.step < until:
             if before and (name := self._stop_before(before)) is not None:
                 return await self._stop("before", name)
             tasks: list[TopologyTask] = []
             try:
+                if is_unwatched and self.open is None and len(self.ready) == 1 and self.ready[0] in lone:
+                    if self.loop is not None:
+                        await self.off_loop()
+                    began_at = self.step
+                    take_lone_steps(self, until, tasks)
+                    if self.step > began_at and not tasks:
+                        continue
+                ready = self.ready
                 await self._step(tasks)
             except GraphInterrupt as pause:
                 name = next(task.name for task in tasks if task.error)
@@ -252,11 +268,14 @@ class TopologyRun(Run):
         return self.ready[step.waiting[0]] if step.phase == "before" and step.waiting else None
 
     async def _step(self, tasks: list[TopologyTask]) -> None:
-        """Run the ready nodes, then their Sends, and commit. After an exception, `tasks` has those begun."""
+        """Run the ready nodes, unless `tasks` has them, then their Sends, and commit.
+
+        After an exception, `tasks` has those begun.
+        """
         plan, values = self.plan, self.values.copy()
-        for name in self.ready:
+        for name in () if tasks else self.ready:
             tasks.append(self._task(name, values.copy(), len(tasks), name))
-        if len(tasks) > 1 or not self._call_directly(tasks[0]) or tasks[0].error:
+        if len(tasks) > 1 or not tasks[0].finished or tasks[0].error:
             await self._dispatch(tasks)
         grew: dict[str, bool] = {}
         sends = False
@@ -280,7 +299,7 @@ class TopologyRun(Run):
         if self.journal is not None:
             if self.loop is not None and self.journal.blocking:
                 await self.off_loop()
-            self.journal.commit(self, tasks, grew)
+            self.journal.commit(self, self.journal.results_of(tasks), grew)
         if self.open is not None:
             self.open, self.given = None, {}
 
@@ -363,26 +382,16 @@ class TopologyRun(Run):
         await overlap.run_all(tasks, on_loop=on_loop, inline=self.executor is None)
 
     async def _perform(self, task: TopologyTask) -> None:
-        if task.error is None and not self._call_directly(task):
-            try:
-                await task.invoker.invoke(task)
-            except Exception as error:
-                task.error = error
-
-    def _call_directly(self, task: TopologyTask) -> bool:
-        """Do the task here and now if the invoker would add nothing to it, and say whether it did."""
-        if not (self.plain and task.invoker.plain and task.retry is None and self.loop is None):
-            return False
-        if self.open is not None:  # The task may have a result or answers to replay.
-            return False
+        if task.error is not None:
+            return
+        # An open step may have results and answers to replay.
+        if self.plain and task.invoker.plain and task.retry is None and self.loop is None and not self.open:
+            task.call()
+            return
         try:
-            if self.journal is None:
-                copy_context().run(task.call)
-            else:
-                self.journal.call(task)
+            await task.invoker.invoke(task)
         except Exception as error:
             task.error = error
-        return True
 
     def _unfinished(self, tasks: list[TopologyTask]) -> Exception:
         step = self.open = self.open or OpenStep()

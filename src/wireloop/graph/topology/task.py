@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import partial
+from time import perf_counter
 from typing import TYPE_CHECKING, Any
 
 from wireloop.errors import InvalidUpdateError, NodeCancelledError
 from wireloop.graph.topology.channels import Write
 from wireloop.kernel.interrupts import interrupt_id
 from wireloop.kernel.invoker import Invoker, cancelled_itself
-from wireloop.kernel.task import Task, set_current, task_id
+from wireloop.kernel.task import Task, task_id
 from wireloop.types import Command, Send
 
 if TYPE_CHECKING:
@@ -24,6 +25,8 @@ if TYPE_CHECKING:
 class TopologyNode(Invoker):
     callee: Callee
     """What the node's type made. A subgraph has none."""
+    body: Callable[[State], Any] | None = None
+    """The node as a function of the state alone, if it is sync and runs here. It gets no `resume_value`."""
 
     @classmethod
     def of(cls, name: str, callee: Callee, pool: Executor | None, **settings: Any) -> TopologyNode:
@@ -34,6 +37,9 @@ class TopologyNode(Invoker):
             function = partial(call_on, pool, function)
         node = cls(name, function, callee.coroutine and _on_task(callee.coroutine, callee), **settings)
         node.callee = callee
+        if callee.function is not None and callee.coroutine is None and pool is None:
+            wanted = "resume_value" in callee.wants
+            node.body = partial(callee.function, resume_value=None) if wanted else callee.function
         return node
 
     def body_for(self, task: TopologyTask) -> Callable[[State], Any]:
@@ -80,14 +86,35 @@ class TopologyTask(Task):
         return str(self.position)
 
     def call(self) -> None:
-        """Do a plain node's whole task. Run this in a copy of the caller's context variables."""
-        set_current(self)
+        """Do a plain node's whole task, as its invoker would."""
+        began = perf_counter()
         try:
-            self.accept(self.invoker.function(self))  # type: ignore[misc]
+            value = self.enter().run(self.invoker.function, self)  # type: ignore[arg-type]
         except BaseException as error:
-            if cancelled_itself(self, error):
-                raise NodeCancelledError(self.name) from error
-            raise
+            self.end_call(began, None, error)
+        else:
+            self.end_call(began, value)
+
+    def end_call(self, began: float, value: Any, raised: BaseException | None = None) -> TopologyTask:
+        """Take and record what a direct call has returned or `raised`."""
+        self.duration_ms = (perf_counter() - began) * 1000
+        if raised is not None and cancelled_itself(self, raised):
+            cause, raised = raised, NodeCancelledError(self.name)
+            raised.__cause__ = cause
+        if raised is not None and not isinstance(raised, Exception):
+            raise raised
+        self.error = raised
+        try:
+            if raised is None:
+                self.accept(value)
+        except Exception as error:
+            self.error = error
+        try:
+            if self.run.journal is not None and not self.run.abandoned:
+                self.run.journal.record(self, None, self.error)
+        except Exception as error:
+            self.error = error
+        return self
 
     def give(self, answered: Mapping[str, tuple[Any, Any]]) -> None:
         """Take questions with their answers, by id. The node's own stay tied to what it asked."""
