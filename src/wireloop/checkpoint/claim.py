@@ -126,7 +126,9 @@ class Claim:
         """
         if ns and self._root is not None:
             self._root.blocks = self.storage.blocking
-        with self.lock, self:
+        with self.lock:
+            if self.is_barred:
+                raise self.refusal()
             writer = Writer(self, ns, checkpoint_id, parent, fresh, is_new)
             self._writers[writer] = None
             if not ns:

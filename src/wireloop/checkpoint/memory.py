@@ -152,8 +152,11 @@ class MemoryStorage(Storage):
             log = self._threads[thread].logs.get(ns) if thread in self._threads else None
             if log is None or not (last := log.last):
                 return None
-            # Only the last, since nothing is saved here by reading ahead.
-            return LogInfo(log.id, ns, last, log.prunings, log.anchor), {last: log.rows[last]}
+            rows = log.rows
+            newest = {last: rows[last]}
+            if last - 2 in rows and last - 1 in rows:  # Enough for a checkpoint, its question and its stop.
+                newest[last - 1], newest[last - 2] = rows[last - 1], rows[last - 2]
+            return LogInfo(log.id, ns, last, log.prunings, log.anchor), newest
 
     def watch(self, log: LogInfo, ending: Sequence[tuple[int, bytes]]) -> Callable[[], bool]:
         logs, id, last, prunings = self._logs, log.id, log.last, log.prunings

@@ -14,6 +14,7 @@ from wireloop.graph import stored
 from wireloop.graph.arrivals import StoredArrivals
 from wireloop.graph.layout import Values
 from wireloop.graph.reducing import ANY_WRITE, Changes, Write
+from wireloop.graph.task import StepTask, task_key
 from wireloop.kernel.interrupts import Interrupt, forbid_caching, interrupt_id, rejects_answer
 from wireloop.kernel.run import NOT_RECORDED
 
@@ -22,8 +23,9 @@ if TYPE_CHECKING:
     from wireloop.checkpoint.writer import Writer
     from wireloop.graph.node import StepNode, Targets
     from wireloop.graph.run import StepRun
-    from wireloop.graph.task import StepTask
     from wireloop.graph.turns import Turns
+
+_TEXT = frozenset({str})
 
 
 class StepJournal:
@@ -32,7 +34,7 @@ class StepJournal:
     __slots__ = (
         *("_arrivals", "_commits", "_is_simple", "_metadata", "_new_metadata", "_opened_on", "_private"),
         *("_writer", "_unrecorded", "caller", "finished_children", "kept", "own_metadata", "parents", "ran"),
-        *("recorded", "source", "turns"),
+        *("recorded", "source", "takes_calls", "turns"),
     )
 
     def __init__(
@@ -66,8 +68,13 @@ class StepJournal:
         self._private: Collection[str] = ()
         """The private keys that the open checkpoint has, and the next will not."""
         self._arrivals: StoredArrivals | None = None if run.joins is None else StoredArrivals({})
-        self._is_simple = False
-        """A step's checkpoint is just its results, their changes and the next nodes."""
+        reducers = run.executor.reducers
+        self._is_simple = not (
+            run.executor.has_handlers or reducers.model or reducers.untracked or reducers.transient
+        )
+        """The graph has nothing that makes a step's checkpoint more than its results and their changes."""
+        self.takes_calls = self._is_simple and run.saver is not None and not run.saver.blocking
+        """Siblings may go through `record_call`. With a database, its time dwarfs what that saves."""
         run.journal, run.writer = self, writer
         run.use_recorder(self)
 
@@ -84,8 +91,18 @@ class StepJournal:
             self._arrivals = StoredArrivals(checkpoint.values)
 
     def _passing_keys(self, values: Values) -> list[str]:
-        keys = [key for key in values if key[:1] == PRIVATE]
-        return keys if self._arrivals is None else [key for key in keys if not key.startswith(BARRIER)]
+        keys = []
+        for key in values:
+            if key[:1] == PRIVATE and (self._arrivals is None or not key.startswith(BARRIER)):
+                keys.append(key)
+        return keys
+
+    def inherit_metadata(self, start: Checkpoint) -> None:
+        """Store none, if that of `start` is the same. Only texts are compared, since `1 == True`."""
+        if self._new_metadata == start.stored.metadata and _TEXT.issuperset(
+            map(type, self.own_metadata.values())
+        ):
+            self._new_metadata = None
 
     def use_parents(self, parents: Mapping[str, str]) -> None:
         """Set which checkpoints of the enclosing graphs the new ones name."""
@@ -126,7 +143,9 @@ class StepJournal:
         if state.answers:  # A `@task` that used one may be replayed, and never ask.
             forbid_caching(task)
         answers: list[Any] = []
-        while state.answers and (asked := interrupt_id(task, len(answers))) in state.answers:
+        while (
+            len(answers) < len(state.answers) and (asked := interrupt_id(task, len(answers))) in state.answers
+        ):
             answers.append(tuple(state.answers[asked]))
             task.run.use_up_answer(asked)
         task.answers = answers
@@ -147,6 +166,14 @@ class StepJournal:
             self._record_failure(task, error)
         if self.turns is not None:
             self.turns.pass_on(task)
+
+    def record_call(self, node: StepNode, index: int | None, update: Values, seconds: float) -> bool:
+        """`record`, for a sibling that has no task and only returned `update`. False if it needs one."""
+        try:
+            self._writer.record((task_key(node.name, index), node.name, update.items(), None, seconds, 1))
+        except UnstorableValueError:
+            return False
+        return True
 
     def _record_failure(self, task: StepTask, error: Exception) -> None:
         if task.answers:
@@ -225,7 +252,8 @@ class StepJournal:
         extra = None if goto is node.successors else stored.dump_targets(goto)
         self.ran = (name,)
         joins = run.joins
-        if run.sends or not self._is_simple or (joins is not None and (joins.held or joins.due)):
+        has_more = run.sends or self._new_metadata or self.caller or (joins and (joins.held or joins.due))
+        if has_more or not self._is_simple:
             if run.sends or node.reducers.untracked:
                 writes = stored.dump_writes(writes, run.sends, node.reducers.untracked)
             return self._commit_results(run, [(name, name, writes, extra, seconds, 1)], changes, True)
@@ -243,6 +271,9 @@ class StepJournal:
                 changes, step, results, coming, appended, merged, gone, hold, patches=patches, barriers=waits
             )
         self._private, self.source = (), "loop"
+        if run.reentry is not None:
+            run.answers = run.reentry = None
+            self.recorded = {}
 
     def commit_step(self, run: StepRun, tasks: Sequence[StepTask], changes: Values) -> None:
         task = tasks[0]
@@ -270,6 +301,19 @@ class StepJournal:
         while self.finished_children:
             run.claim.forget(self.finished_children.pop())
 
+    def commit_calls(
+        self, run: StepRun, calls: Iterable[tuple[StepNode, int | None]], changes: Values
+    ) -> None:
+        """`commit_step`, for siblings that have all been through `record_call`."""
+        results: list[Result] = []
+        by_edge = []
+        for node, index in calls:
+            results.append((task_key(node.name, index), node.name, (), None, 0.0, 1))
+            if index is None:
+                by_edge.append(node.name)
+        self.ran = by_edge or self.ran
+        self._commit_results(run, results, changes, len(by_edge) == len(results))
+
     def _commit_results(
         self, run: StepRun, results: Sequence[Result], changes: Values, by_edge: bool
     ) -> None:
@@ -295,9 +339,8 @@ class StepJournal:
         traced: bool = False,
     ) -> None:
         """Save the run as it is now, given the keys that changed, and those that may have gone."""
-        executor = run.executor
-        reducers = executor.reducers
-        values = self._values(run, changes, results) if run.sends or reducers.untracked else changes
+        filters = run.sends or run.executor.reducers.untracked
+        values = self._values(run, changes, results) if filters else changes
         if removed or self._private:
             removed = [key for key in (*removed, *self._private) if key not in values]
         appended, merged = (changes.appended, changes.merged) if type(changes) is Changes else ((), None)
@@ -324,9 +367,6 @@ class StepJournal:
         else:
             self._private = self._passing_keys(values)
         self.source, self.recorded = source, {}
-        self._is_simple = (source == "input" or source == "loop") and not (
-            self.caller or executor.has_handlers or reducers.model or reducers.untracked or reducers.transient
-        )
 
     def amend(self, run: StepRun, changes: Values) -> None:
         """Store a command's update and gotos with the open checkpoint."""

@@ -144,6 +144,8 @@ class StepNode(Invoker["StepTask"]):
         run = task.run
         if task.raised is not None:
             return task.end_raised_call()
+        if task.returned is not None:
+            return task.end_returned_call()
         if run.watch is not None:
             attempt = partial(Invoker.call, self, task)
             return run.watch(

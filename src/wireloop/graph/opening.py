@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 from weakref import WeakValueDictionary
 
 from wireloop.checkpoint.errors import ThreadBusyError, UnknownThreadError
+from wireloop.checkpoint.layout import checkpoint_id
 from wireloop.checkpoint.records import PRIVATE
 from wireloop.constants import START
 from wireloop.errors import BadInputError, EmptyInputError
@@ -98,10 +99,11 @@ def attach(
     run: StepRun, writer: Writer, metadata: Mapping[str, Any], parents: Mapping[str, str]
 ) -> Checkpoint | None:
     """Have `run` write with `writer`, and return the checkpoint that it was opened on."""
-    journal = StepJournal(run, writer, metadata, parents)
-    if writer.start is not None:
-        journal.open_on(writer.start)
-    return writer.start
+    journal, start = StepJournal(run, writer, metadata, parents), writer.start
+    if start is not None:
+        journal.open_on(start)
+        journal.inherit_metadata(start)
+    return start
 
 
 def _original(run: StepRun, checkpoint: Checkpoint) -> Checkpoint:
@@ -161,7 +163,8 @@ def go_on(run: StepRun, command: Any, start: Checkpoint, mode: Mode) -> None:
     journal = run.journal
     assert journal is not None
     forbid_caching(run.parent)  # Answers and edits may have shaped what a subgraph goes on from.
-    elsewhere = start.ns != run.writer.ns
+    ns = start.ns
+    elsewhere = ns != run.writer.ns
     if mode == "resume" and not start.is_head:
         mode = "again"
     forks = elsewhere or (mode == "replay" and not _is_untouched_branch(start))
@@ -184,7 +187,7 @@ def go_on(run: StepRun, command: Any, start: Checkpoint, mode: Mode) -> None:
             journal.amend(run, changes)
         record_answers(run, given, recorded)
     journal.recorded = recorded
-    run.reentry = Reentry(mode, namespace_of(start.ns), start.id)
+    run.reentry = Reentry(mode, namespace_of(ns), checkpoint_id(start.stored.time, start.number))
     run.stop = start.step + run.recursion_limit + 2
     run.has_output = True
     if run.executor.start in run.ready:
@@ -205,9 +208,14 @@ def _is_untouched_branch(checkpoint: Checkpoint) -> bool:
 def _check_graph_fits(run: StepRun, start: Checkpoint, recorded: Mapping[str, Any]) -> None:
     """Refuse to go on if work that waits on the thread belongs to a node or a barrier that has gone."""
     nodes, frontier = run.executor.nodes, start.frontier or {}
-    routed = [name for state in recorded.values() if state.result for name in stored.targets_of(state.result)]
-    waiting = [*start.next, *frontier.get("held", {}).values(), *routed]
-    missing = [f"the node '{name}'" for name in dict.fromkeys(waiting) if name not in nodes]
+    waiting = [*start.next, *frontier.get("held", {}).values()] if frontier else [*start.next]
+    for state in recorded.values():
+        if state.result:
+            waiting += stored.targets_of(state.result)
+    missing = []
+    for name in dict.fromkeys(waiting):
+        if name not in nodes:
+            missing.append(f"the node '{name}'")
     if start.next and (start.barriers or "held" in frontier):
         joins = {name for node in nodes.values() for name in node.joins}
         missing += [f"the join '{name}'" for name in start.barriers if name not in joins]

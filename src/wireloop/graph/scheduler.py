@@ -40,7 +40,7 @@ async def run_graph(run: StepRun, input: Any) -> None:
         while (ready := run.ready) or run.sends:
             if len(ready) == 1 and not run.sends and ready[0].plain and (run.plain or _is_direct(run)):
                 changes = await take_lone_steps(run, ready[0])
-            elif not run.plain or run.executor.needs_kernel:
+            elif run.executor.needs_kernel or not (run.plain or _is_only_saved(run)):
                 changes = await _take_step(run)
             else:
                 if (rest := (siblings := Siblings()).begin(run)) is not None:
@@ -116,6 +116,13 @@ async def _begin_run(run: StepRun) -> None:
 
 def _is_direct(run: StepRun) -> bool:
     return run.direct and (run.journal is None or not run.journal.recorded)
+
+
+def _is_only_saved(run: StepRun) -> bool:
+    """Whether the next step has siblings that only the journal hears of, and that never wait for it."""
+    if run.attended or run.journal is None or len(run.ready) + len(run.sends) < 2:
+        return False
+    return _is_direct(run) and run.journal.takes_calls
 
 
 async def _take_step(run: StepRun) -> Values:

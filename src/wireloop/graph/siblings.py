@@ -1,23 +1,27 @@
-"""A plain run's steps of several tasks, called with tickets as in `direct`."""
+"""Steps of several tasks, called with tickets as in `direct`, in a run that is plain or only saved."""
 
 from __future__ import annotations
 
 from collections.abc import Awaitable, Sequence
 from contextvars import Context
 from operator import itemgetter
-from typing import Any
+from time import perf_counter
+from typing import TYPE_CHECKING, Any
 
 from wireloop.errors import ParentCommand, RunCancelled
 from wireloop.graph.direct import beginning, conclude, hand_to_invoker
 from wireloop.graph.layout import Values
 from wireloop.graph.node import StepNode, Targets, commands_in
-from wireloop.graph.run import BEGAN, INPUT, NODE, RUN, TASK, UPDATE, StepRun
+from wireloop.graph.run import BEGAN, INDEX, INPUT, NODE, RUN, TASK, UPDATE, StepRun
 from wireloop.graph.task import StepTask
 from wireloop.kernel.driver import relay
 from wireloop.kernel.overlap import Overlap
 from wireloop.kernel.task import Ticket, set_current
 
-_node_of = itemgetter(NODE)
+if TYPE_CHECKING:
+    from wireloop.graph.journaling import StepJournal
+
+_node_of, _call_of = itemgetter(NODE), itemgetter(NODE, INDEX)
 
 
 class Siblings(Sequence[StepTask]):
@@ -34,8 +38,12 @@ class Siblings(Sequence[StepTask]):
         ticket = self.tickets[position]
         task = ticket[0].redeem(ticket)
         if ticket[UPDATE] is not None:
-            task.finished, task.writes = True, ticket[UPDATE].items()
+            task.finished, task.recorded, task.writes = True, True, ticket[UPDATE].items()
         return task
+
+    def is_untouched(self, position: int) -> bool:
+        """Whether a call has neither ended nor needed its task. One that has not begun may not have it."""
+        return len(self.tickets[position]) == TASK and self.tickets[position][UPDATE] is None
 
     def begin(self, run: StepRun) -> Awaitable[None] | None:
         """Call them all, overlapping. Returns what is left to await, if anything is."""
@@ -55,12 +63,22 @@ class Siblings(Sequence[StepTask]):
         routes = [goto]
         for ticket in self.tickets:
             if (update := ticket[UPDATE]) is None:
-                return run.commit([*self])
+                return self._commit_tasks(run, [*self])
             updates.append(update)
             if ticket[NODE].successors != goto:
                 routes.append(goto := ticket[NODE].successors)
         ran = () if run.joins is None else map(_node_of, self.tickets)
-        return run.commit_all(map(dict.items, updates), routes, (), ran)
+        changes = run.commit_all(map(dict.items, updates), routes, (), ran)
+        if run.journal is not None:
+            run.journal.commit_calls(run, map(_call_of, self.tickets), changes)
+        return changes
+
+    @staticmethod
+    def _commit_tasks(run: StepRun, tasks: list[StepTask]) -> Values:
+        changes = run.commit(tasks)
+        if run.journal is not None:
+            run.journal.commit_step(run, tasks, changes)
+        return changes
 
 
 def _call_sibling(ticket: Ticket, awaits: bool = False) -> Awaitable[None] | None:
@@ -68,7 +86,7 @@ def _call_sibling(ticket: Ticket, awaits: bool = False) -> Awaitable[None] | Non
     run, node, input, _, _, _, _ = ticket
     if run.attended and run.cancelled:
         raise RunCancelled
-    if node.retry:
+    if node.retry or run.journal is not None:
         ticket[BEGAN] = beginning(awaits)
     context = run.variables.copy()
     context.run(set_current, ticket)
@@ -101,14 +119,23 @@ async def _await_call(ticket: Ticket, context: Context) -> None:
 
 def _keep(ticket: Ticket, node: StepNode, update: Any) -> Awaitable[None] | None:
     """Leave `update` in the ticket if it is all of the result; else return what makes the task take it."""
-    if len(ticket) == TASK and not node.routers:
-        if type(update) is dict and update and node.known_keys.issuperset(update):
-            ticket[UPDATE] = update
-            return None
-        if update is None:
-            ticket[UPDATE] = {}
-            return None
-    return _finish_sibling(ticket, update)
+    is_whole = update is None or (type(update) is dict and update and node.known_keys.issuperset(update))
+    if not is_whole or len(ticket) > TASK or node.routers:
+        return _finish_sibling(ticket, update)
+    if (journal := ticket[RUN].journal) is not None:
+        return _keep_recorded(ticket, journal, update)
+    ticket[UPDATE] = update or {}
+    return None
+
+
+def _keep_recorded(ticket: Ticket, journal: StepJournal, update: Values | None) -> Awaitable[None] | None:
+    seconds, writes = perf_counter() - ticket[BEGAN][2], update or {}
+    if ticket[RUN].attended or not journal.record_call(ticket[NODE], ticket[INDEX], writes, seconds):
+        return _finish_sibling(ticket, update)
+    ticket[UPDATE] = writes
+    if journal.turns is not None:
+        journal.turns.pass_on(ticket[RUN].redeem(ticket))
+    return None
 
 
 async def _finish_sibling(ticket: Ticket, update: Any, raised: BaseException | None = None) -> None:
@@ -116,10 +143,12 @@ async def _finish_sibling(ticket: Ticket, update: Any, raised: BaseException | N
     try:
         if isinstance(raised, ParentCommand):
             update, raised = commands_in(raised), None
-        if raised is None:
-            await conclude(task, update)
-        else:
+        if raised is not None:
             raise raised
+        if task.run.journal is None:
+            return await conclude(task, update)
     except BaseException as error:
         raised = None  # The traceback holds this frame.
-        await hand_to_invoker(task, error)
+        return await hand_to_invoker(task, error)
+    task.returned = (update,)
+    await task.run.executor.finish(task)

@@ -9,7 +9,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from wireloop.constants import START
-from wireloop.errors import NodeCancelledError, NodeError
+from wireloop.errors import NodeCancelledError, NodeError, RunCancelled
 from wireloop.graph.configs import task_config, task_metadata
 from wireloop.graph.control import own_control
 from wireloop.graph.layout import Values, View
@@ -72,6 +72,8 @@ class StepTask(Task):
 
     raised: BaseException | None = None
     """What the scheduler's own call of the node has raised, until the invoker takes it."""
+    returned: tuple[Any] | None = None
+    """Likewise what it has returned, if the invoker is to conclude and record it."""
     for_parent: tuple[Command[Any], ...] = ()
     recorded = False
     signal: Exception | None = None
@@ -122,6 +124,16 @@ class StepTask(Task):
             raise raised
         finally:
             raised = None  # The traceback holds this frame.
+
+    async def end_returned_call(self) -> Any:
+        """Likewise, by returning what that has."""
+        assert self.returned is not None
+        (value,), self.returned = self.returned, None
+        if self.calls is not None:
+            await self.calls.ajoin()
+        if self.run.abandoned:
+            raise RunCancelled
+        return value
 
     def halt(self, signal: Exception) -> None:
         """End with `signal`, which lets the siblings finish and keeps the step from committing."""

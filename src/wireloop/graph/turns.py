@@ -7,6 +7,7 @@ from collections import deque
 from typing import TYPE_CHECKING, Any
 
 from wireloop.errors import GraphDrained, GraphInterrupt
+from wireloop.graph.siblings import Siblings
 
 if TYPE_CHECKING:
     from wireloop.graph.run import StepRun
@@ -33,8 +34,10 @@ class Turns:
         """By node, the places in `run.tasks` of its tasks that are not known to have finished."""
         self._lock = allocate_lock()
         self._waiting: dict[StepRun, int] = {}
-        for place, task in enumerate(run.tasks):
-            self._queues.setdefault(_node_of(task), deque()).append(place)
+        for place, name in enumerate(
+            [*(node.name for node in run.ready), *(send.node for send in run.sends)]
+        ):
+            self._queues.setdefault(name, deque()).append(place)
 
     @classmethod
     def of(cls, run: StepRun) -> Turns:
@@ -52,7 +55,7 @@ class Turns:
 
         def may_go_on() -> bool:
             first = self._first(node, place)
-            return first >= place or run.tasks[first].signal is not None or run.failing
+            return first >= place or self._signal(first) is not None or run.failing
 
         if (
             run.is_on_loop() and not subgraph.is_async
@@ -64,24 +67,31 @@ class Turns:
         finally:
             del self._waiting[subgraph]
         if (first := self._first(node, place)) < place:
-            signal = run.tasks[first].signal
+            signal = self._signal(first)
             raise GraphDrained(signal.reason) if isinstance(signal, GraphDrained) else GraphInterrupt()
 
     def pass_on(self, task: StepTask) -> None:
         """Wake those for whom it matters that `task` has finished or halted."""
         if self._step == self._run.step and self._waiting:
             first = self._first(_node_of(task), -1)
-            is_stuck = self._run.tasks[first].signal is not None
+            is_stuck = self._signal(first) is not None
             for subgraph, place in self._waiting.copy().items():
                 if is_stuck or place == first:
                     subgraph.wake()
 
     def _first(self, node: str, default: int) -> int:
-        queue, tasks = self._queues[node], self._run.tasks
+        queue = self._queues[node]
         with self._lock:
-            while queue and tasks[queue[0]].finished:
+            while queue and (task := self._task(queue[0])) is not None and task.finished:
                 queue.popleft()
             return queue[0] if queue else default
+
+    def _signal(self, place: int) -> Exception | None:
+        return None if (task := self._task(place)) is None else task.signal
+
+    def _task(self, place: int) -> StepTask | None:
+        tasks = self._run.tasks
+        return None if isinstance(tasks, Siblings) and tasks.is_untouched(place) else tasks[place]
 
 
 def _node_of(task: StepTask) -> str:
