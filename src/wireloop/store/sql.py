@@ -4,13 +4,13 @@ import warnings
 from abc import abstractmethod
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
-from itertools import chain, groupby, islice
+from itertools import chain, groupby, islice, starmap
 from operator import itemgetter
 from time import time
 from typing import Any
 
 from wireloop.checkpoint.codec import freeze, thaw
-from wireloop.checkpoint.database import Database, Query, Rows
+from wireloop.checkpoint.database import Database, Rows
 from wireloop.checkpoint.packing import pack, seal, unpack, unseal
 from wireloop.store.base import IndexConfig
 from wireloop.store.entries import EntryStore, Put
@@ -70,6 +70,7 @@ _NAMESPACES = """
     ) AS namespaces WHERE namespace < ? LIMIT ?"""
 
 Statement = tuple[str, Sequence[Any]]
+_primary_key = itemgetter(0, 1)
 
 
 class SqlStore(EntryStore):
@@ -129,24 +130,20 @@ class SqlStore(EntryStore):
 
     def _keep_all(self, puts: list[Put]) -> None:
         # In one order, so that two batches cannot deadlock.
-        statements = [*self._statements(sorted(map(_row, puts), key=itemgetter(0, 1)))]
-
-        def run_all(query: Query) -> None:
-            for statement in statements:
-                query(*statement)
-
+        rows = sorted(map(_row, puts), key=_primary_key)
+        statements = [_statement(rows[0])] if len(rows) == 1 else [*self._statements(rows)]
         if len(statements) == 1:  # A statement on its own takes fewer round trips.
             self._ready().query(*statements[0], sync=True)
         else:
-            self._ready().transaction(run_all, sync=True)
+            self._ready().transaction(lambda query: [*starmap(query, statements)], sync=True)
 
     def _statements(self, rows: Rows) -> Iterator[Statement]:
-        for width, alike in groupby(rows, len):
+        for is_deletion, alike in groupby(rows, _is_deletion):
+            if is_deletion:
+                yield from map(_statement, alike)
+                continue
             # A statement may touch a row only once, so the last put of a key stands for all.
             last = [*{row[:2]: row for row in alike}.values()]
-            if width == 2 or len(last) == 1:
-                yield from [(_DELETE if width == 2 else _PUT_ONE, row) for row in last]
-                continue
             for start in range(0, len(last), _ROWS_AT_ONCE):
                 select, parameters = self._select_rows(last[start : start + _ROWS_AT_ONCE])
                 yield _PUT % select, parameters
@@ -233,6 +230,14 @@ def _row(put: Put) -> tuple[Any, ...]:
         )
     now = time()
     return path, name, now, now, payload[0], payload[1], vectors
+
+
+def _is_deletion(row: tuple[Any, ...]) -> bool:
+    return len(row) == 2
+
+
+def _statement(row: tuple[Any, ...]) -> Statement:
+    return _DELETE if _is_deletion(row) else _PUT_ONE, row
 
 
 def _value_of(payload: bytes) -> Value:
