@@ -1,15 +1,14 @@
-"""Reading one log: its records, and the state at any of its checkpoints."""
+"""Reading one log: its branches and steps, and the state at any of its checkpoints."""
 
 from __future__ import annotations
 
 import sys
 from bisect import bisect_right
-from collections.abc import Callable, Iterator, Mapping
-from operator import itemgetter
-from typing import Any, NoReturn
+from collections.abc import Iterator, Mapping
+from typing import Any
 
 from wireloop.checkpoint.changes import EXTEND, KEEP, SET, Owned, Patch, apply, patched
-from wireloop.checkpoint.errors import NONSENSE, DamagedJournalError, UnknownCheckpointError
+from wireloop.checkpoint.errors import DamagedJournalError, UnknownCheckpointError
 from wireloop.checkpoint.layout import (
     BACK,
     CHANGES,
@@ -32,18 +31,11 @@ from wireloop.checkpoint.layout import (
     gathered,
     parse_checkpoint_id,
 )
-from wireloop.checkpoint.packing import unpack
-from wireloop.checkpoint.storage import LogInfo, Storage
-from wireloop.errors import JournalError
+from wireloop.checkpoint.pages import WALK_WINDOW, Pages, damaged
+from wireloop.checkpoint.storage import Storage
 
 Content = tuple[dict[str, Any], Any]
 """The trees of a state, and its metadata."""
-
-_LARGEST_PAGE = 2048
-_PAGE_BYTES = 2 << 20
-_FEW_RECORDS = 16
-_STATES_KEPT = 128
-"""How many states a walk through history gets from one replay."""
 
 
 class State:
@@ -77,46 +69,15 @@ class State:
         return state
 
 
-class _Checked:
-    """A context in which a record that is sound as bytes, but makes no sense, is reported as damage."""
+class Log(Pages):
+    """A view of one log as it stood when `info` was read."""
 
-    def __init__(self, thread: str) -> None:
-        self._thread = thread
-
-    def __enter__(self) -> None:
-        pass
-
-    def __exit__(self, _: object, error: BaseException | None, traceback: object) -> None:
-        if error is not None and isinstance(error, NONSENSE) and not isinstance(error, JournalError):
-            raise _damaged(self._thread, f"a record is malformed ({error!r})") from error
-
-
-def _damaged(thread: str, reason: str) -> DamagedJournalError:
-    return DamagedJournalError(
-        f"The journal of thread {thread!r} is damaged: {reason}. Restore a backup, or delete the thread."
-    )
-
-
-class Log:
-    """A view of one log as it stood when `info` was read. It fetches records in pages that grow."""
-
-    _head = 0
-    _page = 8
+    known: State | None = None
+    """A state from which later ones can be replayed."""
     _enclosing: dict[str, Any] | None = None
     _walked: Mapping[int, Content] = {}
     """At the checkpoints just before the one that a walk through history has reached."""
-
-    def __init__(
-        self, storage: Storage, thread: str, info: LogInfo, rows: dict[int, bytes] | None = None
-    ) -> None:
-        self.thread = thread
-        self.info = info
-        self.known: State | None = None
-        """A state from which later ones can be replayed."""
-        self._storage = storage
-        self._rows = rows or {}
-        self._records: dict[int, Record] = {}
-        self._metadata: dict[int, Any] = {}
+    _metadata: dict[int, Any] | None = None
 
     @staticmethod
     def open(storage: Storage, thread: str, ns: str) -> Log | None:
@@ -124,67 +85,8 @@ class Log:
         try:
             found = storage.tail(thread, ns)
         except DamagedJournalError as error:
-            raise _damaged(thread, f"its last records cannot be read ({error})") from error
+            raise damaged(thread, f"its last records cannot be read ({error})") from error
         return found and Log(storage, thread, found[0], found[1])
-
-    @property
-    def checked(self) -> _Checked:
-        return _Checked(self.thread)
-
-    def blame(self, error: Exception) -> NoReturn:
-        """Raise one of `NONSENSE` as `checked` would. Unlike a `with`, a `try` is free until it fails."""
-        with self.checked:
-            raise error
-
-    def _fetch(self, start: int, count: int, forward: bool = False) -> list[tuple[int, bytes]]:
-        try:
-            rows = self._storage.read(self.info.id, start, count, forward)
-        except DamagedJournalError as error:
-            raise _damaged(self.thread, f"a record near number {start} cannot be read") from error
-        self._rows.update(rows)
-        return rows
-
-    def find(self, number: int, forward: bool = False) -> Record | None:
-        record = self._records.get(number)
-        if record is None and 0 < number <= self.info.last:
-            row = self._rows.get(number) or self._fetch_page(number, forward)
-            if row is not None:
-                record = self._records[number] = unpack(row)
-        return record
-
-    def _fetch_page(self, number: int, forward: bool) -> bytes | None:
-        page = self._fetch(number, self._page, forward)
-        if sum(map(len, map(itemgetter(1), page))) < _PAGE_BYTES:
-            self._page = min(2 * self._page, _LARGEST_PAGE)
-        return self._rows.get(number)
-
-    def record(self, number: int) -> Record:
-        record = self._records.get(number) or self.find(number)
-        if record is None:
-            raise _damaged(self.thread, f"record {number} is missing (unless it was pruned during this read)")
-        return record
-
-    def prefetch(self, number: int) -> None:
-        """See to it that asking for a record later does not block."""
-        if number not in self._rows and self._storage.blocking:
-            self._fetch(number, 1)
-
-    def watch(self) -> Callable[[], bool]:
-        """A test of whether storage has just these records from the head on, as when they were fetched."""
-        ending = sorted([row for row in self._rows.items() if row[0] >= self.head()])
-        return self._storage.watch(self.info, ending)
-
-    def light_size(self) -> int | None:
-        """The bytes of the records that are held, if those are few."""
-        return sum(map(len, self._rows.values())) if len(self._rows) <= _FEW_RECORDS else None
-
-    def head(self) -> int:
-        """The checkpoint that the thread stands at: the newest, or an older one that a run went back to."""
-        if not self._head:
-            number = self.info.last
-            last = self.record(number)
-            self._head = number if last[TYPE] == CHECKPOINT else number - last[BACK]
-        return self._head
 
     def has_checkpoint(self, time: int, number: int) -> bool:
         record = self.find(number)
@@ -195,21 +97,6 @@ class Log:
         if not self.has_checkpoint(time, number):
             raise unknown_checkpoint(self.thread, self.info.ns, checkpoint_id)
         return number
-
-    def checkpoints(self, below: int | None = None) -> Iterator[int]:
-        """The numbers of the checkpoints, newest first."""
-        rows, records = self._rows, self._records
-        number = self.info.last if below is None else below - 1
-        while number > 0:
-            record = records.get(number) or self.find(number)
-            if record is None:  # Pruned; a checkpoint that a child graph needs may lie further back.
-                number = next((found for found, _ in self._fetch(number, 1)), 0)
-                continue
-            if record[TYPE] == CHECKPOINT:
-                yield number
-            if (passed := number + _STATES_KEPT) in records:  # A walk must not come to hold the whole log.
-                del records[passed], rows[passed]
-            number -= 1
 
     def branch(self, end: int | None = None) -> Iterator[int]:
         """The numbers of a checkpoint, by default the head, and of its ancestors."""
@@ -243,6 +130,8 @@ class Log:
     def metadata(self, number: int) -> Any:
         """A checkpoint's metadata, which is its parent's unless it has its own. This replays no state."""
         known, found = self.known, self._metadata
+        if found is None:
+            found = self._metadata = {}
         if number in found:
             return found[number]
         if known and known.number == number and known.time == self.record(number)[TIME]:
@@ -371,7 +260,7 @@ class Log:
         """Bring `state` through the checkpoints of `path`, which has the newest first."""
         rows, records, trees, homes = self._rows, self._records, state.trees, state.homes
         owned: Owned = {}
-        kept_from = path[:_STATES_KEPT][-1]
+        kept_from = path[:WALK_WINDOW][-1]
         parent, metadata, size = state.number, state.metadata, 0
         for number in reversed(path):
             if walked is not None and number >= kept_from:
