@@ -11,7 +11,17 @@ from unittest.mock import Mock
 import numpy
 import pytest
 
-from tests.dataflow.running import LOG, add_one, both_ways, chain, doing, finish, log_and_add, looping
+from tests.dataflow.running import (
+    LOG,
+    add_one,
+    both_ways,
+    chain,
+    doing,
+    finish,
+    in_a_row,
+    log_and_add,
+    looping,
+)
 from tests.waiting import eventually
 from wireloop import (
     CachePolicy,
@@ -558,27 +568,34 @@ def test_an_async_function_node_behind_a_sync_decorator_is_awaited(mode, config)
     assert finish(graph, mode, {"x": 1})["y"] == 2
 
 
-def test_two_long_series_of_inner_loops_run_without_a_search_from_every_pivot(monkeypatch):
-    graph, searched, feeders_of = Graph(), [], Plan.feeders_of
+@pytest.mark.parametrize(("width", "length", "lead_in"), [(2, 40, 0), (40, 40, 0), (100, 1, 100)])
+def test_many_inner_loops_run_without_a_long_search_from_every_pivot(width, length, lead_in, monkeypatch):
+    graph, searched, sources_of = Graph(), [], Plan.sources_of
 
-    def once_round(name, seed, body):
+    def loop_around(name, seed, body, budget=1):
         loop = graph.loop(carry=["x"], id=f"in_{name}", out_id=f"out_{name}")
-        loop.iter_in.set(step_budget=1)
+        loop.iter_in.set(step_budget=budget)
         loop.seed("x", seed)
         loop.feed("x", (node := graph.add(doing(add_one))).in_("value"))
         loop.carry("x", body(node.out("value")))
         return loop.final("x")
 
-    def two_series(source):
-        join = graph.add(doing(lambda inputs, ctx: inputs, inputs=[Port("value", "LIST[ANY]")]))
-        for side in "ab":
+    def series_side_by_side(source):
+        source = in_a_row(graph, source, {f"lead{number}": add_one for number in range(lead_in)})
+        total = doing(
+            lambda inputs, ctx: {"value": sum(inputs["value"])}, inputs=[Port("value", "LIST[ANY]")]
+        )
+        join = graph.add(total)
+        for side in range(width):
             last = source
-            for number in range(40):
-                last = once_round(f"{side}{number}", last, lambda value: value)
+            for number in range(length):
+                last = loop_around(f"{side}_{number}", last, lambda value: value)
             last >> join.in_("value")
         return join.out("value")
 
-    once_round("outer", graph.graph_in("x").out("value"), two_series) >> graph.graph_out("y").in_("value")
-    monkeypatch.setattr(Plan, "feeders_of", lambda *given: searched.append(given) or feeders_of(*given))
-    assert graph.run({"x": 0})["y"] == [41, 41]
-    assert len(searched) < 10
+    final = loop_around("outer", graph.graph_in("x").out("value"), series_side_by_side, budget=2)
+    final >> graph.graph_out("y").in_("value")
+    monkeypatch.setattr(Plan, "sources_of", lambda *given: searched.append(None) or sources_of(*given))
+    added = 1 + lead_in + length
+    assert graph.run({"x": 0})["y"] == (added * width + added) * width
+    assert len(searched) < 5 * len(graph.flat.nodes)

@@ -1,6 +1,7 @@
 """Independent nodes run side by side. Barriers, not clocks, show that they do."""
 
 import asyncio
+import logging
 import threading
 import time
 
@@ -28,6 +29,7 @@ from wireloop import (
     StopExecution,
     register_node,
 )
+from wireloop.dataflow import lookahead
 from wireloop.kernel import monitor
 
 
@@ -54,10 +56,47 @@ def test_siblings_run_at_once_and_gather_in_edge_order(mode):
 
 
 @both_ways
-def test_quick_independent_nodes_share_a_thread_until_the_queue_is_held_up(mode, monkeypatch):
+@pytest.mark.parametrize("limit", [None, 3])
+def test_quick_independent_nodes_share_a_thread_until_the_queue_is_held_up(mode, limit, monkeypatch):
     monkeypatch.setattr(monitor, "watch", lambda _: None)  # No firing is slow, however busy the machine.
     quick = independent(lambda inputs, ctx: {"value": threading.get_ident()})
-    assert len(set(finish(branches(*([quick] for _ in range(5))), mode, {"x": 0})["y"])) == 1
+    assert (
+        len(set(finish(branches(*([quick] for _ in range(5))), mode, {"x": 0}, max_concurrency=limit)["y"]))
+        == 1
+    )
+
+
+def test_a_fan_out_that_calls_its_own_graph_is_refused_before_it_has_spread(caplog):
+    caplog.set_level(logging.ERROR, "wireloop")
+    calls = []
+
+    def again(inputs, ctx):
+        calls.append(None)
+        assert len(calls) < 20_000, "it has spread"
+        return graph.run({"x": 0}).outputs
+
+    graph = branches(*([independent(again)] for _ in range(12)))
+    with pytest.raises(RunError, match="nested more than 50 deep") as raised:
+        graph.run({"x": 0}, max_concurrency=1)
+    assert len(calls) < 20_000
+    assert len(str(raised.value)) < 20_000
+
+
+def test_nested_runs_share_one_bound_on_their_threads(monkeypatch):
+    monkeypatch.setattr(lookahead, "MAX_THREADS", 3)
+    running, most = [], []
+
+    def count(inputs, ctx):
+        running.append(None)
+        time.sleep(0.01)
+        most.append(len(running))
+        running.pop()
+        return inputs
+
+    inner = branches(*[[independent(count)]] * 8)
+    outer = branches(*[[independent(lambda inputs, ctx: {"value": inner.run({"x": 1})["y"]})]] * 2)
+    assert outer.run({"x": 0})["y"] == [1] * 16
+    assert max(most) <= 2 + 3 + 1  # Each run's own thread, and one more if both start a firing at once.
 
 
 @both_ways

@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import os
+import threading
 from contextlib import suppress
 from types import SimpleNamespace
 
@@ -12,7 +13,7 @@ from tests.dataflow import random_graphs
 from tests.dataflow.random_graphs import MEDDLING, MOSTLY_INDEPENDENT, ORDINARY, calls, random_graph, summary
 from wireloop.checkpoint.base import BaseCheckpointSaver
 from wireloop.checkpoint.memory import InMemorySaver, MemoryStorage
-from wireloop.dataflow import lookahead
+from wireloop.dataflow import feeders, lookahead
 from wireloop.errors import JournalError
 from wireloop.kernel import monitor
 
@@ -56,6 +57,19 @@ def test_overlap_gives_the_serial_results_and_events(seed, monkeypatch):
     assert trace(graph, ["run", "arun"][seed % 2], max_concurrency=[None, 100, 2][seed % 3]) == serial
     assert set(calls.values()) == {1}
     assert summary(graph, graph.run({"x": 1})) == serial[0]
+
+
+@pytest.mark.parametrize("seed", range(100 * SCALE))
+def test_shortcuts_change_neither_the_order_nor_the_results(seed, monkeypatch):
+    def outcome(graph, **options):
+        calls.clear()
+        return summary(graph, graph.run({"x": 1}, **options)), list(calls)
+
+    # In a run that may be stopped, every firing passes through the queue.
+    expected = outcome(random_graph(seed, ORDINARY), stop_event=threading.Event())
+    assert outcome(random_graph(seed, ORDINARY)) == expected
+    monkeypatch.setattr(feeders, "MANY_LOOPS", 0)
+    assert outcome(random_graph(seed, ORDINARY)) == expected
 
 
 class Died(BaseException):

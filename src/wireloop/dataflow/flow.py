@@ -17,6 +17,7 @@ from wireloop.dataflow.analysis import check_inputs
 if TYPE_CHECKING:
     from collections.abc import Iterable
 
+    from wireloop.dataflow.feeders import Spent
     from wireloop.dataflow.plan import Plan, PlannedLoop, PlannedNode, Wire
 
 Values = dict[str, Any]
@@ -61,6 +62,7 @@ class Flow:
         "pending",
         "queue",
         "queued",
+        "spent",
         "strays",
         "taken",
     )
@@ -83,6 +85,8 @@ class Flow:
         """The loop whose iteration is settling, and the result of its iterOut."""
         self.passed_over: tuple[PlannedNode, ...] | list[PlannedNode] = ()
         """The front of the queue, set aside while only some nodes may fire."""
+        self.spent: dict[PlannedLoop | None, Spent] | None = None
+        """Only spares searches; see `feeders`."""
         self.strays: dict[Wire, set[str]] | None = None
         """For a wire that got nothing, the keys of its node's result that name no output."""
 

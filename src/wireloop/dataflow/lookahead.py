@@ -22,7 +22,7 @@ from wireloop.kernel import monitor
 from wireloop.kernel.ctrl_c import ctrl_c_deferred
 from wireloop.kernel.driver import relay, signal
 from wireloop.kernel.hooks import hooks_for_node
-from wireloop.kernel.overlap import Overlap
+from wireloop.kernel.overlap import MAX_THREADS, Overlap
 
 if TYPE_CHECKING:
     from wireloop.dataflow.flow import Values
@@ -84,6 +84,10 @@ class Lookahead:
         self._run = run
         self._limit = run.options.get("max_concurrency")
         self._overlap = Overlap(run, self._work, self._limit)
+        self._nested_threads: set[EarlyFiring] = (
+            set() if run.outermost is None else run.outermost._shared("_nested_threads", set)
+        )
+        """The sync firings that nested runs have under way. Their widths multiply: one bound for all."""
         self._lock = RLock()
         """Guards all below. The scheduler and each firing that finishes move the forecast on."""
         self._early: dict[PlannedNode, deque[EarlyFiring]] = {}
@@ -198,6 +202,7 @@ class Lookahead:
             self._overlap.cancel()
         await self._run.wait(lambda: not self._overlap.lanes, cancellable=not cancel)
         for task in chain.from_iterable(self._early.values()):
+            self._nested_threads.discard(task)
             if task.rest is not None:
                 task.rest.close()
         self._early.clear()
@@ -297,20 +302,23 @@ class Lookahead:
         run = self._run
         if self._is_hooked(node):
             return
-        if not self._may_start():
+        on_loop = node.invoker.wants_loop(run.is_async)
+        if not self._may_start() or (not on_loop and len(self._nested_threads) >= MAX_THREADS):
             self._is_stale = True
             return
         task = EarlyFiring(run, node, inputs)
         with ctrl_c_deferred():
+            if run.outermost is not None and not on_loop:
+                self._nested_threads.add(task)
             tasks = self._early.setdefault(node, deque())
             if run.journal is not None:
                 run.journal.name(task, after=tasks[-1] if tasks else None)
             tasks.append(task)
-            self._overlap.start(task, on_loop=node.invoker.wants_loop(run.is_async))
+            self._overlap.start(task, on_loop=on_loop)
 
     def _may_start(self) -> bool:
-        controls = self._run.controls
-        if self._is_closed or self._run.cancelled:
+        controls, outermost = self._run.controls, self._run.outermost
+        if self._is_closed or self._run.cancelled or (outermost is not None and outermost.runaway):
             return False
         return controls is None or not (
             controls.must_hold() or controls.is_stopping or controls.steps_by_firing
@@ -336,6 +344,7 @@ class Lookahead:
                 task.result = outcome
         with self._lock:
             task.done = True
+            self._nested_threads.discard(task)
             if task.is_early and task.result is not None and task.error_in(task.result) is None:
                 task.is_usable = True
                 self._follow([task.node])
@@ -345,6 +354,7 @@ class Lookahead:
     def _withdraw(self, task: EarlyFiring) -> None:
         tasks = self._early[task.node]
         tasks.remove(task)
+        self._nested_threads.discard(task)
         if not tasks:
             del self._early[task.node]
         self._is_stale = True

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections import Counter
-from collections.abc import Callable, Collection, Iterator, KeysView, Mapping, Sequence
+from collections.abc import Iterator, KeysView, Mapping, Sequence
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 from wireloop.dataflow.containers import LIFETIMES
+from wireloop.dataflow.feeders import Feeders, find_feeders
 from wireloop.dataflow.firing import NOWHERE, OFF_LOOP, Habits, habits_of, invoker_for
 from wireloop.dataflow.flat import (
     BOUNDARIES,
@@ -21,7 +21,7 @@ from wireloop.dataflow.flat import (
     Scope,
 )
 from wireloop.dataflow.transient import Place, transient_places
-from wireloop.dataflow.walk import components, reach, two_orders
+from wireloop.dataflow.walk import reach
 from wireloop.kernel.hooks import hooks_for_node
 from wireloop.kernel.invoker import Invoker
 
@@ -31,16 +31,6 @@ if TYPE_CHECKING:
 CARRY = "iterout_"
 FIRINGS_PER_NODE_AND_STEP = 3
 _CONTROL_TYPES = frozenset({*PIVOTS, *BOUNDARIES})
-_MANY_LOOPS = 32
-_SHORT_QUEUE = 32
-
-
-class Feeders(NamedTuple):
-    """What a pivot waits for."""
-
-    nodes: frozenset[PlannedNode]
-    left_out: tuple[PlannedLoop, ...]
-    """These loops had ended, so that neither they nor anything before them could be queued again."""
 
 
 class PlannedNode:
@@ -122,7 +112,7 @@ class PlannedNode:
         self.loop: PlannedLoop | None = None
         """Of a pivot."""
         self.feeders: Feeders | None = None
-        """Of a pivot, once `Plan.feeders_of` has been asked."""
+        """Of a pivot, once they have been searched for."""
         self.one_shot: tuple[str, ...] = ()
         """Of an iterIn: the slots that do not persist."""
         self.output_name: str | None = None
@@ -207,6 +197,8 @@ class PlannedLoop:
         self.index = scope.index
         self.is_primary = is_primary
         self.is_root = scope.parent is None
+        self.ancestors: tuple[PlannedLoop, ...] = ()
+        """The loops around it, outermost first."""
         self.iter_in, self.iter_out = nodes[scope.iter_in.index], nodes[scope.iter_out.index]
         self.iter_in.loop = self.iter_out.loop = self
         self.iter_in.one_shot = tuple(slot.name for slot in scope.slots.values() if not slot.persist)
@@ -228,6 +220,10 @@ class Plan:
         habits = {cls: habits_of(cls) for cls in {node.cls for node in graph.nodes}}
         self.nodes = nodes = [PlannedNode(node, graph, habits[node.cls]) for node in graph.nodes]
         self.loops = [PlannedLoop(scope, nodes, scope is graph.primary) for scope in graph.scopes]
+        for loop in sorted(self.loops, key=lambda loop: loop.scope.depth):
+            if loop.scope.parent is not None:
+                parent = self.loops[loop.scope.parent.index]
+                loop.ancestors = (*parent.ancestors, parent)
         self.primary = self.loops[graph.primary.index] if graph.primary else None
         self.entries = [nodes[node.index] for node in graph.entry_nodes]
         self.inputs = {name: [nodes[n.index] for n in same] for name, same in graph.input_nodes.items()}
@@ -314,19 +310,6 @@ class Plan:
         return leaders
 
     @cached_property
-    def _one_way_loops(self) -> dict[PlannedNode, PlannedLoop]:
-        """By their iterOuts, the root loops that share a cycle with no other root, nor with their own end."""
-        cycle_of = components(self.nodes, PlannedNode.followers, self._leaders.__getitem__)
-        roots = [loop for loop in self.loops if loop.is_root]
-        roots_in = Counter(cycle_of[loop.iter_out] for loop in roots)
-        return {
-            loop.iter_out: loop
-            for loop in roots
-            if roots_in[cycle := cycle_of[loop.iter_out]] == 1
-            and all(cycle_of[node] is not cycle for node in (*loop.iter_out.targets(), *loop.latches))
-        }
-
-    @cached_property
     def transient_places(self) -> dict[Place, set[PlannedNode]]:
         return transient_places(self)
 
@@ -351,71 +334,8 @@ class Plan:
                 affected = set(self.nodes) - loop.settled
             else:
                 affected = reach([loop.iter_in, loop.iter_out, *loop.settled], PlannedNode.followers)
-            loop.outlasting = affected - self.feeders_of(loop.iter_out, lambda _: False)
+            loop.outlasting = affected - find_feeders(self, loop.iter_out, loop).nodes
         return loop.outlasting
 
     def sources_of(self, node: PlannedNode) -> list[PlannedNode]:
         return [self.nodes[edge.source.index] for edge in node.flat.incoming]
-
-    @cached_property
-    def _orders_within(self) -> dict[Scope, dict[PlannedNode, tuple[int, int]]]:
-        """`two_orders` of the nodes within one iteration of each loop that holds many others."""
-        orders = {}
-        for outer, held in Counter(loop.scope.parent for loop in self.loops).items():
-            if outer is not None and held >= _MANY_LOOPS:
-                enclosing = _and_ancestors(outer)
-                after = {
-                    node: [self.nodes[e.target.index] for e in node.flat.outgoing] for node in self.nodes
-                }
-                for loop in self.loops:
-                    if loop.scope not in enclosing:
-                        after[loop.iter_out].append(loop.iter_in)
-                orders[outer] = two_orders(self.nodes, after)
-        return orders
-
-    def is_beyond(self, pivot: PlannedNode, queue: Collection[PlannedNode]) -> bool:
-        """True only if no node of `queue` feeds `pivot`. Spares long series of inner loops `feeders_of`."""
-        outer = pivot.loop.scope.parent if pivot.loop else None
-        if outer is None or len(queue) > _SHORT_QUEUE or (ranks := self._orders_within.get(outer)) is None:
-            return False
-        first, second = ranks[pivot]
-        return all(ranks[node][0] > first or ranks[node][1] > second for node in queue)
-
-    def feeders_of(
-        self, pivot: PlannedNode, has_ended: Callable[[PlannedLoop], bool]
-    ) -> frozenset[PlannedNode]:
-        """The nodes that reach `pivot` within one iteration of its loop, and that it does not reach.
-
-        The search stops at loops that are over for good, so that a series of loops takes linear time.
-        """
-        known = pivot.feeders
-        if known is not None and (not known.left_out or all(map(has_ended, known.left_out))):
-            return known.nodes
-        left_out = []
-        enclosing = _and_ancestors(pivot.flat.owner)
-
-        def before(node: PlannedNode) -> Iterator[PlannedNode]:
-            if (loop := self._one_way_loops.get(node)) and has_ended(loop):
-                left_out.append(loop)
-                return
-            yield from self.sources_of(node)
-            if node.loop and node.is_iter_in and node.loop.scope not in enclosing:
-                yield node.loop.iter_out
-
-        def after(node: PlannedNode) -> Iterator[PlannedNode]:
-            if node in upstream:
-                yield from node.targets()
-                if node.loop and not node.is_iter_in and node.loop.scope not in enclosing:
-                    yield node.loop.iter_in
-
-        upstream = reach([pivot], before)
-        pivot.feeders = known = Feeders(frozenset(upstream - reach([pivot], after)), tuple(left_out))
-        return known.nodes
-
-
-def _and_ancestors(scope: Scope | None) -> set[Scope]:
-    scopes = set()
-    while scope is not None:
-        scopes.add(scope)
-        scope = scope.parent
-    return scopes

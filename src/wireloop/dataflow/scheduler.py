@@ -9,10 +9,19 @@ from __future__ import annotations
 from contextvars import Context, copy_context
 from typing import TYPE_CHECKING, Any
 
+from wireloop.dataflow.feeders import must_wait
 from wireloop.dataflow.firing import CONTROL_FLOW, ON_LOOP, Abort, Firing, complete
 from wireloop.dataflow.flow import order_lists
 from wireloop.dataflow.result import NodeFailure
-from wireloop.errors import GraphInterrupt, JournalError, NodeCancelledError, RunCancelled, StopExecution
+from wireloop.errors import (
+    GraphInterrupt,
+    GraphRecursionError,
+    JournalError,
+    NodeCancelledError,
+    RunCancelled,
+    RunError,
+    StopExecution,
+)
 from wireloop.kernel.driver import relay
 from wireloop.kernel.interrupts import rejects_answer
 from wireloop.kernel.invoker import cancelled_itself
@@ -72,7 +81,15 @@ async def drain(run: FlowRun, only: set[PlannedNode] | None = None) -> None:
     while queue if only is None else flow.bring_forward(only):
         node = queue.popleft()
         # Once every node in the queue has waited in vain, the head fires.
-        if node.loop is not None and queue and waits <= len(queue) and _is_sent_back(run, node):
+        if (
+            node.loop is not None
+            and queue
+            and waits <= len(queue)
+            and must_wait(run.plan, flow, node, node.loop)
+        ):
+            queue.append(node)
+            if run.journal is not None:
+                run.journal.sent_to_back(node)
             waits += 1
             continue
         waits = 0
@@ -179,21 +196,6 @@ async def drain(run: FlowRun, only: set[PlannedNode] | None = None) -> None:
                 elif _turn(run, loop, state, result):
                     flow.enqueue(loop.iter_in)
             break
-
-
-def _is_sent_back(run: FlowRun, pivot: PlannedNode) -> bool:
-    """Put the pivot at the back of the queue if a node there can still feed it."""
-    flow, plan = run.flow, run.plan
-    if pivot.feeders is None and (
-        plan.before_pivots.isdisjoint(flow.queue) or plan.is_beyond(pivot, flow.queue)
-    ):
-        return False  # Spares a long series of loops from working out every pivot's feeders.
-    if flow.queued.isdisjoint(plan.feeders_of(pivot, flow.has_ended)):
-        return False
-    flow.queue.append(pivot)
-    if run.journal is not None:
-        run.journal.sent_to_back(pivot)
-    return True
 
 
 # One firing
@@ -305,8 +307,15 @@ def _fail(run: FlowRun, node: PlannedNode, message: str, error: Exception | None
         run.first_exception = error
     if run.journal is not None:
         run.journal.failed(node, message)
-    if run.options.get("strict"):
+    if run.options.get("strict") or (run.outermost and run.outermost.runaway and _is_recursion(error)):
         raise Abort("strict")
+
+
+def _is_recursion(error: BaseException | None) -> bool:
+    """Whether graphs have nested past the limit. To go on would take each sibling down to that again."""
+    while isinstance(error, RunError):
+        error = error.__cause__
+    return isinstance(error, GraphRecursionError)
 
 
 # Loops

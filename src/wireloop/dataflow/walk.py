@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
-from itertools import chain
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from typing import TypeVar
 
 T = TypeVar("T", bound=Hashable)
@@ -60,23 +59,3 @@ def components(
         if leader not in leaders:
             leaders.update(dict.fromkeys(reach([leader], unassigned_before), leader))
     return leaders
-
-
-def two_orders(items: Sequence[T], following: Mapping[T, Sequence[T]]) -> dict[T, tuple[int, int]]:
-    """Two ranks for each item, neither of which falls along a path.
-
-    They take branches in opposite orders, so of items on branches side by side, each tends to lead in one.
-    """
-    preceding: dict[T, list[T]] = {item: [] for item in items}
-    for item in items:
-        for other in following[item]:
-            preceding[other].append(item)
-
-    def ranks(order: Callable[[Sequence[T]], Iterable[T]]) -> dict[T, int]:
-        starts = chain(order([item for item in items if not preceding[item]]), items)
-        leaders = components(starts, lambda item: order(following[item]), preceding.__getitem__)
-        position = {item: index for index, item in enumerate(leaders)}
-        return {item: position[leader] for item, leader in leaders.items()}
-
-    first, second = ranks(iter), ranks(reversed)
-    return {item: (first[item], second[item]) for item in items}
