@@ -22,7 +22,7 @@ class Answers(dict[str, list[Any]]):
     """An answer for whichever question comes first."""
 
     def give(self, task: Firing) -> None:
-        while self and (pair := self.get(interrupt_id(task, len(task.answers)))):
+        while len(task.answers) < len(self) and (pair := self.get(interrupt_id(task, len(task.answers)))):
             task.answers = [*task.answers, (pair[0], pair[1])]
 
     def take(self, task: Firing, asked: str) -> Any:

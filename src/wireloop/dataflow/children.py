@@ -15,9 +15,11 @@ if TYPE_CHECKING:
 class Children:
     """What is stored of the children whose parent has yet to finish."""
 
-    def __init__(self, sections: Sections) -> None:
+    def __init__(self) -> None:
         self.stored: dict[str, dict[int, list[Any]]] = {}
         """By parent and position, each child's `signature` and result."""
+
+    def load(self, sections: Sections) -> None:
         for (node_id, position), entry in sections.get("~child", ()):
             self.stored.setdefault(node_id, {})[int(position)] = entry
 

@@ -4,11 +4,10 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from wireloop.checkpoint.codec import thaw, to_json
 from wireloop.checkpoint.records import TaskResult
 from wireloop.checkpoint.view import Checkpoint
 from wireloop.dataflow.containers import KEYED
-from wireloop.dataflow.keys import Sections, by_section, parts_of
+from wireloop.dataflow.keys import CONTAINERS, Sections, decoded, parts_of
 
 if TYPE_CHECKING:
     from wireloop.checkpoint.base import BaseCheckpointSaver
@@ -54,17 +53,10 @@ def read_step(
                 task, node, _, _, seconds, attempts = result
                 writes = [(parts_of(stored_key)[-1], value) for stored_key, value in later.writes_of(result)]
                 firings.append(TaskResult(task, node, writes, None, seconds, attempts))
-    sections = _shown_sections(end, plain)
+    sections = decoded(end.trees(), only=("outputs/", *CONTAINERS), plain=plain)
     outputs = {path[0]: value for path, value in sections.get("outputs", ()) if len(path) == 1}
     failure = next((task for task in end.tasks.values() if task.error), None) if end.is_head else None
     return StoredStep(_containers(sections, plain), firings[::-1], outputs, failure, end.frontier["step"])
-
-
-def _shown_sections(checkpoint: Checkpoint, plain: bool) -> Sections:
-    """The outputs and the containers. The values on the wires, which may be large, are left undecoded."""
-    trees = checkpoint.trees()
-    shown = [name for name in trees if name.startswith(("outputs/", "containers/", "~key/"))]
-    return by_section({name: to_json(trees[name]) if plain else thaw(trees[name], name) for name in shown})
 
 
 def _containers(sections: Sections, plain: bool) -> dict[str, dict[str, Any]]:

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
 from wireloop.checkpoint.changes import DELETE, SET
+from wireloop.checkpoint.codec import ATOMS
 from wireloop.dataflow.keys import LOST
 
 if TYPE_CHECKING:
@@ -37,10 +38,7 @@ class Holders:
         self.vacated: list[Home] = []
         """Those whose key no longer has their value, and whose holders are yet to be told."""
 
-    def hold(self, holder: str, value: Any, is_lost: bool = False) -> None:
-        if is_lost:
-            self.mark(holder, LOST)
-            return
+    def hold(self, holder: str, value: Any) -> None:
         if type(value) in SCALARS:
             self.stored[holder], self._changes.patches[holder] = value, [SET, value]
             return
@@ -49,11 +47,12 @@ class Holders:
             self._changes.values[copy := copy_key(holder)] = value
             self.house(copy, value)
             home = self.homes[copy]
-        if self.stored.get(holder) is not home:
-            self.stored[holder], self._changes.patches[holder] = home, [SET, home.key]
-            home.holders[holder] = None
+        earlier, self.stored[holder] = self.stored.get(holder), home
+        home.holders[holder] = None
+        if type(earlier) is not Home or earlier.key != home.key:  # A loop reuses its keys.
+            self._changes.patches[holder] = [SET, home.key]
 
-    def mark(self, holder: str, text: str) -> None:
+    def mark(self, holder: str, text: str = LOST) -> None:
         """Have the holder say that its value is lost, or give a key that no other holder shares."""
         if self.stored.get(holder) != text:
             self.stored[holder], self._changes.patches[holder] = text, [SET, text]
@@ -76,14 +75,14 @@ class Holders:
         if home.holders:
             self.vacated.append(home)
 
-    def find_changed(self, values: Iterable[Any], writer: Writer) -> set[int]:
+    def find_changed(self, values: Iterable[Any], writer: Writer) -> list[int]:
         """The ids of those `values` that differ from what is stored. Their holders will get them anew."""
-        changed = set()
-        for identity in self._by_identity.keys() & map(id, values):
-            home = self._by_identity[identity]
-            if not writer.holds(home.key, home.value):
+        changed = []
+        for value in values:
+            home = None if type(value) in ATOMS else self._by_identity.get(id(value))
+            if home is not None and not writer.holds(home.key, value):
                 self.vacate(home.key)
-                changed.add(identity)
+                changed.append(id(value))
         return changed
 
     def rehouse(self) -> None:

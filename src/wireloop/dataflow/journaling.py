@@ -17,6 +17,7 @@ from threading import RLock
 from time import perf_counter
 from typing import TYPE_CHECKING, Any
 
+from wireloop.checkpoint.changes import SET
 from wireloop.checkpoint.codec import freeze
 from wireloop.checkpoint.errors import UnstorableValueError
 from wireloop.checkpoint.records import questions_of
@@ -54,7 +55,7 @@ class FlowJournal:
         """Tells this run's firings from those of the thread's other runs and branches."""
         self.answers = Answers()
         self._early: dict[tuple[str, int], Values] = {}
-        self.children = Children({})
+        self.children = Children()
         self.has_news = False
         """Something is uncommitted that a resume could not simply do again."""
         self._position: tuple[int, Sequence[str], Any] = 0, (), None
@@ -89,12 +90,12 @@ class FlowJournal:
         run, changes = self._run, self._ledger.changes
         self._rename()
         changes.removed += leftover_keys
-        stored = run.plan.storable_inputs(run.inputs)
-        writes = [(key("inputs", name), value) for name, value in stored.items()]
+        writes = []
+        for name, value in run.plan.storable_inputs(run.inputs).items():
+            writes.append((stored_key := key("inputs", name), value))
+            self._ledger.holders.house(stored_key, value)
         changes.values.update(writes)
         self._ledger.results.append(("0", START, writes, None, 0.0, 1))
-        for stored_key, value in writes:
-            self._ledger.holders.house(stored_key, value)
         for node in run.flow.pending:
             self._ledger.ports |= run.plan.footprints.nodes[node].own_ports
         self._commit(None, step=0, source="input")
@@ -105,10 +106,12 @@ class FlowJournal:
         if run.checkpoints is not None:
             run.checkpoints.continue_from(run.step, opening.containers_loader())
         self._may_hold_lost = bool(self._makers)
-        self._name = dict(sections["~run"])[()][1]
-        self.answers.update((asked, pair) for (asked,), pair in sections.get("~answer", ()))
-        self._early = {(node_id, int(nth)): result for (node_id, nth), result in sections.get("~early", ())}
-        self.children = Children(sections)
+        self._name = start.trees()["~run"][1]
+        for (asked,), pair in sections.get("~answer", ()):
+            self.answers[asked] = pair
+        for (node_id, nth), result in sections.get("~early", ()):
+            self._early[node_id, int(nth)] = result
+        self.children.load(sections)
         self._position = start.step, start.next, start.frontier
         self._is_frozen = "done" in start.frontier and not opening.is_rewind
         self.answers.loose = opening.loose_answer
@@ -125,7 +128,7 @@ class FlowJournal:
 
     def _rename(self) -> None:
         self._name = os.urandom(8).hex()
-        self._ledger.changes.values["~run"] = [VERSION, self._name]
+        self._ledger.changes.patches["~run"] = [SET, [VERSION, self._name]]
 
     # The kernel's record-and-replay point
 
@@ -287,9 +290,12 @@ class FlowJournal:
     ) -> None:
         run, flow = self._run, self._run.flow
         frontier: dict[str, Any] = {"step": run.step, "firings": run.firings}
-        if run.terminated or run.winding_down or is_done:
-            facts = (("terminated", run.terminated), ("winding_down", run.winding_down), ("done", is_done))
-            frontier.update(fact for fact in facts if fact[1])
+        if run.terminated:
+            frontier["terminated"] = True
+        if run.winding_down:
+            frontier["winding_down"] = True
+        if is_done:
+            frontier["done"] = True
         if run.usage:
             frontier["usage"] = dict(run.usage)
         if flow.closing is not None:

@@ -32,9 +32,13 @@ from collections.abc import Mapping
 from functools import lru_cache
 from typing import Any
 
+from wireloop.checkpoint.codec import thaw, to_json
+
 VERSION = 1
 LOST = "(transient)"
 """Stands for a value that was not stored: in a holder, or at the end of an output's key."""
+
+CONTAINERS = ("containers/", "~key/")
 
 Sections = dict[str, list[tuple[tuple[str, ...], Any]]]
 
@@ -56,3 +60,14 @@ def by_section(values: Mapping[str, Any]) -> Sections:
         section, *rest = parts_of(stored_key)
         sections.setdefault(section, []).append((tuple(rest), value))
     return sections
+
+
+def decoded(
+    trees: Mapping[str, Any], only: tuple[str, ...] = ("",), but: tuple[str, ...] = (), plain: bool = False
+) -> Sections:
+    """`by_section` of the keys that are chosen by their prefixes. With `plain`, values are fit for JSON."""
+    values = {}
+    for stored_key, tree in trees.items():
+        if stored_key.startswith(only) and not stored_key.startswith(but):
+            values[stored_key] = to_json(tree) if plain else thaw(tree, stored_key)
+    return by_section(values)

@@ -104,10 +104,7 @@ class Ledger:
         count = self.fired[node] = self.fired.get(node, 0) + 1
         changes.patches[footprint.fired] = [SET, count]
         if holders.homes:
-            seen = [*inputs.values(), *result.values()]
-            for port in node.gathers:
-                seen += inputs[port] if type(inputs.get(port)) is list else ()
-            self._changed_in_place += holders.find_changed(seen, self._run.writer)
+            self._changed_in_place += holders.find_changed(_seen_by(node, inputs, result), self._run.writer)
         writes = []
         for port, value in result.items():
             if port not in footprint.transient_outputs:
@@ -150,7 +147,7 @@ class Ledger:
                 if holder in stored:
                     holders.empty(holder)
             elif node in self._transient_inputs and self._is_transient(node, port):
-                holders.mark(holder, LOST)
+                holders.mark(holder)
             elif port in node.gathers:
                 self._save_gathered(holder, pending[node][port])
             else:
@@ -192,18 +189,23 @@ class Ledger:
 
     def recheck_results(self, spare_those_in_use: bool) -> None:
         """Have the writer store the containers and outputs that have changed in place unseen."""
-        writer, in_use = self._run.writer, self.partitions if spare_those_in_use else ()
-        spared = {self.partition_keys.get(address) for address in in_use}
-        names = [f"containers/{path}" for path in self.partition_keys.values() if path not in spared]
-        names += [key("outputs", node.output_name) for node in self._flow.taken if node.output_name]
-        if names := [name for name in names if type(writer.written.get(name)) not in ATOMS]:
+        writer, names = self._run.writer, []
+        for address, path in self.partition_keys.items():
+            if not (spare_those_in_use and address in self.partitions):
+                names.append(f"containers/{path}")
+        for node, value in self._flow.taken.items():
+            if node.output_name is not None and type(value) not in ATOMS:
+                names.append(key("outputs", node.output_name))
+        if names:
             writer.recheck(names)
 
     def save_state(self, changes: Changes, node: PlannedNode) -> None:
         ctx = self._run.contexts.get(node)
         if ctx is not None and (ctx.__dict__ or node in self.names):
-            keys = self._nodes[node].state
-            self._replace_group(changes, node, {keys[name]: value for name, value in ctx.__dict__.items()})
+            keys, stored = self._nodes[node].state, {}
+            for name, value in ctx.__dict__.items():
+                stored[keys[name]] = value
+            self._replace_group(changes, node, stored)
             for name in node.cls.append_only:
                 if type(items := ctx.__dict__.get(name)) is list:
                     self._save_growing(changes, keys[name], items)
@@ -247,7 +249,10 @@ class Ledger:
             stored = {key(*group, LOST): None} if is_lost else {key(*group): flow.taken[node]}
             self._replace_group(self.changes, group, stored)
         for holder, value in held.items():
-            holders.hold(holder, value, is_lost)
+            if is_lost:
+                holders.mark(holder)
+            else:
+                holders.hold(holder, value)
 
     def _save_closing(self) -> None:
         loop, result = self._flow.closing or (None, {})
@@ -267,7 +272,10 @@ class Ledger:
                 if port not in result:
                     holders.empty(keys[port])
         for port, value in result.items():
-            holders.hold(keys[port], value, may_be_transient and self._is_transient(loop.iter_out, port))
+            if may_be_transient and self._is_transient(loop.iter_out, port):
+                holders.mark(keys[port])
+            else:
+                holders.hold(keys[port], value)
 
     def _replace_group(self, changes: Changes, group: object, stored: Mapping[str, Any]) -> None:
         for gone in self.names.get(group, ()):
@@ -314,6 +322,17 @@ class Ledger:
         if len(warnings := run.warnings) != self.warning_count:
             self.warning_count = len(warnings)
             changes.values["~warnings"] = [[issue.code, issue.message, issue.node_id] for issue in warnings]
+
+
+def _seen_by(node: PlannedNode, inputs: Values, result: Values) -> Iterable[Any]:
+    """Each object that a firing has had in hand, once."""
+    seen = {}
+    for value in (*inputs.values(), *result.values()):
+        seen[id(value)] = value
+    for port in node.gathers:
+        if type(items := inputs.get(port)) is list:
+            seen.update(zip(map(id, items), items, strict=True))
+    return seen.values()
 
 
 def holds_lost(value: Any) -> Lost | None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
+from wireloop.checkpoint.codec import thaw
 from wireloop.dataflow.containers import Address, Containers
 from wireloop.dataflow.context import NodeContext
 from wireloop.dataflow.holders import copy_key
@@ -25,7 +26,7 @@ class Loader:
 
     def __init__(self, run: FlowRun, ledger: Ledger, start: Checkpoint, sections: Sections) -> None:
         self._run, self._ledger, self._start, self._sections = run, ledger, start, sections
-        self._flow = run.flow
+        self._flow, self._trees = run.flow, start.trees()
         self._nodes = run.plan.by_id
 
     def load(self) -> None:
@@ -68,7 +69,7 @@ class Loader:
             if port not in node.flat.inputs:
                 raise _changed(self._run, f"a value for the port {port!r} of node {node.flat.place}")
             if port in node.gathers and held == copy_key(holder):
-                flat, self._ledger.holders.stored[holder] = self._start.values[held], held
+                flat, self._ledger.holders.stored[holder] = thaw(self._trees[held], held), held
                 value = [*zip(flat[::2], flat[1::2], strict=True)]
             else:
                 value = self._held(holder, held, Place(node, port))
@@ -81,8 +82,10 @@ class Loader:
     def _held(self, holder: str, held: Any, place: Place) -> Any:
         holders = self._ledger.holders
         if type(held) is str and held != LOST:
-            holders.load(holder, held, self._start.values[held])
-            return self._start.values[held]
+            home = holders.homes.get(held)
+            value = thaw(self._trees[held], held) if home is None else home.value
+            holders.load(holder, held, value)
+            return value
         holders.stored[holder] = held
         return Lost(place) if held == LOST else held
 

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from wireloop.checkpoint.codec import dumps
 from wireloop.checkpoint.errors import UnknownCheckpointError, UnknownThreadError
-from wireloop.dataflow.keys import VERSION, Sections, by_section
+from wireloop.dataflow.keys import CONTAINERS, VERSION, Sections, decoded
 from wireloop.dataflow.loading import load_containers, needed_transients, waiting_node
 from wireloop.dataflow.transient import Lost
 from wireloop.errors import BadInputError, JournalError
@@ -57,7 +57,7 @@ class Opening:
                 raise BadInputError(
                     f"Thread {self._thread_id!r} began with other inputs. Leave them out to continue it."
                 )
-            self.leftover_keys = list(head.values)
+            self.leftover_keys = list(head.trees())
             return None
         if head.stop is not None and not self.is_rewind:
             for node_id in head.stop.nodes:
@@ -76,7 +76,7 @@ class Opening:
                 stored = saver.load(thread_id, ns, saver.find_step(thread_id, step, ns))
             except UnknownCheckpointError:  # It has been pruned.
                 return False
-            load_containers(containers, by_section(stored.values))
+            load_containers(containers, decoded(stored.trees(), only=CONTAINERS))
             return True
 
         return load
@@ -102,16 +102,16 @@ class Opening:
         return self._read(start)
 
     def _read(self, checkpoint: Checkpoint) -> Sections:
-        if "~run" not in checkpoint.trees():
+        if "~run" not in (trees := checkpoint.trees()):
             raise BadInputError(
                 f"Thread {self._thread_id!r} is not a dataflow graph's. Use another thread_id."
             )
-        if (version := checkpoint.values["~run"][0]) > VERSION:
+        if (version := trees["~run"][0]) > VERSION:
             raise JournalError(
                 f"Thread {self._thread_id!r} holds a run of format {version}, and this wireloop reads "
                 f"up to {VERSION}. Upgrade wireloop."
             )
-        return by_section(checkpoint.values)
+        return decoded(trees, but=("out/", "~copy/"))  # The loader takes from those what ports still hold.
 
     def _has_inputs(self, sections: Sections) -> bool:
         stored = {name: value for (name,), value in sections.get("inputs", ())}

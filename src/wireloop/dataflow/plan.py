@@ -321,6 +321,8 @@ class Plan:
 
     def storable_inputs(self, inputs: Mapping[str, Any]) -> dict[str, Any]:
         """Those that go to no transient port."""
+        if not self.transient_places:
+            return dict(inputs)
         return {
             name: value
             for name, value in inputs.items()
