@@ -28,7 +28,8 @@ from wireloop.checkpoint.errors import ThreadBusyError, UnknownThreadError, Unst
 from wireloop.checkpoint.memory import InMemorySaver, MemoryStorage
 from wireloop.checkpoint.sqlite import SqliteSaver
 from wireloop.dataflow.history import read_step
-from wireloop.errors import BadInputError, UnknownInterruptError
+from wireloop.errors import BadInputError, RunCancelled, UnknownInterruptError
+from wireloop.kernel.task import current_task
 from wireloop.types import Command
 
 
@@ -104,6 +105,20 @@ def test_a_stop_that_comes_during_a_commit_takes_hold_before_the_next_firing(wri
     executor = graph.executor({"x": 0}, **thread)
     assert (executor.run().status, calls) == ("stopped", fired)
     assert (graph.run(**thread)["y"], calls) == (4, {"a": 2, "b": 2})
+
+
+@pytest.mark.parametrize("on_event", [None, lambda event: None])
+def test_a_node_that_finishes_while_its_run_is_cancelled_is_not_run_again(on_event, thread):
+    def cancel_once(inputs, ctx):
+        if calls["a"] == 1:
+            current_task().run.cancel()
+        return add_one(inputs, ctx)
+
+    calls = Calls()
+    graph = looping(2, a=calls.counting("a", cancel_once))
+    with pytest.raises(RunCancelled):
+        graph.run({"x": 0}, on_event=on_event, **thread)
+    assert (graph.run(**thread)["y"], calls) == (2, {"a": 2})
 
 
 def test_the_same_inputs_continue_a_thread_and_others_start_a_new_run(thread):
@@ -259,13 +274,20 @@ def test_any_step_can_be_read_without_the_graph(thread):
     assert read_step(thread["checkpointer"], "t").outputs == {"y": 3}
 
 
-def test_an_unwatched_viewer_is_in_the_history_but_costs_no_commit(thread):
+@pytest.mark.parametrize(("kinds", "commits"), [(None, 1), ({"node_start"}, 1), ({"viewer_data"}, 2)])
+def test_pivots_and_unwatched_viewers_are_in_the_history_but_cost_no_commit(thread, kinds, commits):
+    def listen(event):
+        pass
+
+    listen.kinds = kinds
     graph = looping(3, a=add_one)
     graph.node("a").out("value") >> graph.add("textViewer", id="view").in_("text")
-    graph.run({"x": 0}, **thread)
+    graph.run({"x": 0}, on_event=kinds and listen, **thread)
     saver = thread["checkpointer"]
     assert "view" in [firing.node for firing in read_step(saver, "t", 2).firings]
-    assert [checkpoint.step for checkpoint in saver.history("t")] == [4, 3, 2, 1, 0]
+    assert [checkpoint.step for checkpoint in saver.history("t")] == sorted([0, *[1, 2, 3] * commits, 4])[
+        ::-1
+    ]
 
 
 def test_a_thread_that_waits_on_a_missing_node_is_refused_and_left_as_it_was(thread):

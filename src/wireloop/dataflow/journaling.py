@@ -190,19 +190,19 @@ class FlowJournal:
         return task, task.enter().run(instance.forward, inputs.copy(), run.contexts[node])
 
     def fired(self, node: PlannedNode, result: Values) -> None:
-        task, ledger = self._task, self._ledger
+        task, self._task, ledger = self._task, None, self._ledger
         if self._is_frozen:
-            self._task, ledger.fired[node] = None, ledger.fired.get(node, 0) + 1
+            ledger.fired[node] = ledger.fired.get(node, 0) + 1
             return
         if node in self._makers:
             ledger.changes.values[key("~made", node.id)] = self._run.writer.checkpoint_id
-        if task is None:  # No code has run, so a resume can do as much again.
-            if node.is_control:
+        if task is None or ((node.is_echoed or node.is_skipped) and self._is_idle(node)):
+            if node.is_control:  # No code has run, so a resume can do as much again.
                 ledger.note_passing(node)
             else:
                 ledger.note_firing(node, {}, result, 0.0, 1)
             return
-        self._task, self.has_news = None, True
+        self.has_news = True
         if node.is_control:
             ledger.note_passing(node)
             return
@@ -263,8 +263,14 @@ class FlowJournal:
     def is_due_before(self, node: PlannedNode) -> bool:
         """Whether the news must be committed before `node` fires."""
         run = self._run
-        is_unseen = (node.is_echoed or node.is_skipped) and run.plain and run.lookahead is None
-        return not (is_unseen and run.firings < run.firing_limit)
+        is_idle = (node.is_echoed or node.is_skipped) and (
+            run.plain or (self._is_idle(node) and not run.cancelled)
+        )
+        return not (is_idle and run.lookahead is None and run.firings < run.firing_limit)
+
+    def _is_idle(self, node: PlannedNode) -> bool:
+        """Whether a pivot, graph boundary or viewer has no effect in this run, beyond its events."""
+        return not (self._run.hooks or (node.is_skipped and "viewer_data" in self._run.wanted))
 
     async def commit(self, head: PlannedNode | None) -> None:
         """Store all that has happened. `head` has left the queue, and has not fired."""

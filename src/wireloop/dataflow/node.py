@@ -78,7 +78,7 @@ class Node:
     waits_for_wired_inputs: ClassVar[bool] = False
     """Whether every input that has a wire counts as required."""
     idle_unless_watched: ClassVar[bool] = False
-    """A promise to do nothing and return `{}` when nobody listens, so that the call may be skipped."""
+    """A promise to do nothing and return `{}` when nobody listens for `viewer_data`, so it may be skipped."""
     append_only: ClassVar[tuple[str, ...]] = ()
     """Names of lists on `ctx` that only ever gain items, so that a journal looks at the new ones alone."""
 
