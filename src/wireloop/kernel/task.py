@@ -37,14 +37,16 @@ def current_task() -> Task | None:
 
 def digest(*parts: object) -> str:
     """32 hex digits that depend on `parts` alone."""
-    return _hasher()(ascii(parts).encode(), digest_size=16).hexdigest()
+    hasher = _blank_hasher().copy()  # Quicker than a new one.
+    hasher.update(ascii(parts).encode())
+    return hasher.hexdigest()
 
 
 @cache
-def _hasher() -> type[blake2b]:
+def _blank_hasher() -> blake2b:
     from hashlib import blake2b  # It loads OpenSSL, which a run that needs no id can do without.
 
-    return blake2b
+    return blake2b(digest_size=16)
 
 
 def task_id(checkpoint_id: object, namespace: tuple[str, ...], path: object) -> str:
