@@ -1,5 +1,6 @@
 import asyncio
 import inspect
+from contextvars import copy_context
 
 import pytest
 
@@ -16,7 +17,7 @@ class Awaited:
             return getattr(self._target, name)
         if inspect.isasyncgenfunction(method):
             return lambda *args, **options: self._each(method(*args, **options))
-        return lambda *args, **options: self._loop.run(method(*args, **options))
+        return lambda *args, **options: self._loop.run(method(*args, **options), context=copy_context())
 
     def _each(self, items):
         async def take():
