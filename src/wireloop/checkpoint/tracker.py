@@ -38,7 +38,7 @@ _REPLAY_TO_SNAPSHOT = 4
 cost of loading, by the size of the state, and the space that snapshots take, by the size of the log."""
 _WORTH_A_POINTER = 256
 _SAMPLE = 16
-_FEW_RESULTS = 4
+_FEW_KEYS = 16
 _SHORT_TEXT = 24
 """A text shorter than this is stored wherever it is needed, as a number is."""
 
@@ -124,11 +124,13 @@ class Tracker:
             if type(value) in _SCALARS or (type(value) is str and len(value) < _SHORT_TEXT):
                 changes[key] = [SET, value]
                 continue
-            if results or key in appended or merged:
-                found = (self._gathered if key in appended else self._taken)(key, value, results)
-            else:
-                patch = self._patch(key, value, None)
-                found = patch, self._ordinary(patch)
+            # Searching the results for each of a few keys is quicker than indexing them.
+            found = None
+            if key in appended:
+                if len(values) <= _FEW_KEYS:
+                    found = self._gathered(key, value, results)
+            elif not (merged and key in merged) and (len(values) <= _FEW_KEYS or not results):
+                found = self._taken(key, value, results)
             if found is None:
                 writes = self._index(results) if writes is None else writes
                 if key in appended and key not in self.amended:
@@ -166,20 +168,30 @@ class Tracker:
         return changes
 
     def _taken(self, key: str, value: Any, results: StepResults) -> tuple[Patch, Patch] | None:
-        """A pointer to one of the first few results, if that has just written this very `value` to `key`."""
-        for position, (writes, record) in enumerate(results[:_FEW_RESULTS]):
-            for index, (name, write) in enumerate(writes or ()):
+        """A pointer to a write of this very `value` to `key`; or its patch, if no write can be of use."""
+        position, is_unwritten = 0, True
+        for writes, record in results:
+            index = 0
+            for name, write in record[WRITES] if writes is None else writes:
                 if write is value and name == key:
                     patch = record[WRITES][index][1]
                     return [TAKE, position, index], patch if patch[0] < INHERIT else self._ordinary(patch)
-        return None
+                if write is value or name == key:
+                    is_unwritten = False
+                index += 1  # noqa: SIM113
+            position += 1  # noqa: SIM113
+        if not is_unwritten:
+            return None
+        patch = self._patch(key, value, _sole_node(results))
+        return patch, patch if patch[0] < INHERIT else self._ordinary(patch)
 
     def _gathered(self, key: str, value: Any, results: StepResults) -> tuple[Patch, Patch] | None:
-        """A pointer to the step's writes, if the list `value` grew by just the lists written to `key`."""
+        """A pointer to the lists written to `key`, if `value` grew by just those; else its new items."""
         old = self.state.trees.get(key, _NO_ITEMS)
         if type(old) is not list or type(value) is not list or key in self.amended:
             return None
         tail: list[Any] = []
+        is_unwritten = True
         just_encoded: list[Any] = []
         for writes, record in results:
             for name, patch in record[WRITES]:
@@ -188,10 +200,14 @@ class Tracker:
                     if whole[0] != SET or type(whole[1]) is not list:
                         return None
                     tail += whole[1]
+                    is_unwritten = False
             for name, write in writes or ():
                 if name == key:
                     just_encoded += write
         added = value[len(old) :]
+        if is_unwritten and old and len(value) >= len(old):
+            patch = [EXTEND, freeze(added, key, _sole_node(results))]
+            return patch, patch
         if not tail or len(added) != len(tail):
             return None
         if (len(just_encoded) == len(tail) and all(map(is_, added, just_encoded))) or matches(added, tail):
@@ -344,6 +360,10 @@ class Tracker:
         return changed, refusal
 
 
+def _sole_node(results: StepResults) -> str | None:
+    return results[0][1][NODE] if len(results) == 1 else None
+
+
 def _rough_size(tree: Any) -> int:
     """A long list's length times its median item, which one huge item cannot sway; 0 for anything else."""
     if type(tree) is not list or len(tree) < 2 * _SAMPLE:
@@ -363,6 +383,4 @@ class _StepWrites(dict[str, list[Write]]):
     def author(self, key: str) -> str | None:
         """The node to blame for a value of `key` that cannot be stored."""
         own = self.get(key)
-        if own or len(self.results) == 1:
-            return str(self.results[own[-1][0] if own else 0][1][NODE])
-        return None
+        return str(self.results[own[-1][0]][1][NODE]) if own else _sole_node(self.results)
