@@ -200,15 +200,33 @@ def turns(files: Files) -> Iterator[Row]:
 
         return call
 
-    calls = {engine: conversation(engine) for engine in (OURS, THEIRS)}
-    figures = race(calls, lambda state: len(state["items"]) == 2 * length, per=length, batches=3)
+    def three_commits():
+        items = []
+        for _ in range(length):
+            connection.execute("PRAGMA synchronous = NORMAL")
+            connection.execute("UPDATE thread SET owner = owner + 1")
+            connection.execute("INSERT INTO log VALUES (?)", (b"hello",))
+            items = [*items, "hello", "reply"]
+            connection.execute("PRAGMA synchronous = FULL")
+            connection.execute("BEGIN")
+            connection.execute("INSERT INTO log VALUES (?)", (bytes(MESSAGE_SIZE),))
+            connection.execute("UPDATE thread SET owner = -owner")
+            connection.execute("COMMIT")
+        return {"items": items}
+
+    calls = {engine: conversation(engine) for engine in (OURS, THEIRS)} | {"floor": three_commits}
+    with closing(sqlite3.connect(files.path(), isolation_level=None)) as connection:
+        connection.executescript(
+            "PRAGMA journal_mode = WAL; CREATE TABLE log (body BLOB); CREATE TABLE thread AS SELECT 1 owner"
+        )
+        figures = race(calls, lambda state: len(state["items"]) == 2 * length, per=length, batches=3)
     yield Row(
         f"{length} short turns on one growing thread, on SQLite; per turn",
         "µs",
         figures,
         FIVE_TIMES,
         THIRTY_TIMES,
-        note="Each turn ends with a sync to disk.",
+        note="The floor is three commits: the claim, the input, and the synced result with the release.",
     )
 
 
@@ -274,21 +292,21 @@ def postgres() -> Iterator[Row]:
             note="The floor is an unsynced INSERT over loopback.",
         )
 
-        def five_writes():
-            for mode in ("off", "off", "off", "off", "on"):
+        def three_writes():
+            for mode in ("off", "off", "on"):
                 made = bare.execute(
                     "INSERT INTO log (body) SELECT %s WHERE set_config('synchronous_commit', %s, true) <> ''",
-                    (bytes(MESSAGE_SIZE // 5), mode),
+                    (bytes(MESSAGE_SIZE // 3), mode),
                 ).rowcount
             return made
 
-        calls = {engine: running(engine, 1) for engine in (OURS, THEIRS)} | {"floor": five_writes}
+        calls = {engine: running(engine, 1) for engine in (OURS, THEIRS)} | {"floor": three_writes}
         yield Row(
             "a one-step run on a new thread, on Postgres",
             "µs",
             race(calls, lambda made: made == 1),
             FIVE_TIMES,
             within(1.5, "floor"),
-            note="The floor is five INSERTs, the last synced: the claim, three checkpoints and the release.",
+            note="The floor is three INSERTs: the claim, the input, and the synced result with the release.",
         )
     server.remove()
