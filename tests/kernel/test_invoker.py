@@ -1,6 +1,7 @@
 import asyncio
 import pickle
 import threading
+import time
 
 import httpx
 import pytest
@@ -126,6 +127,23 @@ def test_output_restarts_the_idle_clock_unless_only_heartbeats_count(refresh_on,
     with pytest.raises(NodeTimeoutError) as caught:
         play("async", fire(run, Invoker("n", afunction=chatty, timeout=policy)), run)
     assert caught.value.kind == kind
+
+
+@both_drivers
+def test_a_timeout_counts_the_time_before_the_node_first_waits(mode):
+    async def slow_to_begin(task):
+        time.sleep(0.03)
+        for _ in range(10):
+            await asyncio.sleep(0)
+
+    with pytest.raises(NodeTimeoutError):
+        play(mode, fire(run := Run(), Invoker("n", afunction=slow_to_begin, timeout=0.02)), run)
+
+
+def test_the_default_cache_key_tells_equal_values_of_other_types_apart():
+    values = [1, True, 1.0, "1", b"1", bytearray(b"1"), [1], (1,), None, 0.0, -0.0]
+    inputs = [*({"a": value} for value in values), {1: 1}, {True: 1}, [("a", 1)]]
+    assert len(set(map(CachePolicy().key_func, inputs))) == len(inputs)
 
 
 def test_a_sync_node_cannot_have_a_timeout():

@@ -60,8 +60,9 @@ class Firing(Task):
         return task_id(None, self.run.namespace, self.path or os.urandom(16))
 
     def error_in(self, value: Values) -> str | None:
-        error = None if self.node.reports_errors else value.get("error")
-        return None if error is None else str(error)
+        if "error" not in value or value["error"] is None or self.node.reports_errors:
+            return None
+        return str(value["error"])
 
     async def wait_for_turn(self) -> None:
         """Return once every earlier firing has been routed."""
@@ -104,6 +105,12 @@ class NodeInvoker(Invoker[Firing]):
         return value if type(value) is dict else await complete(task, value)
 
 
+class EchoInvoker(Invoker[Firing]):
+    async def call(self, task: Firing) -> Values:
+        """None of the user's code runs, so it needs no place and no context."""
+        return _echo(task)
+
+
 class Habits(NamedTuple):
     """How a node class wants to be called."""
 
@@ -125,7 +132,7 @@ def habits_of(cls: type[Node]) -> Habits:
 def invoker_for(node: PlannedNode) -> Invoker:
     flat, hooks = node.flat, node.hooks
     if node.is_control:
-        return Invoker(flat.id, _echo, node_type=flat.type, label=flat.label, instant=True, hooks=hooks)
+        return EchoInvoker(flat.id, _echo, node_type=flat.type, label=flat.label, instant=True, hooks=hooks)
     is_async, also_sync = node.habits.is_async, node.habits.is_also_sync
     return NodeInvoker(
         flat.id,
@@ -162,7 +169,7 @@ async def complete(task: Firing, value: Any) -> Values:
 
 
 def _echo(task: Firing) -> Values:
-    return {**task.input, "step": task.step} if task.node.is_iter_in else dict(task.input)
+    return {**task.input, "step": task.step} if task.node.is_iter_in else task.input.copy()
 
 
 def _forward(task: Firing, method: str = "forward") -> Any:
@@ -171,7 +178,7 @@ def _forward(task: Firing, method: str = "forward") -> Any:
     if run.wanted:
         instance.firing_log = task.log = []
     # A copy, so that a retry and the events see the inputs as they were.
-    return getattr(instance, method)(dict(task.input), run.contexts[node])
+    return getattr(instance, method)(task.input.copy(), run.contexts[node])
 
 
 def _forward_sync(task: Firing) -> Any:

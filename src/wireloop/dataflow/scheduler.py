@@ -7,6 +7,7 @@ Steering, the journal and the lookahead only attend to that order, before and af
 from __future__ import annotations
 
 from contextvars import Context, copy_context
+from operator import attrgetter
 from typing import TYPE_CHECKING, Any
 
 from wireloop.dataflow.feeders import must_wait
@@ -34,6 +35,7 @@ if TYPE_CHECKING:
     from wireloop.dataflow.run import FlowRun
     from wireloop.dataflow.steering import Controls
 
+_is_top_level = attrgetter("flat.is_top_level")
 _STARVED_SHOWN = 20
 _FIRINGS_PER_YIELD = 211
 """A prime, so that it does not keep falling on a loop's pivots."""
@@ -251,7 +253,8 @@ async def _invoke(run: FlowRun, node: PlannedNode, inputs: Values) -> Values:
         return result
     finally:
         run.calling = None
-        run.update_direct()
+        if run.loop is not None:  # It may have moved.
+            run.update_direct()
 
 
 async def _complete(run: FlowRun, node: PlannedNode, value: Any, context: Context) -> Values:
@@ -337,7 +340,8 @@ async def _close_iteration(run: FlowRun, loop: PlannedLoop, result: Values) -> N
         run.controls.step_taken()
     if shown is not None:
         run.emit("step_end", scope_id=loop.id, data=shown)
-        await run.deliver_events()
+        if run.loop is not None:
+            await run.deliver_events()
     if goes_on and loop.is_primary and run.step_delay:
         await run.wait(lambda: run.controls and run.controls.is_stopping, run.step_delay)
 
@@ -387,8 +391,9 @@ def _step_view(run: FlowRun, loop: PlannedLoop) -> dict[str, Any]:
     """The `data` of a `step_end` event."""
     if not loop.is_primary:
         return {"primary": False}
-    latest = sorted(run.flow.taken.items(), key=lambda pair: pair[0].flat.is_top_level)
-    outputs = {node.flat.config.get("portName") or node.id: value for node, value in latest}
+    outputs, taken = {}, run.flow.taken
+    for node in sorted(taken, key=_is_top_level) if len(taken) > 1 else taken:
+        outputs[node.config.get("portName") or node.id] = taken[node]
     return {"primary": True, "outputs": outputs, "containers": run.containers}
 
 

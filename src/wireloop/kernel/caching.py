@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import io
+import marshal
 import os
 import pickle
 import warnings
@@ -16,6 +17,8 @@ if TYPE_CHECKING:
     from wireloop.kernel.policies import CachePolicy
     from wireloop.kernel.task import Task
 
+_ATOMS = frozenset({type(None), bool, int, float, str, bytes})
+_TEXT = frozenset({str})
 _identities: dict[int, str] = {}
 
 
@@ -46,7 +49,13 @@ class _KeyPickler(pickle.Pickler):
         return NotImplemented
 
 
+def _is_flat(fields: dict[Any, Any]) -> bool:
+    return _ATOMS.issuperset(map(type, fields.values())) and _TEXT.issuperset(map(type, fields))
+
+
 def fingerprint(args: tuple[Any, ...], kwargs: dict[str, Any]) -> bytes:
+    if len(args) == 1 and not kwargs and type(fields := args[0]) is dict and _is_flat(fields):
+        return marshal.dumps(sorted(fields.items()), 2)  # This version has no memo. No pickle begins alike.
     parts = []
     for part in (*args, kwargs) if kwargs else args:
         # The order of a state's keys is an accident of which was written first.

@@ -5,6 +5,7 @@ from __future__ import annotations
 from _thread import RLock
 from collections import deque
 from collections.abc import Awaitable, Callable, Collection
+from operator import attrgetter
 from typing import TYPE_CHECKING, Any
 from weakref import ref
 
@@ -33,6 +34,9 @@ KINDS = frozenset(
         "warning",
     }
 )
+_OF_TASK = ("kind", "step", "namespace", "node_id", "node_type", "node_label", "parent_node_id")
+_read_of_task = attrgetter(*_OF_TASK)
+_LIVE = ("run", "task", "exception")
 
 
 class RunEvent:
@@ -71,11 +75,30 @@ class RunEvent:
 
     def to_dict(self) -> dict[str, Any]:
         """The fields that are set, without the live run, task and exception."""
-        live = ("run", "task", "exception")
-        return {name: value for name, value in vars(self).items() if value is not None and name not in live}
+        fields = self._fields()
+        return {name: value for name, value in fields.items() if value is not None and name not in _LIVE}
+
+    def _fields(self) -> dict[str, Any]:
+        return vars(self)
 
     def __repr__(self) -> str:
         return f"RunEvent({', '.join(f'{name}={value!r}' for name, value in self.to_dict().items())})"
+
+
+class TaskEvent(RunEvent):
+    """It reads what never changes from its task, if it is asked for that."""
+
+    if not TYPE_CHECKING:
+        step = property(attrgetter("task.step"))
+        run = property(attrgetter("task.run"))
+        namespace = property(attrgetter("task.run.namespace"))
+        node_id = property(attrgetter("task.name"))
+        node_type = property(attrgetter("task.invoker.node_type"))
+        node_label = property(attrgetter("task.invoker.label"))
+        parent_node_id = property(attrgetter("task.parent_node_id"))
+
+    def _fields(self) -> dict[str, Any]:
+        return dict(zip(_OF_TASK, _read_of_task(self), strict=True)) | vars(self)
 
 
 OnEvent = Callable[[RunEvent], object]

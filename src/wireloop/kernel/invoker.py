@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Coroutine, Sequence
 from time import perf_counter, time
 from typing import TYPE_CHECKING, Any, Generic
 
@@ -13,11 +13,11 @@ from wireloop.errors import (
     RunCancelled,
 )
 from wireloop.kernel.driver import relay
-from wireloop.kernel.events import logger
+from wireloop.kernel.events import TaskEvent, logger
 from wireloop.kernel.interrupts import current_strand, rejects_answer
 from wireloop.kernel.jsonable import is_a
 from wireloop.kernel.policies import CachePolicy, RetryPolicy, TimeoutPolicy, retry_policies
-from wireloop.kernel.run import NOT_RECORDED
+from wireloop.kernel.run import NOT_RECORDED, Recorder
 from wireloop.kernel.task import Task
 from wireloop.kernel.wording import message_of
 from wireloop.lazy import loaded
@@ -86,12 +86,13 @@ class Invoker(Generic[TaskT]):
         """Whether the node is awaited, in a run of that kind."""
         return self.afunction is not None and (is_async or self.function is None or self.timeout is not None)
 
-    async def invoke(self, task: TaskT) -> Any:
-        """Return the task's result, recorded before anyone can apply it; or raise what ended it."""
+    def invoke(self, task: TaskT) -> Coroutine[Any, Any, Any]:
+        """Gives the task's result, recorded before anyone can apply it; or raises what ended it."""
+        recorder = task.run.recorder
+        return self.perform(task) if recorder is None else self._perform_once(task, recorder)
+
+    async def _perform_once(self, task: TaskT, recorder: Recorder) -> Any:
         run = task.run
-        recorder = run.recorder
-        if recorder is None:
-            return await self.perform(task)
         if (result := recorder.replay(task)) is not NOT_RECORDED:
             task.replayed = True
             return result
@@ -117,13 +118,23 @@ class Invoker(Generic[TaskT]):
             task.blocked = True
             return await task.conclude({})
         if "node_start" in run.wanted:
-            task.emit("node_start", inputs=task.shown_inputs())
+            start = {
+                "kind": "node_start",
+                "task": task,
+                "attempt": task.attempt,
+                "inputs": task.shown_inputs(),
+            }
+            task.publish(TaskEvent(start))
             if run.loop is not None:  # Else no async listener has heard of anything.
                 await run.deliver_events()
         task.started_at, began = task.started_at or time(), task.began or perf_counter()
         while True:
             try:
-                value = await (self.call(task) if self.cache is None else self._call_or_reuse(task))
+                if self.cache is None:
+                    value = await self.call(task)
+                else:
+                    self.look_up(task)
+                    value = task.cached_value if task.cached else await self._call_and_store(task)
                 if hooks is not None:
                     value = await hooks.after(task, value)
                 result = await task.conclude(value)
@@ -149,11 +160,7 @@ class Invoker(Generic[TaskT]):
         if self.cache is not None and task.run.cache is not None and task.cache_key is None:
             self.cache.look_up(task.run.cache, task)
 
-    async def _call_or_reuse(self, task: TaskT) -> Any:
-        if task.cache_key is None:
-            self.look_up(task)
-        if task.cached:
-            return task.cached_value
+    async def _call_and_store(self, task: TaskT) -> Any:
         value = await self.call(task)
         if self.cache is not None and task.run.cache is not None and task.error_in(value) is None:
             self.cache.store(task.run.cache, task, value)
@@ -229,9 +236,19 @@ class Invoker(Generic[TaskT]):
             _report(task, "node_error", error=message, exception=error)
 
 
-def _report(task: Task, kind: str, **fields: Any) -> None:
+def _report(task: Task, kind: str, outputs: Any = None, cached: bool | None = None, **fields: Any) -> None:
     if kind in task.run.wanted:
-        task.emit(kind, inputs=task.shown_inputs(), duration_ms=task.duration_ms, log=task.log, **fields)
+        about = {
+            "kind": kind,
+            "task": task,
+            "attempt": task.attempt,
+            "inputs": task.shown_inputs(),
+            "outputs": outputs,
+            "cached": cached,
+            "log": task.log,
+            "duration_ms": task.duration_ms,
+        }
+        task.publish(TaskEvent(about | fields if fields else about))
 
 
 def cancelled_itself(task: Task, error: BaseException) -> bool:

@@ -11,7 +11,7 @@ from itertools import count
 from time import monotonic
 from typing import TYPE_CHECKING, Any
 
-from wireloop.kernel.events import RunEvent
+from wireloop.kernel.events import RunEvent, TaskEvent
 
 if TYPE_CHECKING:
     from hashlib import blake2b
@@ -177,22 +177,9 @@ class Task:
             self.emit(kind, data=data)
 
     def emit(self, kind: str, **fields: Any) -> None:
-        run, invoker = self.run, self.invoker
-        if kind in run.wanted:
-            about = {
-                "kind": kind,
-                "step": self.step,
-                "namespace": run.namespace,
-                "run": run,
-                "task": self,
-                "node_id": invoker.name,
-                "node_type": invoker.node_type,
-                "node_label": invoker.label,
-                "parent_node_id": self.parent_node_id,
-                "attempt": self.attempt,
-                **fields,
-            }
-            self.publish(RunEvent(about))
+        if kind in self.run.wanted:
+            fields["kind"], fields["task"], fields["attempt"] = kind, self, self.attempt
+            self.publish(TaskEvent(fields))
 
     def blame(self, error: BaseException) -> None:
         """Say in the traceback where `error` came from."""
