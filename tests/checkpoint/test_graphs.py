@@ -8,6 +8,7 @@ import signal
 import subprocess
 import sys
 import threading
+import warnings
 from itertools import pairwise
 from pathlib import Path
 from typing import Annotated, TypedDict
@@ -281,3 +282,28 @@ def test_a_last_step_does_not_land_once_its_claim_is_gone(location):
 
 def test_a_last_step_is_not_built_on_steps_that_a_crashed_server_forgot(postgres_url):
     assert_last_step_is_refused(postgres_url, "DELETE FROM {prefix}records", StorageError)
+
+
+def test_the_last_step_is_kept_when_the_warning_of_a_change_in_place_is_an_error(saver):
+    def spoil(state):
+        state["log"][0].append(len)
+        return {"log": ["last"]}
+
+    with warnings.catch_warnings(action="error"), pytest.raises(UserWarning, match="not stored"):
+        loop(spoil, 2, saver).invoke({"log": [[]]}, CONFIG)
+    assert cold(saver).load("t").values == {"log": [[], "last"]}
+
+
+def test_a_run_that_goes_on_unrecorded_from_its_first_step_keeps_its_input(saver):
+    class Spoilt(TypedDict):
+        log: Annotated[list, lambda left, right: [len]]
+
+    saver.on_refusal = lambda thread, error: None
+    assert loop(lambda state: None, 1, saver, Spoilt).invoke({"log": [1]}, CONFIG) == {"log": [len]}
+    assert (saver.thread("t").status, saver.load("t").source) == ("unrecorded", "input")
+
+
+def test_the_input_is_stored_before_a_router_at_the_start_runs(saver):
+    builder = StateGraph(Log).add_node("input", lambda state: {"log": ["stored"]})
+    builder.add_conditional_edges(START, lambda state: saver.load("t").source)
+    assert builder.compile(saver).invoke({"log": []}, CONFIG) == {"log": ["stored"]}

@@ -264,6 +264,8 @@ class Claim:
         if not (self._on_refusal and isinstance(error, UnstorableValueError)):
             return False
         if not self.note:
+            for writer in self._writers:
+                writer.flush()
             self.note = str(error)
             self._on_refusal(self.thread_id, error)
         return True

@@ -1,16 +1,18 @@
-"""The journal's three tables, in SQL that SQLite and Postgres share."""
+"""Keeping the journal in a SQL database."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from functools import cache, partial
+from functools import partial
 from typing import Any
 
+from wireloop.checkpoint import statements
 from wireloop.checkpoint.base import BaseCheckpointSaver
 from wireloop.checkpoint.database import Database, Query, Rows
 from wireloop.checkpoint.errors import ForeignThreadError, StorageError
 from wireloop.checkpoint.packing import seal, unseal
+from wireloop.checkpoint.statements import SPAN
 from wireloop.checkpoint.storage import (
     Anchor,
     Ending,
@@ -26,106 +28,10 @@ from wireloop.errors import BadInputError
 
 FORMAT = 1
 
-_SPAN = 1 << 30
-"""A record's key is its log's id times this, plus its number. So an append touches no index but the key's."""
 _ROWS_IN_A_STATEMENT = 200
 _LONG_RUN = 128
 _LARGEST_RECORD = 900_000_000
 """In bytes. Both databases refuse a gigabyte, and Postgres does so by hanging up."""
-
-_TABLES = (
-    """CREATE TABLE {prefix}threads (
-        name TEXT PRIMARY KEY, owner TEXT, parked INTEGER NOT NULL, status TEXT NOT NULL,
-        updated BIGINT NOT NULL, step BIGINT, graph TEXT NOT NULL, kind TEXT NOT NULL, note TEXT NOT NULL
-    ) {clustered}""",
-    "CREATE INDEX wireloop_threads_by_time ON {prefix}threads (updated, name)",
-    """CREATE TABLE {prefix}logs (
-        id {serial}, thread TEXT NOT NULL, ns TEXT NOT NULL, prunings INTEGER NOT NULL,
-        anchor_ns TEXT, anchor_number BIGINT, UNIQUE (thread, ns)
-    )""",
-    "CREATE TABLE {prefix}records (id {key}, body {blob} NOT NULL)",
-)
-
-_OWNED = "SELECT 1 FROM {prefix}threads WHERE name = ? AND owner = ? {locked}"
-# A Postgres server that crashes forgets commits that it had not synced. Nothing may be built on top of a gap.
-_NOTHING_LOST = "(? = 0 OR EXISTS (SELECT 1 FROM {prefix}records WHERE id = ?))"
-_HAS_LOG = "EXISTS (SELECT 1 FROM {prefix}logs WHERE thread = name)"
-_THREADS = "SELECT name, owner, parked, status, updated, step, graph, kind, note FROM {prefix}threads WHERE "
-
-# On one line, since SQLite reads what follows `returning` as a comment.
-_SEES_FOREIGN_TABLE = (
-    "EXISTS (SELECT 1 FROM pg_class WHERE relname = 'checkpoints' AND (pg_table_is_visible(oid) "
-    "OR relnamespace = (SELECT relnamespace FROM pg_class WHERE oid = old.tableoid)))"
-)
-
-_ACQUIRE = f"""
-    INSERT INTO {{prefix}}threads AS old SELECT ?, ?, 0, 'crashed', ?, NULL, ?, ?, '' WHERE {{commit_mode}}
-    ON CONFLICT (name) DO UPDATE SET owner = excluded.owner, parked = 0, status = CASE
-        WHEN old.owner IS NULL OR old.owner = excluded.owner THEN old.status
-        WHEN old.parked = 1 THEN 'paused' ELSE 'crashed' END
-    WHERE old.owner IS NULL OR old.parked = 1 OR old.owner IN (excluded.owner, ?)
-    {{returning}} xmax = 0, {_SEES_FOREIGN_TABLE}"""
-_END = f"""
-    UPDATE {{prefix}}threads SET owner = NULL, parked = 0, status = ?, updated = ?, step = COALESCE(?, step),
-        note = ?, graph = COALESCE(NULLIF(?, ''), graph), kind = COALESCE(NULLIF(?, ''), kind)
-    WHERE name = ? AND owner = ? AND {_NOTHING_LOST} AND {_HAS_LOG} AND {{commit_mode}}"""
-_IN_LOG = f"record.id > log.id * {_SPAN} AND record.id < (log.id + 1) * {_SPAN}"
-_LOGS = f"""
-    SELECT id, ns, prunings, anchor_ns, anchor_number, (
-        SELECT MAX(record.id) FROM {{prefix}}records AS record WHERE {_IN_LOG})
-    FROM {{prefix}}logs AS log WHERE thread = ?"""
-# A head and its parent. Where a second trip costs more, also enough for the records of a pause.
-_TAIL = f"""
-    SELECT record.id, body, prunings, anchor_ns, anchor_number
-    FROM {{prefix}}logs AS log, {{prefix}}records AS record
-    WHERE thread = ? AND ns = ? AND {_IN_LOG} ORDER BY record.id DESC LIMIT 2"""
-# Postgres would sort the whole log to apply a LIMIT to a plain join.
-_LATERAL_TAIL = f"""
-    SELECT record.id, body, prunings, anchor_ns, anchor_number
-    FROM (SELECT * FROM {{prefix}}logs WHERE thread = ? AND ns = ?) AS log, LATERAL (
-        SELECT * FROM {{prefix}}records AS record WHERE {_IN_LOG} ORDER BY record.id DESC LIMIT 6
-    ) AS record"""
-_CREATE_LOG = f"""
-    INSERT INTO {{prefix}}logs (thread, ns, prunings, anchor_ns, anchor_number)
-    SELECT ?, ?, ?, ?, CAST(? AS BIGINT) WHERE EXISTS ({_OWNED}) AND {{commit_mode}}
-    ON CONFLICT DO NOTHING {{returning}} id"""
-_FIND_LOG = "SELECT id FROM {prefix}logs WHERE thread = ? AND ns = ?"
-_READ = "SELECT id, body FROM {prefix}records WHERE id BETWEEN ? AND ? ORDER BY id"
-_BODIES = "SELECT body FROM {prefix}records WHERE id BETWEEN ? AND ? ORDER BY id"
-_READ_FORWARD, _READ_BACKWARD = f"{_READ} LIMIT ?", f"{_READ} DESC LIMIT ?"
-
-
-def _pairs(rows: int) -> str:
-    return "SELECT ?, ?" if rows == 1 else f"SELECT * FROM (VALUES {', '.join(['(?, ?)'] * rows)}) AS new"
-
-
-@cache
-def _insert_statement(rows: int) -> str:
-    return f"INSERT INTO {{prefix}}records {_pairs(rows)}"
-
-
-@cache
-def _append_statement(rows: int, checks_for_loss: bool) -> str:
-    intact = f"AND {_NOTHING_LOST}" if checks_for_loss else ""
-    return (
-        f"INSERT INTO {{prefix}}records {_pairs(rows)} WHERE EXISTS ({_OWNED}) {intact} AND {{commit_mode}} "
-        "ON CONFLICT DO NOTHING"
-    )
-
-
-@cache
-def _start_statement(rows: int) -> str:
-    return f"""
-        WITH log AS ({_CREATE_LOG}), first (number, body) AS ({_pairs(rows)})
-        INSERT INTO {{prefix}}records SELECT log.id * {_SPAN} + number, body FROM log, first
-        WHERE {_NOTHING_LOST} ON CONFLICT DO NOTHING RETURNING id"""
-
-
-@cache
-def _ending_statement(rows: int) -> str:
-    return f"""
-        WITH ended AS ({_END} RETURNING 1)
-        INSERT INTO {{prefix}}records {_pairs(rows)} WHERE EXISTS (SELECT 1 FROM ended)"""
 
 
 class SqlStorage(Storage):
@@ -145,7 +51,7 @@ class SqlStorage(Storage):
         return self._database
 
     def set_up(self) -> None:
-        self._database.create_tables("journal", FORMAT, _TABLES)
+        self._database.create_tables("journal", FORMAT, statements.TABLES)
         self._is_set_up = True
 
     def tidy(self) -> None:
@@ -166,7 +72,7 @@ class SqlStorage(Storage):
 
     def acquire(self, lease: Lease, replacing: str | None, time: int) -> str | None:
         parameters = (_text(lease.name), lease.owner, time, lease.graph, lease.kind, replacing or "")
-        while not (outcome := self.database.run(_ACQUIRE, parameters))[1]:
+        while not (outcome := self.database.run(statements.ACQUIRE, parameters))[1]:
             for (owner,) in self.database.query(
                 "SELECT owner FROM {prefix}threads WHERE name = ?", (lease.name,)
             ):
@@ -183,10 +89,10 @@ class SqlStorage(Storage):
 
     def release(self, lease: Lease, ending: Ending | None) -> None:
         database, mine = self.database, (lease.name, lease.owner)
-        if ending and database.execute(_END, _end_fields(lease, ending), True):
+        if ending and database.execute(statements.END, _end_fields(lease, ending), True):
             return self._tidy_after(lease)
         where = "WHERE name = ? AND owner = ? AND {commit_mode}"
-        if not database.execute(f"DELETE FROM {{prefix}}threads {where} AND NOT {_HAS_LOG}", mine):
+        if not database.execute(f"DELETE FROM {{prefix}}threads {where} AND NOT {statements.HAS_LOG}", mine):
             database.execute(f"UPDATE {{prefix}}threads SET owner = NULL, parked = 0 {where}", mine)
         if ending:
             self._refuse_if_lost(lease)
@@ -199,14 +105,14 @@ class SqlStorage(Storage):
         database, values, end = self._database, _sealed(lease, log, first, rows), _end_fields(lease, ending)
 
         def in_turn(query: Query) -> int:
-            query(_END, end)
+            query(statements.END, end)
             ((has_ended,),) = query("SELECT changes()")
             if has_ended:
-                query(_insert_statement(len(rows)), values)
+                query(statements.insert(len(rows)), values)
             return int(has_ended)
 
         if database.nests_writes:
-            written = database.execute(_ending_statement(len(rows)), (*end, *values), True)
+            written = database.execute(statements.append_and_end(len(rows)), (*end, *values), True)
         else:
             written = database.transaction(in_turn, True)
         if written:  # If not, it had landed before its connection broke, or `append` will say why not.
@@ -219,8 +125,8 @@ class SqlStorage(Storage):
 
     def create_log(self, lease: Lease, ns: str, anchor: Anchor | None) -> int:
         query, lease.is_empty = self.database.query, False
-        for (log,) in query(_CREATE_LOG, _log_fields(lease, ns, 0, anchor)) or query(
-            _FIND_LOG, (lease.name, ns)
+        for (log,) in query(statements.CREATE_LOG, _log_fields(lease, ns, 0, anchor)) or query(
+            statements.FIND_LOG, (lease.name, ns)
         ):
             return int(log)
         raise taken(lease.name)
@@ -232,23 +138,23 @@ class SqlStorage(Storage):
         fields = _log_fields(lease, ns, 0, anchor)
 
         def in_turn(query: Query) -> Rows:
-            query(_CREATE_LOG, fields)
+            query(statements.CREATE_LOG, fields)
             ((is_made, log),) = query("SELECT changes(), last_insert_rowid()")
             if not is_made:
                 return []
-            query(_insert_statement(len(rows)), _sealed(lease, log, 1, rows))
-            return [(log * _SPAN + len(rows),)]
+            query(statements.insert(len(rows)), _sealed(lease, log, 1, rows))
+            return [(log * SPAN + len(rows),)]
 
         if len(rows) <= _ROWS_IN_A_STATEMENT:
             if database.nests_writes:
                 values = (*fields, *_sealed(lease, 0, 1, rows), lease.last_write, lease.last_write)
-                keys = database.query(_start_statement(len(rows)), values, sync)
+                keys = database.query(statements.start_log(len(rows)), values, sync)
             else:
                 keys = database.transaction(in_turn, sync)
             if keys:
                 lease.last_write = max(keys)[0]
                 lease.appends += 1
-                return int(lease.last_write // _SPAN)
+                return int(lease.last_write // SPAN)
         # If that wrote nothing, it had landed before its connection broke, or these steps will say why not.
         return super().start_log(lease, ns, anchor, rows, sync)
 
@@ -258,7 +164,7 @@ class SqlStorage(Storage):
         if database.may_forget:
             fence += (lease.last_write, lease.last_write)
         if len(rows) <= _ROWS_IN_A_STATEMENT:
-            added = database.run(_append_statement(len(rows), database.may_forget), (*values, *fence), sync)[
+            added = database.run(statements.append(len(rows), database.may_forget), (*values, *fence), sync)[
                 1
             ]
         else:
@@ -267,12 +173,14 @@ class SqlStorage(Storage):
         # A write that is repeated, because its connection broke, may find that it had landed.
         if added != len(rows) and [row for _, row in self.read(log, first, len(rows), True)] != list(rows):
             self._refuse_if_lost(lease)
-            raise (written_twice if database.query(_OWNED, fence[:2]) else taken)(lease.name)
+            raise (written_twice if database.query(statements.OWNED, fence[:2]) else taken)(lease.name)
         lease.last_write = values[-2]
         lease.appends += 1
 
     def _refuse_if_lost(self, lease: Lease) -> None:
-        if not self.database.query(f"SELECT {_NOTHING_LOST}", (lease.last_write, lease.last_write))[0][0]:
+        if not self.database.query(f"SELECT {statements.NOTHING_LOST}", (lease.last_write, lease.last_write))[
+            0
+        ][0]:
             raise StorageError(
                 f"{self.database.name} no longer has the latest steps of thread {lease.name!r}: its server "
                 "crashed before they were synced, or the thread was deleted. Resume the thread to go on "
@@ -281,7 +189,7 @@ class SqlStorage(Storage):
 
     def _fenced(self, lease: Lease, work: Callable[[Query], None]) -> None:
         def fenced_work(query: Query) -> None:
-            if not query(_OWNED, (lease.name, lease.owner)):
+            if not query(statements.OWNED, (lease.name, lease.owner)):
                 raise taken(lease.name)
             work(query)
 
@@ -290,8 +198,8 @@ class SqlStorage(Storage):
     def add_logs(self, lease: Lease, logs: Sequence[WholeLog]) -> None:
         def add(query: Query) -> None:
             for info, rows in logs:
-                query(_CREATE_LOG, _log_fields(lease, info.ns, info.prunings, info.anchor))
-                base = query(_FIND_LOG, (lease.name, info.ns))[0][0] * _SPAN
+                query(statements.CREATE_LOG, _log_fields(lease, info.ns, info.prunings, info.anchor))
+                base = query(statements.FIND_LOG, (lease.name, info.ns))[0][0] * SPAN
                 values = [field for number, row in rows for field in (base + number, seal(row, number))]
                 _append_in_parts(query, values, (lease.name, lease.owner))
 
@@ -300,7 +208,7 @@ class SqlStorage(Storage):
 
     def prune_log(self, lease: Lease, log: int, below: int, rows: Mapping[int, bytes]) -> None:
         def prune(query: Query) -> None:
-            base = log * _SPAN
+            base = log * SPAN
             query("DELETE FROM {prefix}records WHERE id > ? AND id < ?", (base, base + below))
             for number, row in rows.items():
                 query(
@@ -315,57 +223,62 @@ class SqlStorage(Storage):
     def drop_logs(self, lease: Lease, logs: Sequence[int]) -> None:
         def drop(query: Query) -> None:
             for log in logs:
-                query("DELETE FROM {prefix}records WHERE id > ? AND id < ?", (log * _SPAN, (log + 1) * _SPAN))
+                query("DELETE FROM {prefix}records WHERE id > ? AND id < ?", (log * SPAN, (log + 1) * SPAN))
                 query("DELETE FROM {prefix}logs WHERE id = ?", (log,))
 
         self._fenced(lease, drop)
 
     def logs(self, thread: str, ns: str | None = None) -> list[LogInfo]:
         if ns is None:
-            rows = self.database.query(_LOGS + " ORDER BY id", (_text(thread),))
+            rows = self.database.query(statements.LOGS + " ORDER BY id", (_text(thread),))
         else:
-            rows = self.database.query(_LOGS + " AND ns = ?", (_text(thread), _text(ns)))
+            rows = self.database.query(statements.LOGS + " AND ns = ?", (_text(thread), _text(ns)))
         return [
-            LogInfo(log, name, (last or 0) % _SPAN, prunings, None if parent is None else (parent, number))
+            LogInfo(log, name, (last or 0) % SPAN, prunings, None if parent is None else (parent, number))
             for log, name, prunings, parent, number, last in rows
         ]
 
     def read(self, log: int, start: int, count: int, forward: bool = False) -> list[tuple[int, bytes]]:
-        base = log * _SPAN
+        base = log * SPAN
         if forward:
-            rows = self._database.query(_READ_FORWARD, (base + start, base + _SPAN - 1, count))
+            rows = self._database.query(statements.READ_FORWARD, (base + start, base + SPAN - 1, count))
         else:
-            rows = self._database.query(_READ_BACKWARD, (base, base + start, count))
+            rows = self._database.query(statements.READ_BACKWARD, (base, base + start, count))
         return [(key - base, unseal(body, key - base)) for key, body in rows]
 
     def tail(self, thread: str, ns: str) -> tuple[LogInfo, dict[int, bytes]] | None:
         database = self.database
         found = database.query(
-            _LATERAL_TAIL if database.joins_laterally else _TAIL, (_text(thread), ns and _text(ns))
+            statements.LATERAL_TAIL if database.joins_laterally else statements.TAIL,
+            (_text(thread), ns and _text(ns)),
         )
         if not found:
             return None
         rows = {}
         for row in found:
-            number = row[0] % _SPAN
+            number = row[0] % SPAN
             rows[number] = unseal(row[1], number)
         key, _, prunings, parent, anchor = row
-        fields = key // _SPAN, ns, max(rows), prunings, None if parent is None else (parent, anchor)
+        fields = key // SPAN, ns, max(rows), prunings, None if parent is None else (parent, anchor)
         return tuple.__new__(LogInfo, fields), rows
 
     def watch(self, log: LogInfo, ending: Sequence[tuple[int, bytes]]) -> Callable[[], bool]:
         # Numbers alone would not do: after a crash, Postgres may hold other records under them.
         bodies = [(seal(row, number),) for number, row in ending]
-        query, base = self._database.query, log.id * _SPAN
+        query, base = self._database.query, log.id * SPAN
         span = (base + ending[0][0], base + log.last + 1)
-        return lambda: query(_BODIES, span) == bodies
+        return lambda: query(statements.BODIES, span) == bodies
 
     def thread(self, name: str) -> ThreadRow | None:
-        rows = self.database.query(f"{_THREADS} name = ? AND {_HAS_LOG}", (_text(name),))
+        rows = self.database.query(f"{statements.THREADS} name = ? AND {statements.HAS_LOG}", (_text(name),))
         return ThreadRow(*rows[0]) if rows else None
 
     def threads(self, offset: int = 0, status: str | None = None) -> Iterator[ThreadRow]:
-        chosen = _THREADS + _HAS_LOG + ("" if status is None else " AND (status = ? OR owner IS NOT NULL)")
+        chosen = (
+            statements.THREADS
+            + statements.HAS_LOG
+            + ("" if status is None else " AND (status = ? OR owner IS NOT NULL)")
+        )
         order = " ORDER BY updated DESC, name DESC LIMIT ?"
         parameters = () if status is None else (status,)
         size = 64
@@ -400,8 +313,8 @@ class SqlStorage(Storage):
 
 def _sealed(lease: Lease, log: int, number: int, rows: Sequence[bytes]) -> list[Any]:
     """The key and the body of each of `rows` in turn, the first of which has that `number`."""
-    if number + len(rows) > _SPAN:
-        raise StorageError(f"Thread {lease.name!r} is full, at {_SPAN:,} records. Go on in a new thread.")
+    if number + len(rows) > SPAN:
+        raise StorageError(f"Thread {lease.name!r} is full, at {SPAN:,} records. Go on in a new thread.")
     values: list[Any] = []
     for row in rows:
         if len(row) > _LARGEST_RECORD:
@@ -409,7 +322,7 @@ def _sealed(lease: Lease, log: int, number: int, rows: Sequence[bytes]) -> list[
                 f"A step of thread {lease.name!r} takes {len(row):,} bytes, and the most is "
                 f"{_LARGEST_RECORD:,}. Keep such data in a file, and its path in the state."
             )
-        values += (log * _SPAN + number, seal(row, number))
+        values += (log * SPAN + number, seal(row, number))
         number += 1
     return values
 
@@ -424,7 +337,7 @@ def _end_fields(lease: Lease, ending: Ending) -> tuple[Any, ...]:
 def _append_in_parts(query: Query, values: list[Any], fence: tuple[Any, ...]) -> None:
     for start in range(0, len(values), 2 * _ROWS_IN_A_STATEMENT):
         part = values[start : start + 2 * _ROWS_IN_A_STATEMENT]
-        query(_append_statement(len(part) // 2, len(fence) > 2), (*part, *fence))
+        query(statements.append(len(part) // 2, len(fence) > 2), (*part, *fence))
 
 
 def _log_fields(lease: Lease, ns: str, prunings: int, anchor: Anchor | None) -> tuple[Any, ...]:

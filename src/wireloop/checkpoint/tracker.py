@@ -323,6 +323,18 @@ class Tracker:
         state.snapshot_due = max(_REPLAY_TO_SNAPSHOT * size, state.cost * 3 // 2)
         return True
 
+    def changes_since(self, origin: State) -> dict[str, Patch]:
+        """The changes of one checkpoint that takes the place of all those since `origin`."""
+        state = self.state
+        changes = dict.fromkeys(origin.trees.keys() - state.trees.keys(), _DELETED)
+        state.homes = {key: home for key, home in origin.homes.items() if key not in changes}
+        for key, tree in state.trees.items():
+            patch = diff(origin.trees[key], tree) if key in origin.trees else [SET, tree]
+            if patch[0] != KEEP:
+                changes[key] = patch
+                state.homes.pop(key, None)
+        return changes
+
     def amend(self, values: Mapping[str, Any], removed: Iterable[str]) -> None:
         trees = {key: freeze(value, key) for key, value in values.items()}
         self.live.update(values)

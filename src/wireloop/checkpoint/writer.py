@@ -8,9 +8,9 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
 from wireloop.checkpoint import layout
-from wireloop.checkpoint.changes import DELETE, SET, UNCHANGED, Patch, diff
+from wireloop.checkpoint.changes import Patch
 from wireloop.checkpoint.codec import ATOMS, freeze
-from wireloop.checkpoint.errors import UnstorableValueError
+from wireloop.checkpoint.errors import NONSENSE, UnstorableValueError
 from wireloop.checkpoint.layout import CHECKPOINT, METADATA, RECORD_COST, RESULT, TIME, Record
 from wireloop.checkpoint.log import State
 from wireloop.checkpoint.packing import pack
@@ -37,20 +37,10 @@ class Writer:
     """
 
     __slots__ = (
-        *("_anchor", "_at_exit", "_batching", "_claim", "_enclosing", "_has_unstored_changes", "_last"),
-        *(
-            "_line",
-            "_lock",
-            "_log_id",
-            "_opened_at",
-            "_origin",
-            "_parent",
-            "_prunings",
-            "_recorded",
-            "_rows",
-            "_stored",
-        ),
-        *("_tracker", "_unsaved", "_unsaved_results", "blocks", "lock", "ns", "start", "step"),
+        *("_anchor", "_at_exit", "_batching", "_cheap_replay", "_claim", "_enclosing", "_last", "_line"),
+        *("_has_unstored_changes", "_log_id", "_opened_at", "_origin", "_parent", "_prunings", "_recorded"),
+        "_rows",
+        *("_stored", "_tracker", "_unsaved", "_unsaved_results", "blocks", "lock", "ns", "start", "step"),
     )
 
     _tracker: Tracker
@@ -70,6 +60,8 @@ class Writer:
         self._at_exit = self._batching = claim.durability == "exit"
         self.blocks = claim.storage.blocking and not (self._at_exit and not ns)
         """Whether a write may wait for storage: its own, or that of a nested graph, which has the lock."""
+        # In a database a replay costs more, and a snapshot adds little to a write.
+        self._cheap_replay = CHEAP_REPLAY // 3 if claim.storage.blocking else CHEAP_REPLAY
         self._anchor: Anchor | None = (parent.ns, parent._tracker.state.number) if parent else None
         # Until the call ends, an "exit" run has stored no checkpoint for a child's values to lean on.
         self._enclosing = parent._tracker.shared_trees() if parent and not self._at_exit else {}
@@ -100,14 +92,15 @@ class Writer:
         """The time and number of the open checkpoint's parent, once that is not `start`'s."""
         self._tracker = Tracker(self._origin, {} if log else self._enclosing, not self._at_exit)
         self.step = start.step if start else None
-        if log:
+        if log is not None:
             self._log_id, _, self._last, self._prunings, _ = log.info
             self._stored = self._last
-        if log and self._last:
-            with log.checked:
+            try:
                 claim.move_clock_past(log.record(log.head())[TIME])
                 if start:
                     self._go_on_from(start)
+            except NONSENSE as error:
+                log.blame(error)
         self._opened_at = self._last
         """The number of the last record that was made before the open step began, or this call."""
         return start
@@ -226,7 +219,9 @@ class Writer:
                 if self._at_exit:
                     self._unsaved, self._unsaved_results, self._rows = record, step_results, []
                     return
-                if (state.cost >= CHEAP_REPLAY or (not next and results)) and self._add_snapshot(record):
+                if (state.cost >= self._cheap_replay or (not next and results)) and self._add_snapshot(
+                    record
+                ):
                     row = pack(record)
                 else:
                     state.cost += len(row := pack(record)) + cost
@@ -241,7 +236,7 @@ class Writer:
         """Put the whole state in the newest checkpoint, if that is worth the space."""
         state = self._tracker.state
         # Where a run comes to rest, other processes will load it, and its sync to disk dwarfs the cost.
-        is_worth_a_look = state.cost >= CHEAP_REPLAY or (self._claim.storage.blocking and not self.ns)
+        is_worth_a_look = state.cost >= self._cheap_replay or (self._claim.storage.blocking and not self.ns)
         if state.cost < state.snapshot_due or not (is_worth_a_look and record[layout.BACK]):
             return False
         snapshot = self._tracker.snapshot()
@@ -343,11 +338,15 @@ class Writer:
     def recheck(self, keys: Iterable[str]) -> list[str]:
         """Which of `keys` have changed in place since `written`. The next commit or `close` stores them."""
         with self.lock:
-            changed, refusal = self._tracker.changed_in_place(keys)
-            self._has_unstored_changes |= bool(changed)
-        if refusal and self._last == self._opened_at:
-            warnings.warn(f"A change made in place was not stored. {refusal}", stacklevel=2)
+            changed, refusal = self._look_again(keys)
+        if refusal:
+            _warn_of(refusal)
         return changed
+
+    def _look_again(self, keys: Iterable[str]) -> tuple[list[str], UnstorableValueError | None]:
+        changed, refusal = self._tracker.changed_in_place(keys)
+        self._has_unstored_changes |= bool(changed)
+        return changed, refusal if self._last == self._opened_at else None
 
     @contextmanager
     def batch(self) -> Iterator[None]:
@@ -388,10 +387,12 @@ class Writer:
 
     def _finish(self, check: bool) -> None:
         tracker, claim = self._tracker, self._claim
+        keys = []
         for key, value in tracker.live.items() if check else ():
             # Input and Sends are the scheduler's, and a resume must find them as they were given.
             if type(value) not in ATOMS and not key.startswith(PRIVATE):
-                self.recheck((key,))
+                keys.append(key)
+        refusal = self._look_again(keys)[1] if keys else None
         if self._has_unstored_changes:
             # If the step had begun, the change may be its own, and history must not show it.
             self._add([layout.AMENDMENT, 0, self._last == self._opened_at, tracker.amendments(), None], True)
@@ -403,19 +404,14 @@ class Writer:
         # Nobody goes on from a child that has run to its end, and it would push out those that count.
         if self._log_id and not (claim.note or (self._anchor and self._last == self._opened_at)):
             claim.reader.remember((claim.thread_id, self.ns), (self._log_id, self._prunings), tracker.state)
+        if refusal:  # Last, since a filter may turn the warning into an error.
+            _warn_of(refusal)
 
     def _merge_unsaved(self, record: Record) -> bytes:
         """One checkpoint for all the steps of an "exit" run."""
         origin, state = self._origin, self._tracker.state
-        changes = {key: [DELETE] for key in origin.trees.keys() - state.trees.keys()}
-        state.homes = {key: home for key, home in origin.homes.items() if key not in changes}
-        for key, tree in state.trees.items():
-            patch = diff(origin.trees[key], tree) if key in origin.trees else [SET, tree]
-            if patch is not UNCHANGED:
-                changes[key] = patch
-                state.homes.pop(key, None)
         record[layout.BACK] = origin.number and state.number - origin.number
-        record[layout.CHANGES], record[METADATA] = changes, state.metadata
+        record[layout.CHANGES], record[METADATA] = self._tracker.changes_since(origin), state.metadata
         record[layout.RESULTS] = [layout.outline(result) for _, result in self._unsaved_results]
         self._unsaved_results = []
         if self._add_snapshot(record):
@@ -450,6 +446,10 @@ class Writer:
                 claim.fail(error)
                 raise
         self._stored = self._last
+
+
+def _warn_of(refusal: UnstorableValueError) -> None:
+    warnings.warn(f"A change made in place was not stored. {refusal}", stacklevel=3)
 
 
 def _plain_barriers(barriers: Barriers | bool) -> dict[str, list[str]] | bool:

@@ -115,6 +115,8 @@ def task_metadata(task: StepTask, namespace: str) -> dict[str, Any]:
 
 def checkpoint_metadata(config: Config) -> dict[str, Any]:
     """The caller's own scalar entries, which each checkpoint of the call keeps; but never a model's key."""
+    if len(config["configurable"]) == 1 and "thread_id" in config["configurable"] and not config["metadata"]:
+        return {}
     return {
         key: value
         for part in (config["configurable"], config["metadata"])

@@ -1,40 +1,33 @@
-"""A run's link to the journal: results as they come, a checkpoint for each step, and how it stopped."""
+"""A run's link to the journal: a checkpoint for each step, with the records that `recording` adds."""
 
 from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 from wireloop.checkpoint.codec import freeze
-from wireloop.checkpoint.errors import UnstorableValueError
-from wireloop.checkpoint.records import BARRIER, PRIVATE, Result, TaskState, questions_of
-from wireloop.errors import BadInputError, GraphBubbleUp, GraphInterrupt
+from wireloop.checkpoint.records import BARRIER, PRIVATE, Result
+from wireloop.errors import BadInputError, GraphInterrupt
 from wireloop.graph import stored
 from wireloop.graph.arrivals import StoredArrivals
 from wireloop.graph.layout import Values
-from wireloop.graph.reducing import ANY_WRITE, Changes, Write
+from wireloop.graph.recording import StepRecorder
+from wireloop.graph.reducing import Changes, Write
 from wireloop.graph.task import StepTask, task_key
-from wireloop.kernel.interrupts import Interrupt, forbid_caching, interrupt_id, rejects_answer
-from wireloop.kernel.run import NOT_RECORDED
 
 if TYPE_CHECKING:
     from wireloop.checkpoint.view import Checkpoint
     from wireloop.checkpoint.writer import Writer
     from wireloop.graph.node import StepNode, Targets
     from wireloop.graph.run import StepRun
-    from wireloop.graph.turns import Turns
 
 _TEXT = frozenset({str})
 
 
-class StepJournal:
-    """The run's `Recorder`. Unless it `commits` the step too, it records every result at once."""
-
+class StepJournal(StepRecorder):
     __slots__ = (
-        *("_arrivals", "_commits", "_is_simple", "_metadata", "_new_metadata", "_opened_on", "_private"),
-        *("_writer", "_unrecorded", "caller", "finished_children", "kept", "own_metadata", "parents", "ran"),
-        *("recorded", "source", "takes_calls", "turns"),
+        *("_arrivals", "_is_simple", "_metadata", "_new_metadata", "_opened_on", "_private", "_ran"),
+        *("caller", "finished_children", "kept", "own_metadata", "parents", "source", "takes_calls"),
     )
 
     def __init__(
@@ -45,23 +38,16 @@ class StepJournal:
         parents: Mapping[str, str] = {},
         commits: bool = True,
     ) -> None:
-        self.recorded: Mapping[str, TaskState] = {}
-        """What earlier calls left of the open step, by task key."""
+        StepRecorder.__init__(self, writer, commits)
         self.source = "loop"
         self.own_metadata = metadata
         """The caller's entries in each new checkpoint's metadata."""
         self.parents = parents
         # The parts of the frontier that are not the run's; see `stored`.
-        self.ran: Sequence[str] = ()
+        self._ran: Sequence[str] | None = ()
         self.caller: str | None = None
         self.kept: Sequence[str] = ()
-        self.turns: Turns | None = None
-        """Set once a task of a Send calls a stateful subgraph."""
         self.finished_children: list[Writer] = []
-        self._writer: Any = writer
-        self._commits = commits
-        self._unrecorded: list[StepTask] = []
-        """The finished tasks that wait for the writer."""
         self._opened_on: Checkpoint | None = None
         self._metadata: Mapping[str, Any] | None = None
         self._new_metadata: Mapping[str, Any] | None = {**metadata, "parents": parents}
@@ -85,7 +71,9 @@ class StepJournal:
             raise BadInputError(
                 f"Thread {checkpoint.thread_id!r} is not a state graph's. Use another thread_id."
             )
-        self.ran = frontier["ran"] if frontier else checkpoint.trace
+        # The trace may take a read. A step of Sends needs it when it ends, perhaps on the event loop.
+        is_needed = stored.SENDS in checkpoint.values
+        self._ran = frontier["ran"] if frontier else checkpoint.trace if is_needed else None
         self._private = self._passing_keys(checkpoint.values)
         if self._arrivals is not None:
             self._arrivals = StoredArrivals(checkpoint.values)
@@ -109,134 +97,15 @@ class StepJournal:
         self.parents, self._new_metadata = parents, {**self.own_metadata, "parents": parents}
 
     @property
-    def blocking(self) -> bool:
-        return self._writer is not None and self._writer.blocks
+    def ran(self) -> Sequence[str]:
+        if self._ran is None:
+            self._ran = self._opened_on.trace if self._opened_on else ()
+        return self._ran
 
     @property
     def metadata(self) -> Mapping[str, Any]:
         """Of the open checkpoint."""
         return self._metadata or (self._opened_on.metadata if self._opened_on else {})
-
-    # Tasks
-
-    def has_result(self, task: StepTask) -> bool:
-        state = self.recorded.get(task.key)
-        return state is not None and state.result is not None
-
-    def failure_to_handle(self, task: StepTask) -> BaseException | None:
-        """The error of a task whose handler has taken over from it in an earlier call."""
-        state, handler = self.recorded.get(task.key), task.invoker.handler
-        if state is None or handler is None:
-            return None
-        if state.extra is not None:
-            return stored.load_failure(state.extra)
-        return Exception() if state.result is not None and state.result.node == handler.name else None
-
-    def replay(self, task: StepTask) -> Any:
-        state = self.recorded.get(task.key) if self.recorded else None
-        if state is None:
-            return NOT_RECORDED
-        if state.result is not None:
-            stored.load_result(task, state.result)
-            task.recorded = True
-            return task
-        if state.answers:  # A `@task` that used one may be replayed, and never ask.
-            forbid_caching(task)
-        answers: list[Any] = []
-        while (
-            len(answers) < len(state.answers) and (asked := interrupt_id(task, len(answers))) in state.answers
-        ):
-            answers.append(tuple(state.answers[asked]))
-            task.run.use_up_answer(asked)
-        task.answers = answers
-        return NOT_RECORDED
-
-    def record(self, task: StepTask, result: Any, error: Exception | None) -> None:
-        if self._writer is None:
-            return
-        if error is None:
-            # A lone task's result shares the transaction of its step's commit.
-            if len(task.run.tasks) > 1 or task.for_parent or not self._commits:
-                if self._writer.blocks:
-                    self._record_with_siblings(task)
-                if not task.recorded:
-                    self._record_result(task)
-                task.finished = True
-        else:
-            self._record_failure(task, error)
-        if self.turns is not None:
-            self.turns.pass_on(task)
-
-    def record_call(self, node: StepNode, index: int | None, update: Values, seconds: float) -> bool:
-        """`record`, for a sibling that has no task and only returned `update`. False if it needs one."""
-        try:
-            self._writer.record((task_key(node.name, index), node.name, update.items(), None, seconds, 1))
-        except UnstorableValueError:
-            return False
-        return True
-
-    def _record_failure(self, task: StepTask, error: Exception) -> None:
-        if task.answers:
-            self._record_answers(task)
-        if isinstance(error, GraphInterrupt):
-            # After a lone task's question the run ends, and stores it with the reason.
-            self._record_questions(task, error.interrupts, self._commits and _ends_unseen(task.run))
-        elif not isinstance(error, GraphBubbleUp):
-            if task.reopened is not None or task.left_open:
-                self._record_questions(task, [task.reopened] if task.reopened else task.left_open, hold=True)
-            self._record_error(task, error, handled=task.invoker.handler is not None)
-        else:
-            self._writer.flush()
-        if isinstance(error, GraphBubbleUp) or rejects_answer(error):
-            task.signal = error  # Now, for the sake of the siblings that wait their turn.
-
-    def _record_with_siblings(self, task: StepTask) -> None:
-        """Store all results that are waiting in one transaction, but leave a refusal to its own task."""
-        self._unrecorded.append(task)
-        with self._writer.lock:
-            if task.recorded:
-                return
-            taken = []
-            while self._unrecorded:
-                sibling = self._unrecorded.pop()
-                with suppress(UnstorableValueError):
-                    self._writer.record(stored.dump_result(sibling, sibling.key), hold=True)
-                    taken.append(sibling)
-            self._writer.flush()
-            for sibling in taken:
-                sibling.recorded = True
-
-    def _record_result(self, task: StepTask, hold: bool = False) -> None:
-        try:
-            self._writer.record(stored.dump_result(task, task.key), hold)
-        except UnstorableValueError as error:
-            self._record_error(task, error)
-            raise
-        task.recorded = True
-
-    def _record_answers(self, task: StepTask) -> None:
-        known = self.recorded[task.key].answers if task.key in self.recorded else {}
-        given = {interrupt_id(task, position): [*pair] for position, pair in enumerate(task.answers)}
-        if new := {asked: pair for asked, pair in given.items() if asked not in known}:
-            self._writer.record_answers(task.key, task.name, new, hold=True)
-
-    def _record_questions(self, task: StepTask, questions: Sequence[Interrupt], hold: bool) -> None:
-        self._writer.record_interrupts(task.key, task.name, questions_of(questions), hold)
-        task.asked = tuple(questions)
-
-    def _record_error(
-        self, task: StepTask, error: BaseException, *, handled: bool = False, hold: bool = False
-    ) -> None:
-        failure = None if task.handles is None else task.handles.error
-        if handled and not rejects_answer(error):
-            failure = error
-        extra = None if failure is None else stored.dump_failure(failure)
-        self._writer.record_error(
-            task.key, task.name, repr(error), task.attempt, task.duration_ms / 1000, extra, hold
-        )
-        task.recorded = True
-
-    # Checkpoints
 
     def commit_lone(
         self,
@@ -250,7 +119,7 @@ class StepJournal:
         """`commit_step` for a node that an edge triggered, that ran alone and once, and needed no task."""
         name = node.name
         extra = None if goto is node.successors else stored.dump_targets(goto)
-        self.ran = (name,)
+        self._ran = (name,)
         joins = run.joins
         has_more = run.sends or self._new_metadata or self.caller or (joins and (joins.held or joins.due))
         if has_more or not self._is_simple:
@@ -296,7 +165,7 @@ class StepJournal:
                 )
                 if task.index is None:
                     by_edge.append(key)
-            self.ran = by_edge or self.ran
+            self._ran = by_edge or self.ran
             self._commit_results(run, results, changes, len(by_edge) == len(tasks))
         while self.finished_children:
             run.claim.forget(self.finished_children.pop())
@@ -311,7 +180,7 @@ class StepJournal:
             results.append((task_key(node.name, index), node.name, (), None, 0.0, 1))
             if index is None:
                 by_edge.append(node.name)
-        self.ran = by_edge or self.ran
+        self._ran = by_edge or self.ran
         self._commit_results(run, results, changes, len(by_edge) == len(results))
 
     def _commit_results(
@@ -402,8 +271,6 @@ class StepJournal:
             frontier["kept"] = self.kept
         return frontier
 
-    # The end of the call
-
     def close(self, run: StepRun, ending: BaseException | None) -> None:
         """Store why the run stops, if it is not done, and end its writing."""
         parent = run.parent
@@ -423,53 +290,3 @@ class StepJournal:
             outer.finished_children.append(self._writer)  # Worth storing only if its caller does not finish.
         else:
             self._writer.close()
-
-    def _record_stop(self, run: StepRun, ending: BaseException) -> None:
-        """All of this is held for the transaction that closes the writer."""
-        for task in run.tasks:
-            if task.finished and self._is_to_blame(run, task, ending):
-                task.finished = False
-                self._record_error(task, ending, hold=True)
-            elif task.finished and not task.recorded:
-                self._record_result(task, hold=True)
-            elif run.is_async and task.started_at and not (task.finished or task.recorded or task.signal):
-                from asyncio import CancelledError
-
-                self._record_error(task, CancelledError(), hold=True)
-        if isinstance(ending, GraphInterrupt):
-            phase = run.phase
-        elif run.tasks and isinstance(ending, Exception) and not isinstance(ending, GraphBubbleUp):
-            phase = "failed"
-        else:
-            return
-        nodes = [task.name for task in run.tasks if not task.finished] if run.tasks else run.next_names()
-        self._writer.stop(phase, nodes, run.joins and run.joins.arrived, hold=True)
-
-    @staticmethod
-    def _is_to_blame(run: StepRun, task: StepTask, ending: BaseException) -> bool:
-        """Whether this task's writes kept the step from committing, and so must not be replayed."""
-        if run.rejected is not None and run.rejected[0] is ending:
-            _, key, refused = run.rejected
-            return any(
-                name == key and (refused is ANY_WRITE or write is refused) for name, write in task.writes
-            )
-        lone = len(run.tasks) == 1 and not task.recorded and isinstance(ending, Exception)
-        return lone or (isinstance(ending, UnstorableValueError) and all(task.finished for task in run.tasks))
-
-    def _open_questions(self, run: StepRun) -> tuple[Interrupt, ...]:
-        questions: list[Interrupt] = []
-        start = self._writer.start
-        if not run.tasks and start is not None and start.id == self._writer.checkpoint_id:
-            # It was refused before its step began, so the answers that its caller holds are void.
-            return stored.load_questions(one for state in start.tasks.values() for one in state.interrupts)
-        for task in run.tasks:
-            if task.asked is not None:
-                questions += task.asked
-            elif not task.finished and task.key in self.recorded:
-                questions += stored.load_questions(self.recorded[task.key].interrupts)
-        return tuple(questions)
-
-
-def _ends_unseen(run: StepRun) -> bool:
-    """Whether a pause of the open step ends the run before anything else runs, or anybody hears of it."""
-    return len(run.tasks) == 1 and not run.wanted

@@ -144,7 +144,7 @@ def save_input(run: StepRun, input: Any, start: Checkpoint | None) -> Any:
         run.joins.forget_missing(run.executor.nodes)
     changes |= unstored(run, start)
     # With no router at the start, the input shares the transaction of the step that applies it.
-    run.journal.commit(run, changes, "input", (), expired, run.executor.start.instant and not run.wanted)
+    run.journal.commit(run, changes, "input", (), expired, run.executor.start.is_bare and not run.wanted)
     return input
 
 

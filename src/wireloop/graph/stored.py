@@ -42,8 +42,12 @@ def restore(run: StepRun, checkpoint: Checkpoint) -> None:
         stored if stored.keys() <= channels.keys() else {k: stored[k] for k in stored if k in channels}
     )
     run.values, run.step = executor.reducers.ordered(values), checkpoint.step
-    run.sends = load_sends(stored.get(SENDS, ()))
-    run.ready = in_write_order([_node(run, name) for name in checkpoint.next[len(run.sends) :]])
+    run.sends = load_sends(stored[SENDS]) if SENDS in stored else ()
+    names = checkpoint.next[len(run.sends) :]
+    if len(names) > 1:
+        run.ready = in_write_order([_node(run, name) for name in names])
+    else:
+        run.ready = _node(run, names[0]).alone if names else ()
     if run.joins is not None:
         frontier = checkpoint.frontier or {}
         run.joins.arrived = {name: dict.fromkeys(sources) for name, sources in checkpoint.barriers.items()}
