@@ -11,6 +11,7 @@ from typing import Any
 from wireloop.checkpoint.base import BaseCheckpointSaver
 from wireloop.checkpoint.codec import freeze, thaw, to_json
 from wireloop.checkpoint.memory import MemoryStorage
+from wireloop.checkpoint.models import all_fields
 from wireloop.checkpoint.packing import same
 from wireloop.checkpoint.storage import Lease
 from wireloop.errors import BadInputError, WireloopError
@@ -206,7 +207,7 @@ def _without_ids(tree: Any) -> Any:
         return tree
     tag = tree.get("$", "")
     if tag.startswith("langchain_core.messages.") or tag == "!message":
-        return {**tree, "v": {key: item for key, item in tree["v"].items() if key not in ("id", "~set")}}
+        return {**tree, "v": {key: item for key, item in all_fields(tree["v"]).items() if key != "id"}}
     return {key: _without_ids(item) for key, item in tree.items()}
 
 

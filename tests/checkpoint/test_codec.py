@@ -65,6 +65,34 @@ def test_a_value_with_tuples_or_odd_keys_matches_just_its_own_tree(value, other)
     assert not matches(other, freeze(value))
 
 
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda message: message.additional_kwargs.update(a=1),
+        lambda message: message.tool_calls.append({}),
+        lambda message: message.response_metadata["usage"].append(2),
+        lambda message: vars(message).update(additional_kwargs=[]),
+        lambda message: vars(message).update(tool_calls=None),
+        lambda message: vars(message).update(name=""),
+        lambda message: vars(message).update(content=message.text),
+        lambda message: vars(message).update(other=None),
+        lambda message: vars(message).pop("name"),
+        lambda message: setattr(message, "name", None),
+        lambda message: setattr(message, "extra", 1),
+    ],
+)
+def test_any_change_to_a_message_is_noticed_and_stays_its_own(change):
+    message = AIMessage("hi", id="1", response_metadata={"usage": [1]})
+    tree = freeze(message)
+    changed = thaw(tree)
+    assert matches(changed, tree)
+    change(changed)
+    assert not matches(changed, tree)
+    assert not matches(message, freeze(changed))
+    assert exactly(loads(dumps(changed))) == exactly(changed)
+    assert exactly(thaw(tree)) == exactly(message)
+
+
 def test_an_object_that_lacks_a_field_comes_back_without_it():
     class Draft(pydantic.BaseModel):
         title: str
@@ -118,6 +146,8 @@ def test_any_value_comes_back_exactly_or_is_refused(value):
         (collections.deque([0, object()]), r"db\[1\] .*object"),
         ([collections.defaultdict(lambda: 1)], r"db\[0\].*defaultdict.*lambda"),
         (msgpack.Timestamp(1), "Timestamp"),
+        ([AIMessage("", response_metadata={"a": len})], r"""db\[0\]\.response_metadata\["a"\]"""),
+        (pydantic.create_model("Odd", **{"~form": (str, "a")})(), "starts with '~'"),
         (numpy.ma.array([1]), "MaskedArray"),
     ],
 )
@@ -233,6 +263,14 @@ def test_a_deleted_class_is_named_with_its_path(deploy):
     deploy("")
     with pytest.raises(UnreadableValueError, match=r'cart\["items"\]\[0\].*deployed.Item, is not loaded'):
         loads(data, "cart")
+
+
+def test_a_deleted_class_is_named_with_its_path_through_models(deploy):
+    item = deploy(f"{HEADS[0]}\n a: int").Item(1)
+    data = dumps([AIMessage(""), AIMessage("", response_metadata={"a": item})])
+    deploy("")
+    with pytest.raises(UnreadableValueError, match=r'chat\[1\]\.response_metadata\["a"\].*is not loaded'):
+        loads(data, "chat")
 
 
 @pytest.mark.parametrize(

@@ -13,12 +13,13 @@ import sys
 import threading
 import types
 import weakref
-from collections.abc import Callable, Iterator, KeysView
+from collections.abc import Iterator, KeysView
 from functools import lru_cache, partial
 from typing import Any
 from zlib import crc32
 
-from wireloop.checkpoint.codec import ATOMS, Kind, Unfit, thaw_part
+from wireloop.checkpoint.codec import Kind, Unfit
+from wireloop.checkpoint.models import missing_field, model_kind
 
 _unreachable: dict[str, dict[int, weakref.ref[type]]] = {}
 """Classes that no module holds, such as those made inside a function: by name and outline, then by serial."""
@@ -149,8 +150,7 @@ def _recipe(cls: Any) -> Kind | None:
         return Kind("", _named_tuple_fields, partial(_build_named_tuple, cls), "fields")
     pydantic = sys.modules.get("pydantic.main")
     if pydantic and pydantic.BaseModel in cls.__mro__:
-        encode = partial(_model_fields, cls.model_fields.keys())
-        return Kind("", encode, _model_builder(cls), "fields", _model_attributes, thaws_payload=True)
+        return model_kind(cls)
     if dataclasses.is_dataclass(cls) and _is_pure_python(cls):
         slots = _slots(cls)
         declared = dict.fromkeys(field.name for field in dataclasses.fields(cls)).keys()
@@ -198,10 +198,6 @@ def _enum_member(cls: Any, name: str) -> Any:
     return cls._member_map_[name]
 
 
-def _missing_field(cls: type, name: str) -> Unfit:
-    return Unfit(f"{cls.__qualname__} has gained the field {name!r} since it was stored. Give it a default.")
-
-
 def _removed_field(cls: type, name: str) -> Unfit:
     return Unfit(f"{cls.__qualname__} no longer has the field {name!r}, which was stored. Add it back.")
 
@@ -218,7 +214,7 @@ def _build_named_tuple(cls: Any, stored: dict[str, Any]) -> Any:
     if tuple(stored) != cls._fields:
         fields = cls._field_defaults | stored
         for name in fields.keys() ^ set(cls._fields):
-            raise (_removed_field if name in fields else _missing_field)(cls, name)
+            raise (_removed_field if name in fields else missing_field)(cls, name)
         stored = {name: fields[name] for name in cls._fields}
     value = tuple.__new__(cls, stored.values())
     if attributes:
@@ -257,7 +253,7 @@ def _build_dataclass(cls: Any, slots: dict[str, Any], declared: KeysView[str], s
             elif field.default is not dataclasses.MISSING and (field.init or field.name in slots):
                 stored[field.name] = field.default
             elif field.init and (field.name in slots or not hasattr(cls, field.name)):
-                raise _missing_field(cls, field.name)
+                raise missing_field(cls, field.name)
     value = object.__new__(cls)
     for name, slot in slots.items():
         if name in stored:
@@ -267,108 +263,3 @@ def _build_dataclass(cls: Any, slots: dict[str, Any], declared: KeysView[str], s
     if stored:
         vars(value).update(stored)
     return value
-
-
-def _model_fields(declared: KeysView[str], model: Any) -> dict[str, Any]:
-    fields: dict[str, Any] = model.__dict__.copy()
-    if not declared <= fields.keys():  # `model_construct` lets fields be left out.
-        fields["~absent"] = [name for name in declared if name not in fields]
-    fields["~set"] = _one_text(frozenset(model.__pydantic_fields_set__))
-    if model.__pydantic_extra__:
-        fields["~extra"] = model.__pydantic_extra__
-    if model.__pydantic_private__:
-        fields["~private"] = model.__pydantic_private__
-    return fields
-
-
-def _model_attributes(model: Any, stored: dict[str, Any]) -> dict[str, Any] | None:
-    fields: dict[str, Any] = model.__dict__
-    if len(stored) != len(fields) + 1 or model.__pydantic_extra__ or model.__pydantic_private__:
-        return None
-    return fields if model.__pydantic_fields_set__ == _names_in[stored["~set"]] else None
-
-
-@lru_cache(maxsize=1024)
-def _one_text(names: frozenset[str]) -> str | list[str]:
-    """Text is far quicker to store and compare than a list, and a conversation has thousands of these."""
-    return " ".join(sorted(names)) if all(name.isidentifier() for name in names) else sorted(names)
-
-
-class _NamesIn(dict[str, set[str]]):
-    """The inverse of `_one_text`. A dict answers in half the time of `lru_cache`."""
-
-    def __missing__(self, text: str) -> set[str]:
-        if len(self) >= 1024:
-            self.clear()
-        return self.setdefault(text, set(text.split()))
-
-
-_names_in = _NamesIn()
-
-
-def _model_builder(cls: Any) -> Callable[[dict[str, Any], dict[str, Kind]], Any]:
-    """One pass both thaws the declared fields and finds that they are all there, as is usual."""
-    declared = tuple(cls.model_fields)
-    allows_extra = cls.model_config.get("extra") == "allow"
-    usual_size = None if cls.__private_attributes__ else len(declared)
-    base = vars(sys.modules["pydantic.main"].BaseModel)
-    set_fields, set_given, set_extra, set_private = (
-        base[name].__set__
-        for name in ("__dict__", "__pydantic_fields_set__", "__pydantic_extra__", "__pydantic_private__")
-    )
-    new = object.__new__
-
-    def build(tree: dict[str, Any], kinds: dict[str, Kind]) -> Any:
-        stored = tree.copy()
-        given = stored.pop("~set", "")
-        is_usual = len(stored) == usual_size
-        for name in declared:
-            try:
-                item = stored[name]
-                if type(item) not in ATOMS:
-                    stored[name] = thaw_part(item, kinds) if item else item.copy()
-            except KeyError:
-                is_usual = False
-            except Unfit as unfit:
-                raise unfit.inside(name) from unfit.__cause__
-        extra, private = (None, None) if is_usual else _complete(cls, declared, stored, kinds)
-        model = new(cls)
-        set_given(model, _names_in[given].copy() if type(given) is str else {*given})
-        set_extra(model, {} if allows_extra and extra is None else extra)
-        set_private(model, private)
-        set_fields(model, stored)
-        return model
-
-    return build
-
-
-def _complete(
-    cls: Any, declared: tuple[str, ...], stored: dict[str, Any], kinds: dict[str, Kind]
-) -> tuple[Any, Any]:
-    """Thaw what is not declared, and add new fields. Takes out the extra and the private attributes."""
-    for name, item in stored.items():
-        if type(item) not in ATOMS and name not in declared:
-            try:
-                stored[name] = thaw_part(item, kinds)
-            except Unfit as unfit:
-                raise unfit.inside(name) from unfit.__cause__
-    extra, private = stored.pop("~extra", None), None
-    if cls.__private_attributes__ or "~private" in stored:
-        private = _private_attributes(cls, stored.pop("~private", {}))
-    absent = stored.pop("~absent", ())
-    for name, field in cls.model_fields.items():
-        if name not in stored and name not in absent:
-            if field.is_required():
-                raise _missing_field(cls, name)
-            stored[name] = field.get_default(call_default_factory=True, validated_data=stored)
-    return extra, private
-
-
-def _private_attributes(cls: Any, stored: dict[str, Any]) -> dict[str, Any]:
-    undefined = sys.modules["pydantic_core"].PydanticUndefined
-    for name, attribute in cls.__private_attributes__.items():
-        if name not in stored:
-            default = attribute.default_factory() if attribute.default_factory else attribute.get_default()
-            if default is not undefined:
-                stored[name] = default
-    return stored

@@ -21,9 +21,9 @@ Matcher = Callable[[Any, Any], bool]
 
 MAX_DEPTH = 200
 ATOMS = frozenset({type(None), bool, int, float, str, bytes})
-_CONTAINERS = frozenset({list, dict})
 _LONG = 8
 """From this length on, one pass in C over a list's types is quicker than a loop."""
+_MALFORMED = "its tag is malformed; the journal is damaged."
 _OWN_NAMES = (
     (r"^~input:", "the input "),
     (r"^~sends\[(\d+)\]\[1\]", r"Send \1's arg"),
@@ -36,7 +36,7 @@ _OWN_NAMES = (
 class Kind:
     """How the instances of one class are stored: as a simpler value, the payload, under a tag."""
 
-    __slots__ = ("attributes", "decode", "encode", "shape", "tag", "thaws_payload")
+    __slots__ = ("decode", "encode", "matcher", "shape", "tag", "thaws_payload")
 
     def __init__(
         self,
@@ -44,20 +44,20 @@ class Kind:
         encode: Callable[[Any], Any],
         decode: Callable[..., Any],
         shape: str = "",
-        attributes: Callable[[Any, Any], dict[str, Any] | None] | None = None,
+        matcher: Callable[[str, Matcher], Matcher] | None = None,
         thaws_payload: bool = False,
     ) -> None:
         self.tag, self.encode, self.decode = tag, encode, decode
         self.shape = shape
         """For naming a place inside the payload: `fields` if it is a dict of attributes, and `wrapped` if it
         is a list of settings that ends with the content."""
-        self.attributes = attributes
-        """A short cut for `matches`: an instance's own dict, if the rest of a given payload is true of it."""
+        self.matcher = matcher
+        """Makes a quicker `matches` for instances, given the tag and the general one to fall back on."""
         self.thaws_payload = thaws_payload
-        """If so, `decode` is given a dict whose items are still trees, and `kinds` for `thaw_part`."""
+        """If so, `decode` is given the payload as a tree, and `kinds` for `thaw_part`. It raises `Unfit`."""
 
     def tagged(self, tag: str) -> Kind:
-        return Kind(tag, self.encode, self.decode, self.shape, self.attributes, self.thaws_payload)
+        return Kind(tag, self.encode, self.decode, self.shape, self.matcher, self.thaws_payload)
 
 
 class Unfit(Exception):
@@ -71,10 +71,10 @@ class Unfit(Exception):
         self.steps.append(f'["{key}"]' if type(key) is str else f"[{key!r}]")
         return self
 
-    def inside_payload(self, kind: Kind) -> Unfit:
-        if self.steps and kind.shape == "fields":
+    def inside_payload(self, shape: str) -> Unfit:
+        if self.steps and shape == "fields":
             self.steps[-1] = "." + self.steps[-1][2:-2]
-        elif self.steps and kind.shape == "wrapped":
+        elif self.steps and shape == "wrapped":
             self.steps.pop()
         return self
 
@@ -191,7 +191,7 @@ def _freeze(value: Any, room: int) -> Any:
         payload = kind.encode(value)
         return {"$": kind.tag, "v": payload if type(payload) in ATOMS else _freeze(payload, room - 1)}
     except Unfit as unfit:
-        raise unfit.inside_payload(kind) from unfit.__cause__
+        raise unfit.inside_payload(kind.shape) from unfit.__cause__
     except Exception as error:
         raise Unfit(f"encoding this {cls.__qualname__} raised {error!r}.") from error
 
@@ -216,11 +216,20 @@ def thaw_part(tree: Any, kinds: dict[str, Kind]) -> Any:
         index = 0
         try:
             for item in tree:
-                if type(item) not in ATOMS:
+                if (
+                    kinds
+                    and type(item) is dict
+                    and (kind := kinds.get(item.get("$", "")))
+                    and kind.thaws_payload
+                ):
+                    value[index] = kind.decode(item["v"], kinds)  # Spares each message of a chat a call.
+                elif type(item) not in ATOMS:
                     value[index] = thaw_part(item, kinds)
                 index += 1
         except Unfit as unfit:
             raise unfit.inside(index) from unfit.__cause__
+        except (KeyError, TypeError):
+            raise Unfit(_MALFORMED) from None
         return value
     if type(tree) is not dict:
         raise Unfit(f"wireloop stores no {type(tree).__name__}; the journal is damaged.")
@@ -236,20 +245,15 @@ def thaw_part(tree: Any, kinds: dict[str, Kind]) -> Any:
     try:
         kind, payload = kinds.get(tree["$"]) or _look_up(tree["$"], kinds), tree["v"]
     except (KeyError, TypeError):
-        raise Unfit("its tag is malformed; the journal is damaged.") from None
+        raise Unfit(_MALFORMED) from None
+    if kind.thaws_payload:
+        return kind.decode(payload, kinds)
     try:
-        if kind.thaws_payload:
-            return kind.decode(_unpaired(payload, kinds) if "$" in payload else payload, kinds)
         return kind.decode(payload if type(payload) in ATOMS else thaw_part(payload, kinds))
     except Unfit as unfit:
-        raise unfit.inside_payload(kind) from unfit.__cause__
+        raise unfit.inside_payload(kind.shape) from unfit.__cause__
     except Exception as error:
         raise Unfit(f"rebuilding it raised {error!r}.") from error
-
-
-def _unpaired(tree: dict[str, Any], kinds: dict[str, Kind]) -> dict[Any, Any]:
-    """The dict that `_freeze_pairs` was given, with its items left as trees."""
-    return dict(zip(thaw_part(tree["v"][::2], kinds), tree["v"][1::2], strict=True))
 
 
 def _look_up(tag: Any, kinds: dict[str, Kind]) -> Kind:
@@ -306,25 +310,13 @@ def _dict_matches(mapping: Any, tree: Any) -> bool:
 
 
 def _object_matcher(kind: Kind) -> Matcher:
-    tag, encode, attributes = kind.tag, kind.encode, kind.attributes
-
     def object_matches(value: Any, tree: Any) -> bool:
-        if tree["$"] != tag:
+        if tree["$"] != kind.tag:
             return False
-        payload = tree["v"]
-        fields = attributes and attributes(value, payload)
-        if not fields:
-            encoded = encode(value)
-            return _matchers[type(encoded)](encoded, payload)
-        for name, item in fields.items():
-            if item is not payload[name]:
-                if type(item) in _CONTAINERS and not item and item == payload[name]:
-                    continue
-                if not _matchers[type(item)](item, payload[name]):
-                    return False
-        return True
+        payload = kind.encode(value)
+        return _matchers[type(payload)](payload, tree["v"])
 
-    return object_matches
+    return kind.matcher(kind.tag, object_matches) if kind.matcher else object_matches
 
 
 class _Matchers(dict[type, Matcher]):

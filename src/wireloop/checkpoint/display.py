@@ -8,6 +8,7 @@ from typing import Any
 
 from wireloop.checkpoint.codec import thaw
 from wireloop.checkpoint.errors import UnreadableValueError
+from wireloop.checkpoint.models import all_fields
 
 _BYTES_SHOWN = 32
 _ARRAY_ITEMS_SHOWN = 64
@@ -69,7 +70,7 @@ def _view_tagged(tree: dict[str, Any]) -> Any:
     if name.endswith((".SecretStr", ".SecretBytes")):
         return {"$type": name, "value": "**********"}
     if type(payload) is dict and "$" not in payload:
-        return {"$type": name} | {key: view(item) for key, item in payload.items() if key != "~set"}
+        return {"$type": name} | {key: view(item) for key, item in all_fields(payload).items()}
     return {"$type": name, "value": view(payload)}
 
 
