@@ -16,6 +16,7 @@ from wireloop.errors import BadInputError, GraphInterrupt, RunError
 from wireloop.kernel.driver import drive
 from wireloop.kernel.suggest import did_you_mean
 from wireloop.kernel.task import current_task
+from wireloop.lazy import loaded
 
 if TYPE_CHECKING:
     from wireloop.dataflow.containers import Container
@@ -48,12 +49,10 @@ class GraphExecutor:
 
     async def arun(self) -> RunResult:
         """As `run`. Sync nodes share one worker thread, so they never block the event loop."""
-        from wireloop.kernel.loops import drive_async
-
         run = self._run
         run.begin(self)
         run.is_async, run.direct = True, ON_LOOP if run.plain else None
-        await drive_async(execute(run), run, pinned=True)
+        await loaded("kernel.loops").drive_async(execute(run), run, pinned=True)
         return RunResult(self, run) if run.status == "done" else self._other_outcome()
 
     def _other_outcome(self) -> RunResult:

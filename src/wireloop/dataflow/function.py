@@ -95,6 +95,8 @@ class FunctionNode(Node):
     function: ClassVar[Callable[..., Any]]
     takes_ctx: ClassVar[bool]
     output_names: ClassVar[tuple[str, ...]]
+    _settings: dict[str, Any] | None = None
+    """The arguments that its config gives."""
 
     def forward(self, inputs: dict[str, Any], ctx: Any) -> Any:
         arguments = self._arguments(inputs, ctx) if self.config or self.takes_ctx else inputs
@@ -107,11 +109,10 @@ class FunctionNode(Node):
         return self._outputs(await result)
 
     def _arguments(self, inputs: dict[str, Any], ctx: Any) -> dict[str, Any]:
-        arguments, config = {"ctx": ctx} if self.takes_ctx else {}, self.config
-        for port in self.input_ports:
-            if port.name in config:
-                arguments[port.name] = config[port.name]
-        return arguments | inputs
+        if (settings := self._settings) is None:
+            config = self.config
+            settings = self._settings = {p.name: config[p.name] for p in self.input_ports if p.name in config}
+        return {"ctx": ctx, **settings, **inputs} if self.takes_ctx else settings | inputs
 
     def _outputs(self, result: Any) -> Any:
         names = self.output_names

@@ -47,6 +47,7 @@ class PlannedNode:
         "has_lifecycle",
         "heir",
         "heir_needs",
+        "heir_wires",
         "hooks",
         "id",
         "independent",
@@ -61,6 +62,7 @@ class PlannedNode:
         "loop",
         "needs_own_config",
         "one_shot",
+        "other_wires",
         "output_name",
         "place",
         "reports_errors",
@@ -106,9 +108,10 @@ class PlannedNode:
         self.sends_at_once = bool(flat.outgoing) and not (flat.is_latch or self.is_iter_out)
         self.wires: Sequence[Wire] = ()
         self.heir: PlannedNode | None = None
-        """The target of all its wires, if they only replace values, and one port makes that target ready."""
+        """The target that is queued first, provided that its port `heir_needs` gets a value."""
         self.heir_needs = ""
-        """That port."""
+        self.heir_wires: Sequence[Wire] = ()
+        self.other_wires: Sequence[Wire] = ()
         self.loop: PlannedLoop | None = None
         """Of a pivot."""
         self.feeders: Feeders | None = None
@@ -128,12 +131,28 @@ class PlannedNode:
         return self._invoker
 
     def find_heir(self) -> None:
-        for wire in self.wires if self.sends_at_once else ():
-            if wire.target is not self.wires[0].target or not wire.replaces or wire.handle == "default":
-                self.heir = None
+        """Its wires must come first and only replace values, and no other may affect its turn."""
+        if not self.sends_at_once:
+            return
+        heir, count, needs = self.wires[0].target, 0, ""
+        for wire in self.wires:
+            if wire.target is not heir:
+                break
+            if not wire.replaces or wire.handle == "default":
                 return
-            if wire.suffices and self.heir is None:
-                self.heir, self.heir_needs = wire.target, wire.port
+            count += 1
+            if wire.suffices and not needs:
+                needs = wire.port
+        others = self.wires[count:]
+        if others and (heir.loop or any(wire.target is heir or wire.passes for wire in others)):
+            return
+        if needs:
+            self.heir, self.heir_needs, self.heir_wires, self.other_wires = (
+                heir,
+                needs,
+                self.wires[:count],
+                others,
+            )
 
     def targets(self) -> list[PlannedNode]:
         return [wire.target for wire in self.wires]

@@ -51,6 +51,8 @@ class FlowRun(Run):
     lookahead: Lookahead | None = None
     """The same, while it is awake. Any thread may wake it."""
     is_yielding = False
+    waits = (0, 0)
+    """A count of firings, and how many pivots have been sent to the back of the queue since."""
     in_single_step = False
 
     terminated = False

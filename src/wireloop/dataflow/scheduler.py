@@ -71,7 +71,7 @@ async def drain(run: FlowRun, only: set[PlannedNode] | None = None) -> None:
 
     This is the hot loop: what every firing does is written out here, and the rest is called. The outer
     loop takes a node from the queue. The inner one fires it, and goes straight on to a node that this
-    would leave alone in the queue, unless something must have its say in between.
+    would put at the head of an empty queue, unless something must have its say in between.
     """
     flow = run.flow
     queue, queued, pending, loops = flow.queue, flow.queued, flow.pending, flow.loops
@@ -79,22 +79,10 @@ async def drain(run: FlowRun, only: set[PlannedNode] | None = None) -> None:
     variables = copy_context()
     variables.run(set_current, [run, None])
     straight_until = run.firing_limit if only is None else 0
-    waits = 0
     while queue if only is None else flow.bring_forward(only):
         node = queue.popleft()
-        # Once every node in the queue has waited in vain, the head fires.
-        if (
-            node.loop is not None
-            and queue
-            and waits <= len(queue)
-            and must_wait(run.plan, flow, node, node.loop)
-        ):
-            queue.append(node)
-            if run.journal is not None:
-                run.journal.sent_to_back(node)
-            waits += 1
+        if node.loop is not None and queue and _is_sent_back(run, node, node.loop):
             continue
-        waits = 0
         if journal is not None and journal.has_news and journal.is_due_before(node):
             await journal.commit(node)
         if run.attended:
@@ -142,9 +130,7 @@ async def drain(run: FlowRun, only: set[PlannedNode] | None = None) -> None:
                         run.calling = node
                         task, result = journal.call(node, inputs)
                         if type(result) is not dict:
-                            result = await complete(task, result)
-                            if run.firings % _FIRINGS_PER_YIELD == 0:
-                                await run.let_others_run()
+                            result = await _complete_journaled(task, result)
                         run.calling = None
                     else:
                         result = await _invoke(run, node, inputs)
@@ -159,45 +145,49 @@ async def drain(run: FlowRun, only: set[PlannedNode] | None = None) -> None:
                 journal.fired(node, result)
             if run.attended:
                 _fired(run, result)
-            elif not queue and run.firings < straight_until:
-                if (heir := node.heir) is not None and heir not in pending:
-                    inputs = {}
-                    for wire in node.wires:
-                        if wire.handle in result:
-                            inputs[wire.port] = result[wire.handle]
-                        elif wire.declared is not None:
-                            flow.note_strays(wire, result)
-                    if node.heir_needs in inputs:
-                        node = heir
-                        if journal is not None and journal.has_news and journal.is_due_before(node):
-                            pending[node] = inputs
-                            await journal.commit(node)
-                            if run.attended:  # A commit takes long enough for a stop to come in.
-                                flow.enqueue(node)
-                                break
-                            del pending[node]
-                        continue
-                elif node.is_iter_out and run.plain:
-                    goes_on = _turn(run, loop, state, result)
-                    if journal is not None:
-                        await journal.step_ended(loop, loop.iter_in if goes_on else None)
-                        if goes_on and run.attended:
-                            flow.enqueue(loop.iter_in)
-                            break
-                    if goes_on:
-                        node = loop.iter_in
-                        continue
-                    break
+            elif node.heir is not None and not queue and run.firings < straight_until:
+                heir, inputs = node.heir, {}
+                for wire in node.heir_wires:
+                    if wire.handle in result:
+                        inputs[wire.port] = result[wire.handle]
+                    elif wire.declared is not None:
+                        flow.note_strays(wire, result)
+                if (
+                    node.heir_needs in inputs
+                    and heir not in pending
+                    and (journal is None or not (journal.has_news and journal.is_due_before(heir)))
+                ):
+                    if node.other_wires:
+                        flow.route(node.other_wires, result)
+                    node = heir
+                    continue
             if node.sends_at_once:
                 flow.route(node.wires, result)
-            elif node.is_latch:
-                flow.latch(node, result)
-            elif node.is_iter_out:
-                if run.attended or journal or not run.plain or not queued.isdisjoint(loop.settled):
-                    await _close_iteration(run, loop, result)
-                elif _turn(run, loop, state, result):
-                    flow.enqueue(loop.iter_in)
+            elif not node.is_iter_out:
+                if node.is_latch:
+                    flow.latch(node, result)
+            elif run.attended or journal or not run.plain or (queue and not queued.isdisjoint(loop.settled)):
+                await _close_iteration(run, loop, result)
+            elif _turn(run, loop, state, result):
+                node = loop.iter_in
+                if not queue and run.firings < straight_until:
+                    continue
+                flow.enqueue(node)
             break
+
+
+def _is_sent_back(run: FlowRun, pivot: PlannedNode, loop: PlannedLoop) -> bool:
+    """Put the pivot at the back of the queue if it must wait, unless all there have waited in vain."""
+    flow, (since, waits) = run.flow, run.waits
+    if since != run.firings:
+        waits = 0
+    if waits > len(flow.queue) or not must_wait(run.plan, flow, pivot, loop):
+        return False
+    run.waits = run.firings, waits + 1
+    flow.queue.append(pivot)
+    if run.journal is not None:
+        run.journal.sent_to_back(pivot)
+    return True
 
 
 # One firing
@@ -270,6 +260,13 @@ async def _complete(run: FlowRun, node: PlannedNode, value: Any, context: Contex
         return await complete(Firing(run, node, {}), value)
     finally:
         run.update_direct()
+
+
+async def _complete_journaled(task: Firing, value: Any) -> Values:
+    result = await complete(task, value)
+    if task.run.firings % _FIRINGS_PER_YIELD == 0:
+        await task.run.let_others_run()
+    return result
 
 
 def _result_of_raising(run: FlowRun, node: PlannedNode, error: BaseException) -> Values:
