@@ -13,6 +13,7 @@ from benchmarks.flow_features import LANGGRAPH, journaled
 from benchmarks.graph_workloads import STEPS
 from benchmarks.harness import OURS, Row, faster, race
 from wireloop import Graph, interrupt, load_nodes
+from wireloop.checkpoint import timeline
 from wireloop.checkpoint.memory import InMemorySaver
 from wireloop.dataflow.history import read_step
 
@@ -97,6 +98,13 @@ def finished_threads() -> Iterator[Row]:
         ],
         [*steps].__eq__,
         STEPS,
+    )
+    yield row(
+        "a thread's timeline, in memory; per checkpoint",
+        lambda: timeline(saver, "t")["steps"],
+        lambda: [*their_graph.get_state_history(thread)],
+        lambda got: len(got) == STEPS + 2,
+        STEPS + 2,
     )
 
 

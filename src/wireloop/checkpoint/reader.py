@@ -137,12 +137,12 @@ class Reader:
             raise UnknownThreadError(f"There is no thread {thread!r}{where}; `wireloop threads` lists them.")
         return log
 
-    def find_step(self, thread: str, ns: str, step: int) -> Checkpoint:
+    def find_step(self, thread: str, ns: str, step: int, plain: bool = True) -> Checkpoint:
         log = self.existing_log(thread, ns)
         with log.checked:
             number = log.find_step(step)
             if number:
-                return Checkpoint(log, number, live=False, plain=True)
+                return Checkpoint(log, number, live=False, plain=plain)
             latest = log.record(log.head())[STEP]
         pruned = ", and earlier ones have been pruned" if log.info.prunings else ""
         raise UnknownCheckpointError(f"Thread {thread!r} has no step {step}; its latest is {latest}{pruned}.")

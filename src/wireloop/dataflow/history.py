@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from itertools import islice
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from wireloop.checkpoint.records import TaskResult
@@ -37,15 +38,14 @@ def read_step(
     """
     if step is None:
         log = saver.reader.existing_log(thread_id, "")
-        last = None
+        with log.checked:
+            end = Checkpoint(log, log.head(), live=False, plain=plain)
     else:
-        found = saver.reader.find_step(thread_id, "", step)
-        log, last = found.log, found.number
-    with log.checked:
-        numbers = log.branch(last)
-        later = end = Checkpoint(log, next(numbers), live=False, plain=plain)
+        end = saver.reader.find_step(thread_id, "", step, plain)
+    with end.log.checked:
+        later, log = end, end.log
         firings: list[TaskResult] = []
-        for number in numbers:
+        for number in islice(log.branch(end.number), 1, None):
             if later.step != end.step or later.source == "input":
                 break
             later = Checkpoint(log, number, live=False, plain=plain, walking=True, child=later.number)

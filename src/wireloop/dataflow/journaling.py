@@ -30,7 +30,7 @@ from wireloop.dataflow.ledger import SHORT_QUEUE, Changes, Ledger, holds_lost
 from wireloop.dataflow.loading import Loader
 from wireloop.dataflow.opening import Opening
 from wireloop.errors import JournalError
-from wireloop.kernel.interrupts import Interrupt, rejects_answer
+from wireloop.kernel.interrupts import Interrupt, current_strand, rejects_answer
 from wireloop.kernel.run import NOT_RECORDED
 
 if TYPE_CHECKING:
@@ -174,7 +174,7 @@ class FlowJournal:
     def place_of_calls(self) -> str | None:
         """The `place` of the nodes for whose invoker `call` can stand in just now."""
         run = self._run
-        if self.answers or self._early or not run.plain or run.lookahead is not None:
+        if self._early or not run.plain or run.lookahead is not None:
             return None
         return ON_LOOP if run.loop is not None and run.is_on_loop() else OFF_LOOP
 
@@ -185,6 +185,9 @@ class FlowJournal:
         task.path = self._name, node.id, self._ledger.fired.get(node, 0)
         if self._may_hold_lost:
             self._refuse_lost(inputs.values())
+        if self.answers:
+            self.answers.give(task)
+            task.strand = current_strand()
         instance = run.instances[node] if node in run.instances else run.instantiate(node)
         self._called_at = perf_counter()
         return task, task.enter().run(instance.forward, inputs.copy(), run.contexts[node])
