@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import islice
 from typing import Any
 
@@ -28,10 +28,10 @@ def timeline(
     are those that ran from it; `trace` and `changed` tell how it was reached.
     """
     thread = str(thread_id)
-    log = saver.reader.existing_log(thread, ns)
-    last = saver.reader.find_step(thread, ns, step).number if step is not None else None
+    found = None if step is None else saver.reader.find_step(thread, ns, step)
+    log = found.log if found else saver.reader.existing_log(thread, ns)
     with log.checked:
-        numbers = log.branch(last)
+        numbers = log.branch(found.number if found else None)
         end = Checkpoint(log, next(numbers), live=step is None, plain=True)
         steps = [_step(end)]
         later = end.number
@@ -58,42 +58,56 @@ def timeline(
 
 
 def _step(checkpoint: Checkpoint) -> dict[str, Any]:
+    own_id, parent_id, created_at = checkpoint.names()
     return {
-        "checkpoint_id": checkpoint.id,
-        "parent_id": checkpoint.parent_id,
+        "checkpoint_id": own_id,
+        "parent_id": parent_id,
         "step": checkpoint.step,
         "source": checkpoint.source,
-        "created_at": checkpoint.created_at,
+        "created_at": created_at,
         "changed": [key for key in checkpoint.changed if not key.startswith(PRIVATE)],
-        "trace": list(checkpoint.trace),
-        "next": list(checkpoint.next),
+        "trace": [*checkpoint.trace],
+        "next": [*checkpoint.next],
         "barriers": checkpoint.barriers,
-        "tasks": [_task(task) for task in checkpoint.tasks.values()],
+        "tasks": _tasks(checkpoint),
         "stop": checkpoint.stop and {**checkpoint.stop._asdict(), "nodes": list(checkpoint.stop.nodes)},
     }
 
 
-def _task(task: TaskState) -> dict[str, Any]:
-    status = (
-        "done"
-        if task.result
-        else "failed"
-        if task.error
-        else "interrupted"
-        if task.interrupts
-        else "unfinished"
-    )
-    writes = task.result.writes if task.result else ()
+def _tasks(checkpoint: Checkpoint) -> list[dict[str, Any]]:
+    if checkpoint.is_eventful:
+        return [_eventful(task) for task in checkpoint.tasks.values()]
+    tasks = {}
+    for result in checkpoint.results():
+        task, node, writes, _, duration, attempts = result
+        tasks[task] = _finished(task, node, writes and checkpoint.writes_of(result), duration, attempts)
+    return [*tasks.values()]
+
+
+def _finished(
+    task: str, node: str, writes: Sequence[tuple[str, Any]], duration: float, attempts: int
+) -> dict[str, Any]:
     return {
-        "task": task.task,
-        "node": task.node,
-        "status": status,
-        "duration": task.duration,
-        "attempts": task.attempts,
+        "task": task,
+        "node": node,
+        "status": "done",
+        "duration": duration,
+        "attempts": attempts,
+        "error": None,
+        "interrupts": [],
+        "answers": {},
+        "writes": [[key, value] for key, value in writes if not key.startswith(PRIVATE)] if writes else [],
+    }
+
+
+def _eventful(task: TaskState) -> dict[str, Any]:
+    writes = task.result.writes if task.result else ()
+    halted = "failed" if task.error else "interrupted" if task.interrupts else "unfinished"
+    return _finished(task.task, task.node, writes, task.duration, task.attempts) | {
+        "status": "done" if task.result else halted,
         "error": task.error or task.earlier_error,
         "interrupts": [{"id": question.id, "value": question.value} for question in task.asked],
         "answers": task.answers,
-        "writes": [[key, value] for key, value in writes if not key.startswith(PRIVATE)],
     }
 
 

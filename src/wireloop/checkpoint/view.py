@@ -87,7 +87,7 @@ class Checkpoint:
         self.is_head = number == log.head()
         self._plan = record[NEXT:METADATA]
         if number != log.info.last:
-            after = None if child or self.is_head else log.find(number + 1, True)
+            after = None if child > number + 1 or self.is_head else log.find(number + 1, True)
             if after and after[TYPE] == CHECKPOINT and after[BACK] == 1:
                 self._committed = after[RESULTS]
             else:
