@@ -37,7 +37,10 @@ class Constant(Node):
     node_type = "served__constant"
     display_name = "Constant"
     output_ports = (Port("value"), Port("text", "TEXT"), Port("flag", "BOOL"))
-    config_schema = ({"name": "value", "type": "json", "default": 0},)
+    config_schema = (
+        {"name": "value", "type": "json", "default": 0},
+        {"name": "size", "type": "integer", "default": 1, "choices": [1, 2]},
+    )
 
     def forward(self, inputs, ctx):
         value = self.config.get("value", 0)
@@ -157,3 +160,9 @@ def tally(until=3, is_async=False):
     builder.add_edge(START, "add")
     builder.add_conditional_edges("add", lambda state: "add" if state["n"] < until else END, ["add", END])
     return builder.compile()
+
+
+def squaring():
+    return (
+        StateGraph(Tally).add_node("square", lambda state: {"n": state["n"] ** 2}).set_entry_point("square")
+    )

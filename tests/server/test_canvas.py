@@ -7,7 +7,7 @@ import pytest
 from playwright.sync_api import expect
 
 from tests.server import graphs
-from tests.server.serving import DOORKEY
+from tests.server.serving import DOORKEY, serve_command
 from tests.waiting import eventually
 from wireloop import Graph
 
@@ -302,3 +302,111 @@ def test_a_dragged_node_keeps_its_place_and_a_loop_and_a_container_can_be_added(
     saved = save(page, path)
     assert [grant["container_id"] for grant in saved["access_grants"]] == ["memory", "state_0"]
     assert saved["nodes"][-1]["config"]["pairedWith"] == saved["nodes"][-2]["id"]
+
+
+def hold(page, method, pattern):
+    """Keep such requests from the server until the test lets them `continue_`."""
+    held = []
+    page.route(
+        pattern, lambda route: held.append(route) if route.request.method == method else route.fallback()
+    )
+    return held
+
+
+def let_go(page, held):
+    eventually(lambda: page.evaluate("0") or held, bool)
+    held.pop(0).continue_()
+
+
+def test_a_double_click_on_play_starts_one_run(serve, page):
+    server = serve({"g": graphs.counter(1)})
+    page.goto(server.address)
+    held = hold(page, "POST", "**/api/threads")
+    page.get_by_role("button", name="Play").dblclick()
+    let_go(page, held)
+    has_status(page, "done")
+    assert (held, len(server.get("/threads")["threads"])) == ([], 1)
+
+
+def test_a_save_made_during_another_is_not_taken_for_a_change_on_disk(serve, page, tmp_path):
+    path = graphs.counter().save(tmp_path / "g.json")
+    page.goto(serve([path]).address)
+    held = hold(page, "PUT", "**/api/graphs/*")
+    label = select(page, "count").get_by_label("label")
+    for text in ("First", "Second"):
+        label.fill(text)
+        page.keyboard.press("Control+s")
+    let_go(page, held)
+    let_go(page, held)
+    expect(page.get_by_role("button", name="Save")).to_be_disabled()
+    assert "Second" in path.read_text()
+
+
+def test_the_first_edit_of_another_graph_can_be_undone(serve, page, tmp_path):
+    page.goto(serve([graphs.counter().save(tmp_path / name) for name in ("a.json", "b.json")]).address)
+    page.on("dialog", lambda dialog: dialog.accept())
+    select(page, "count").get_by_label("label").fill("In a")
+    page.get_by_label("Graph", exact=True).select_option("b.json")
+    expect(card(page, "count")).not_to_contain_text("In a")
+    select(page, "count").get_by_label("label").fill("In b")
+    expect(page.get_by_role("button", name="Undo")).to_be_enabled()
+
+
+def test_undo_works_from_a_checkbox(serve, page, tmp_path):
+    page.goto(serve([graphs.counter().save(tmp_path / "g.json")]).address)
+    grant = select(page, "count").get_by_label("Memory")
+    grant.uncheck()
+    page.keyboard.press("Control+z")
+    expect(grant).to_be_checked()
+
+
+def test_adding_to_a_graph_without_positions_moves_no_card_and_shows_all_that_is_added(serve, page, tmp_path):
+    page.goto(serve([graphs.single("served__constant").save(tmp_path / "g.json")]).address)
+    placed = card(page, "only").locator("..")
+    before = placed.evaluate("element => element.style.transform")
+    press(page, "Nodes")
+    for _ in range(4):
+        page.get_by_label("Palette").get_by_role("button", name="Loop").click()
+    expect(card(page, "iterOut_3")).to_be_in_viewport(ratio=0.9)
+    assert placed.evaluate("element => element.style.transform") == before
+
+
+def test_a_choice_among_numbers_is_saved_as_a_number(serve, page, tmp_path):
+    path = graphs.single("served__constant").save(tmp_path / "g.json")
+    page.goto(serve([path]).address)
+    select(page, "only").get_by_label("size").select_option("2")
+    assert save(page, path)["nodes"][0]["config"]["size"] == 2
+
+
+def test_a_rewind_that_ends_at_the_same_step_shows_the_new_state(serve, page):
+    server = serve({"g": graphs.tally(9)})
+    server.post("/threads", thread_id="t", inputs={"n": 0}, steps=2, current=True, wait=True)
+    page.goto(server.address)
+    state = page.get_by_label("State after step 2").locator(".literal")
+    expect(state).to_have_text("2")
+    server.post("/threads/t/resume", from_step=1, steps=0)
+    expect(state).to_have_text("1")
+
+
+def test_a_page_whose_server_now_has_another_token_says_so(browser, tmp_path):
+    served = [graphs.counter(1).save(tmp_path / "g.json"), "--nodes", graphs.__name__]
+    with browser.new_page() as page:
+        with serve_command(tmp_path, *served) as server:
+            page.goto(server.address)
+            press(page, "Play")
+            has_status(page, "done")
+        expect(page.locator(".messages")).to_contain_text("out of reach")
+        with serve_command(tmp_path, *served, "--port", server.base.rpartition(":")[2]) as server:
+            expect(page.locator(".messages")).to_contain_text("Open the whole address")
+            page.goto(page.url + f"#token={server.token}")
+            expect(page.locator(".messages")).to_be_empty()
+            has_status(page, "done")
+
+
+def test_an_odd_value_does_not_take_the_page_and_its_edits_down(serve, page, tmp_path):
+    g = graphs.single("served__constant", value={"__type": "points", "points": [None]})
+    g.add("note", id="note", markdown=1.0)
+    page.goto(serve([g.save(tmp_path / "g.json")]).address)
+    expect(card(page, "note")).to_contain_text("1.0")
+    press(page, "Play")
+    expect(page.get_by_label("Outputs")).to_contain_text("__type")

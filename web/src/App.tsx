@@ -14,10 +14,11 @@ export function App() {
   const scene = useScene();
   const { drawer, inspectorOpen, path } = useUi();
   const { name, editable } = useDocument();
+  const place = JSON.stringify([name, path]);
   return (
     <>
       <Toolbar />
-      <ReactFlowProvider key={JSON.stringify([name, path])}>
+      <ReactFlowProvider key={`canvas ${place}`}>
         {drawer === "palette" && editable && <Palette />}
         {drawer === "threads" && <Threads />}
         <main>
@@ -25,7 +26,7 @@ export function App() {
           <Messages />
         </main>
       </ReactFlowProvider>
-      {inspectorOpen && <Inspector scene={scene} />}
+      {inspectorOpen && <Inspector key={place} scene={scene} />}
       <Timeline />
     </>
   );

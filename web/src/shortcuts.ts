@@ -16,7 +16,7 @@ export function installShortcuts() {
 function actionFor({ key, shiftKey, target }: KeyboardEvent): (() => void) | null {
   const letter = key.toLowerCase();
   if (letter === "s") return () => attempt(save);
-  const isTyping = target instanceof HTMLInputElement || target instanceof HTMLTextAreaElement;
+  const isTyping = target instanceof Element && target.matches("textarea, input:read-write");
   if (isTyping) return null;
   if (letter === "y" || (letter === "z" && shiftKey)) return redo;
   return letter === "z" ? undo : null;

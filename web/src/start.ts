@@ -32,10 +32,10 @@ async function openCurrentRun() {
   if (isOfThisGraph && useRun.getState().thread === null) openThread(current_thread);
 }
 
-/** Returns false if the person would rather keep their unsaved edits. */
+/** Returns false if the person would rather keep their unsaved edits, or has since chosen another graph. */
 export async function switchGraph(name: string): Promise<boolean> {
   if (isDirty(useDocument.getState()) && !confirm("Discard your unsaved edits?")) return false;
-  await openGraph(name);
+  if (!(await openGraph(name))) return false;
   openThread(null);
   await openCurrentRun();
   return true;

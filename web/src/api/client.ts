@@ -1,5 +1,6 @@
 const TOKEN_KEY = `wireloop.token:${location.pathname}`;
 const RECONNECT_MS = 1000;
+const OUT_OF_REACH = "The server is out of reach.";
 
 /** Move the token from the printed address into this tab, so that it stays out of history and bookmarks. */
 function takeToken(): string {
@@ -33,6 +34,8 @@ export async function request<T>(
     method,
     headers: { Authorization: `Bearer ${token}`, "Content-Type": "application/json" },
     body: JSON.stringify(body),
+  }).catch(() => {
+    throw new Error(OUT_OF_REACH);
   });
   if (!response.ok) {
     const failure = await response.json().catch(() => ({ detail: response.statusText }));
@@ -49,28 +52,39 @@ export function post<T>(path: string, body: unknown = {}): Promise<T> {
 export function listen<T>(
   path: string,
   onData: (data: T) => void,
-  onLink: (up: boolean) => void,
+  onTrouble: (trouble: string) => void,
 ): () => void {
   const url = new URL(path, location.href);
   url.protocol = url.protocol.replace("http", "ws");
   url.searchParams.set("token", token);
   let socket: WebSocket;
   let retry: number | undefined;
+  let ended = false;
 
   function connect() {
     socket = new WebSocket(url);
-    socket.onopen = () => onLink(true);
     socket.onmessage = (message) => onData(JSON.parse(message.data).data);
-    socket.onclose = () => {
-      onLink(false);
+    socket.onclose = async ({ reason }) => {
+      const trouble = reason || (await diagnose());
+      if (ended) return;
+      onTrouble(trouble);
       retry = setTimeout(connect, RECONNECT_MS);
     };
   }
 
   connect();
   return () => {
+    ended = true;
     clearTimeout(retry);
     socket.onclose = socket.onmessage = null;
     socket.close();
   };
+}
+
+/** A browser does not say why a socket was refused. A restarted server, for one, has another token. */
+function diagnose(): Promise<string> {
+  return request("server").then(
+    () => "The link to the server broke. Reconnecting…",
+    ({ message }: Error) => (message === OUT_OF_REACH ? `${message} Reconnecting…` : message),
+  );
 }

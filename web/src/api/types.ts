@@ -94,7 +94,7 @@ export interface ConfigField {
   name: string;
   type?: string;
   default?: unknown;
-  choices?: string[];
+  choices?: unknown[];
   description?: string;
 }
 

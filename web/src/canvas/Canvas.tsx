@@ -1,9 +1,9 @@
 import { Background, type Edge, Panel, ReactFlow, useOnViewportChange } from "@xyflow/react";
 import { useMemo, useRef, useState } from "react";
 import type { Point } from "../api/types";
-import { moveCards, remove } from "../graph/edits";
+import { moveCards } from "../graph/edits";
 import type { Scene } from "../graph/scene";
-import { edit, useDocument } from "../state/document";
+import { edit, removeFromGraph, useDocument } from "../state/document";
 import { openPath, useUi } from "../state/ui";
 import { Breadcrumb } from "./Breadcrumb";
 import { ContainerView } from "./ContainerView";
@@ -85,10 +85,7 @@ export function Canvas({ scene }: { scene: Scene }) {
       }}
       onEdgesChange={(changes) => select(changes.getByType("select"))}
       onNodeDoubleClick={(_, { id }) => openComposite(scene, id)}
-      onDelete={({ nodes, edges }) => {
-        edit((graph) => remove(graph, new Set([...nodes, ...edges].map((item) => item.id))));
-        useUi.setState({ selected: [] });
-      }}
+      onDelete={({ nodes, edges }) => removeFromGraph([...nodes, ...edges].map((item) => item.id))}
       {...wiring(scene)}
       {...dropTarget}
     >

@@ -5,14 +5,16 @@ import { moveCards } from "../graph/edits";
 import { arrange } from "../graph/placement";
 import type { Scene } from "../graph/scene";
 import { edit } from "../state/document";
-import { attempt } from "../state/ui";
+import { attempt, useUi } from "../state/ui";
 import { FIT } from "./useStayFitted";
 
 export function ViewControls({ scene }: { scene: Scene }) {
   const flow = useReactFlow();
 
   async function tidy() {
+    const { path } = useUi.getState();
     const positions = await arrange(scene, [...scene.cards.values()]);
+    if (useUi.getState().path !== path) return; // Another graph or composite has been opened.
     edit((graph) => moveCards(graph, positions));
     requestAnimationFrame(() => flow.fitView(FIT));
   }

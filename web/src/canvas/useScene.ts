@@ -21,8 +21,15 @@ export function useBoxes(scene: Scene): { boxes: Map<string, Box>; complete: boo
   const complete = boxes.size === scene.cards.size;
 
   useEffect(() => {
-    if (!complete)
-      arrange(scene, unplaced(scene)).then(setArranged, (error) => notify(`Layout failed: ${error}`));
+    if (complete) return;
+    let isWanted = true;
+    arrange(scene, unplaced(scene)).then(
+      (positions) => isWanted && setArranged(positions),
+      (error) => notify(`Layout failed: ${error}`),
+    );
+    return () => {
+      isWanted = false;
+    };
   }, [scene, complete]);
 
   return { boxes, complete };

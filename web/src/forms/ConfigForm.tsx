@@ -56,9 +56,12 @@ function Control({
   value: unknown;
   onChange: (v: unknown) => void;
 }) {
-  const placeholder = asText(field.default ?? "");
-  if (field.choices)
-    return <Choice options={field.choices} value={asText(value ?? field.default)} onChange={onChange} />;
+  const placeholder = value === "" ? "" : asText(field.default ?? ""); // An empty text replaces the default.
+  if (field.choices) {
+    const byText = new Map(field.choices.map((choice) => [asText(choice), choice]));
+    const choose = (text: string) => onChange(byText.get(text));
+    return <Choice options={[...byText.keys()]} value={asText(value ?? field.default)} onChange={choose} />;
+  }
   if (field.type === "boolean") {
     const checked = Boolean(value ?? field.default);
     return <input type="checkbox" checked={checked} onChange={(event) => onChange(event.target.checked)} />;

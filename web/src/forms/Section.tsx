@@ -1,19 +1,10 @@
 import type { ReactNode } from "react";
 
-export function Section({
-  title,
-  action,
-  children,
-}: {
-  title: string;
-  action?: ReactNode;
-  children: ReactNode;
-}) {
+export function Section({ title, children }: { title: string; children: ReactNode }) {
   return (
     <section aria-label={title}>
       <header>
         <h3>{title}</h3>
-        {action}
       </header>
       {children}
     </section>

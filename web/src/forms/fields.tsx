@@ -27,7 +27,9 @@ export function Choice({ options, onChange, ...rest }: Control<string> & { optio
   return (
     <select onChange={(event) => onChange(event.target.value)} {...rest}>
       {[...new Set([...options, rest.value])].map((option) => (
-        <option key={option}>{option}</option>
+        <option key={option} value={option}>
+          {option}
+        </option>
       ))}
     </select>
   );

@@ -4,6 +4,9 @@ import { asNumber } from "../api/json";
 import type { Config, ContainerDef, Definition, EdgeDef, NodeDef, NodeType, Point } from "../api/types";
 import { containerKey, grantKey, nodeKey, wireKey } from "./keys";
 
+/** From a new loop's start to its end. */
+export const LOOP_SPAN = 600;
+
 export function freshId(stem: string, taken: { id: string }[] = []): string {
   const ids = new Set(taken.map((item) => item.id));
   let number = 0;
@@ -31,7 +34,7 @@ export function addLoop(graph: Definition, start: string, position: Point): Defi
       id: end,
       type: "iterOut",
       label: "Loop end",
-      position: { x: position.x + 600, y: position.y },
+      position: { x: position.x + LOOP_SPAN, y: position.y },
       config: { pairedWith: start, ports: carried },
     },
   ];

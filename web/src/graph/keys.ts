@@ -5,6 +5,10 @@ export const containerKey = (id: string) => `container:${id}`;
 export const wireKey = (index: number) => `wire:${index}`;
 export const grantKey = (index: number) => `grant:${index}`;
 
+export function isCardKey(key: string): boolean {
+  return /^(node|container):/.test(key);
+}
+
 export function idOf(key: string): string {
   return key.slice(key.indexOf(":") + 1);
 }

@@ -1,5 +1,6 @@
 /** What a node's type says about how it is shown. */
 
+import { asText } from "../api/json";
 import type { Definition, NodeDef } from "../api/types";
 import { isComposite } from "./nesting";
 
@@ -36,10 +37,16 @@ export function titleOf(item: { id: string; label?: string }): string {
   return item.label || item.id;
 }
 
+/** A state graph that declares no keys takes one whole value, which the page calls "input". */
+export function takesAnyKeys(graph: Definition): boolean {
+  return graph.input_keys?.length === 0;
+}
+
 /** The names of the values that a run of this graph takes. */
 export function inputNames(graph: Definition): string[] {
+  if (takesAnyKeys(graph)) return ["input"];
   if (graph.input_keys) return graph.input_keys;
   const fed = new Set(graph.edges?.map((edge) => edge.target));
   const inputs = graph.nodes?.filter((node) => node.type === "graphIn" && !fed.has(node.id)) ?? [];
-  return [...new Set(inputs.map((node) => String(node.config?.portName ?? "input")))];
+  return [...new Set(inputs.map((node) => asText(node.config?.portName ?? "input")))];
 }

@@ -4,11 +4,11 @@ import { Choice, Field, LineInput } from "../forms/fields";
 import { IconButton } from "../forms/IconButton";
 import { Rows } from "../forms/Rows";
 import { Section } from "../forms/Section";
-import { freshId, remove, updateContainer } from "../graph/edits";
+import { freshId, updateContainer } from "../graph/edits";
 import { containerKey } from "../graph/keys";
 import { flatId } from "../graph/nesting";
 import { titleOf } from "../graph/nodes";
-import { edit, useDocument } from "../state/document";
+import { edit, removeFromGraph, useDocument } from "../state/document";
 import { notify, useUi } from "../state/ui";
 import { StateAtStep } from "./StateAtStep";
 
@@ -20,13 +20,16 @@ type Entry = { id: string; state: StateDef };
 export function ContainerPanel({ container }: { container: ContainerDef }) {
   const editable = useDocument((document) => document.editable);
   const path = useUi((ui) => ui.path);
-  const keys = new Set([containerKey(container.id)]);
   return (
     <>
       <header className="heading">
         <h2>{titleOf(container)}</h2>
         {editable && (
-          <IconButton icon={Trash2} label="Delete container" onClick={() => edit((g) => remove(g, keys))} />
+          <IconButton
+            icon={Trash2}
+            label="Delete container"
+            onClick={() => removeFromGraph([containerKey(container.id)])}
+          />
         )}
         <p className="code">container · {container.id}</p>
       </header>

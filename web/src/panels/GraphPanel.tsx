@@ -2,7 +2,7 @@ import type { Definition } from "../api/types";
 import { Field, JsonInput, LineInput, TextInput } from "../forms/fields";
 import { GRAPH_EVENTS, Hooks } from "../forms/Hooks";
 import { Section } from "../forms/Section";
-import { inputNames } from "../graph/nodes";
+import { inputNames, takesAnyKeys } from "../graph/nodes";
 import { edit, useDocument, useOpenGraph } from "../state/document";
 import { useRun } from "../state/run";
 import { Value } from "../values/Value";
@@ -33,10 +33,9 @@ export function GraphPanel() {
 }
 
 function Inputs() {
-  const { kind, definition } = useDocument();
+  const definition = useDocument((document) => document.definition);
   const inputs = useRun((run) => run.inputs);
-  const takesAnyKeys = kind === "state" && !definition.input_keys?.length;
-  const names = takesAnyKeys ? ["input"] : inputNames(definition);
+  const names = inputNames(definition);
   if (!names.length) return null;
   return (
     <Section title="Inputs for a new run">
@@ -44,7 +43,7 @@ function Inputs() {
         <Field key={name} label={name}>
           <TextInput
             value={inputs[name] ?? ""}
-            placeholder={takesAnyKeys ? '{"key": "value"}' : "JSON or text"}
+            placeholder={takesAnyKeys(definition) ? '{"key": "value"}' : "JSON or text"}
             onChange={(text) => useRun.setState({ inputs: { ...inputs, [name]: text } })}
           />
         </Field>

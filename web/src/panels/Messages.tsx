@@ -12,10 +12,10 @@ import { Value } from "../values/Value";
 export function Messages() {
   const notice = useUi((ui) => ui.notice);
   const thread = useRun((run) => run.thread);
-  const linkUp = useRun((run) => run.linkUp);
+  const trouble = useRun((run) => run.trouble);
   return (
     <div className="messages">
-      {!linkUp && <p className="callout warning">The server is out of reach. Reconnecting…</p>}
+      {trouble && <p className="callout warning">{trouble}</p>}
       {notice && (
         <div className="callout error" role="alert">
           <span>{notice}</span>
@@ -35,7 +35,16 @@ export function Messages() {
 
 function Question({ interrupt }: { interrupt: Interrupt }) {
   const [text, setText] = useState("");
-  const send = (value: unknown) => attempt(() => answer(interrupt.id, value));
+  const [sending, setSending] = useState(false);
+
+  /** A node's next question may have the same id, and must not inherit this answer. */
+  async function send(value: unknown) {
+    if (sending) return;
+    setSending(true);
+    await attempt(() => answer(interrupt.id, value).then(() => setText("")));
+    setSending(false);
+  }
+
   return (
     <form
       className="question"

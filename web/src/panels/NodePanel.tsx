@@ -5,10 +5,10 @@ import { Field, LineInput } from "../forms/fields";
 import { Hooks, NODE_EVENTS } from "../forms/Hooks";
 import { IconButton } from "../forms/IconButton";
 import { Section } from "../forms/Section";
-import { remove, setGrant, updateNode, withSetting } from "../graph/edits";
+import { setGrant, updateNode, withSetting } from "../graph/edits";
 import { titleOf } from "../graph/nodes";
 import type { NodeCard } from "../graph/scene";
-import { edit, useDocument, useOpenGraph } from "../state/document";
+import { edit, removeFromGraph, useDocument, useOpenGraph } from "../state/document";
 import { useServer } from "../state/server";
 import { openPath, useUi } from "../state/ui";
 import { LastFiring } from "./LastFiring";
@@ -24,11 +24,7 @@ export function NodePanel({ card }: { card: NodeCard }) {
       <header className="heading">
         <h2>{titleOf(node)}</h2>
         {editable && (
-          <IconButton
-            icon={Trash2}
-            label="Delete node"
-            onClick={() => edit((g) => remove(g, new Set([card.key])))}
-          />
+          <IconButton icon={Trash2} label="Delete node" onClick={() => removeFromGraph([card.key])} />
         )}
         {node.type && (
           <p className="code">

@@ -24,7 +24,8 @@ function Scrubber({ thread }: { thread: Thread }) {
   const { thread_id, status, step: last } = thread;
   const cursor = useRun((run) => run.cursor);
   const step = cursor ?? last;
-  const record = useFetched<Step>(route`threads/${thread_id}/steps/${step}`, status);
+  // A rewind can end at the same step, with the same status.
+  const record = useFetched<Step>(route`threads/${thread_id}/steps/${step}`, thread.updated_at);
   useEffect(() => useRun.setState({ record }), [record]);
 
   const pointAt = (wanted: number) => useRun.setState({ cursor: wanted < last ? wanted : null });
@@ -62,7 +63,7 @@ function Scrubber({ thread }: { thread: Thread }) {
         onClick={() => pointAt(step + 1)}
       />
       <span className="changed" title={changed.join(", ")}>
-        {changed.length ? `Changed ${changed.join(", ")}` : "No change to the state"}
+        {changed.length ? `Changed ${changed.join(", ")}` : record && "No change to the state"}
       </span>
       {cursor === null && isUnfinished ? (
         <button type="button" disabled={!resumable} onClick={() => attempt(resume)}>

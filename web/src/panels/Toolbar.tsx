@@ -79,7 +79,9 @@ function GraphChoice() {
       onChange={({ target }) => attempt(() => switchGraph(target.value))}
     >
       {graphs.map((graph) => (
-        <option key={graph}>{graph}</option>
+        <option key={graph} value={graph}>
+          {graph}
+        </option>
       ))}
     </select>
   );

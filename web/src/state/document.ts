@@ -4,6 +4,8 @@ import { create } from "zustand";
 import { post, request, route } from "../api/client";
 import { parseExactly } from "../api/json";
 import type { Definition, Outline, ServedGraph } from "../api/types";
+import { remove } from "../graph/edits";
+import { isCardKey } from "../graph/keys";
 import { editAt, graphAt } from "../graph/nesting";
 import { remember } from "./address";
 import { notify, useUi } from "./ui";
@@ -37,13 +39,27 @@ export const useDocument = create<Document>(() => ({
   lastField: null,
 }));
 
-export async function openGraph(name: string) {
+let lastWanted = "";
+
+/** Returns false if another graph was asked for meanwhile. */
+export async function openGraph(name: string): Promise<boolean> {
+  lastWanted = name;
+  await saving;
   const graph = await request<ServedGraph>(route`graphs/${name}`, { parse: parseExactly });
+  if (name !== lastWanted) return false;
   const { definition } = graph;
   const drawer = definition.nodes?.length ? useUi.getState().drawer : "palette";
-  useDocument.setState({ ...graph, saved: definition, outlined: definition, past: [], future: [] });
+  useDocument.setState({
+    ...graph,
+    saved: definition,
+    outlined: definition,
+    past: [],
+    future: [],
+    lastField: null,
+  });
   useUi.setState({ path: [], selected: [], drawer });
   remember("graph", name);
+  return true;
 }
 
 /** The graph on the canvas: the document, or the composite that is open. */
@@ -59,31 +75,58 @@ export function isDirty({ definition, saved, editable }: Document): boolean {
 /** Change the graph on the canvas. Edits in a row to the same `field` are undone together. */
 export function edit(change: (graph: Definition) => Definition, field: string | null = null) {
   const { definition, past, lastField } = useDocument.getState();
-  const continues = field !== null && field === lastField;
-  show(editAt(definition, useUi.getState().path, change), {
+  const { path } = useUi.getState();
+  const place = field === null ? null : JSON.stringify([path, field]);
+  const continues = place !== null && place === lastField;
+  show(editAt(definition, path, change), {
     past: continues ? past : [...past.slice(-UNDO_DEPTH), definition],
     future: [],
-    lastField: field,
+    lastField: place,
   });
+}
+
+export function removeFromGraph(keys: string[]) {
+  edit((graph) => remove(graph, new Set(keys)));
+  useUi.setState({ selected: [] });
 }
 
 export function undo() {
   const { definition, past, future } = useDocument.getState();
   const previous = past.at(-1);
-  if (previous) show(previous, { past: past.slice(0, -1), future: [definition, ...future], lastField: null });
+  if (previous) travel(previous, past.slice(0, -1), [definition, ...future]);
 }
 
 export function redo() {
   const { definition, past, future } = useDocument.getState();
   const [next, ...rest] = future;
-  if (next) show(next, { past: [...past, definition], future: rest, lastField: null });
+  if (next) travel(next, [...past, definition], rest);
 }
 
-export async function save() {
-  const { name, definition, revision } = useDocument.getState();
+/** The open composite may be gone there, and a selected wire's key may be another wire's. */
+function travel(definition: Definition, past: Definition[], future: Definition[]) {
+  show(definition, { past, future, lastField: null });
+  useUi.setState(({ path, selected }) => ({
+    path: path.length && !graphAt(definition, path).nodes ? [] : path,
+    selected: selected.filter(isCardKey),
+  }));
+}
+
+let saving: Promise<unknown> = Promise.resolve();
+
+/** Saves take turns, since each needs the revision that the last one made. */
+export function save(): Promise<void> {
+  const saved = saving.then(write);
+  saving = saved.catch(() => {});
+  return saved;
+}
+
+async function write() {
+  const { name, editable, definition, revision } = useDocument.getState();
+  if (!editable) return;
   if (name === null) throw new Error("This graph has no file. Name one: wireloop serve my_graph.json");
   const body = { definition, revision };
   const stored = await request<{ revision: string }>(route`graphs/${name}`, { method: "PUT", body });
+  if (useDocument.getState().name !== name) return;
   useDocument.setState({ revision: stored.revision, saved: definition, lastField: null });
 }
 

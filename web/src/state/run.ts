@@ -4,41 +4,54 @@ import { create } from "zustand";
 import { listen, post, route } from "../api/client";
 import { parseLoosely } from "../api/json";
 import type { Activity, Step, Thread, ThreadUpdate } from "../api/types";
-import { inputNames } from "../graph/nodes";
+import { inputNames, takesAnyKeys } from "../graph/nodes";
 import { remember } from "./address";
 import { useDocument } from "./document";
 
 interface Run {
   thread: Thread | null;
   activity: Map<string, Activity>;
-  linkUp: boolean;
+  /** Why the thread's socket is down, if it is. */
+  trouble: string | null;
+  /** Its first update has yet to come. */
+  opening: boolean;
   /** The step that the timeline points at; null follows the run. */
   cursor: number | null;
   /** The journal's record of that step, or of the latest. */
   record: Step | null;
   delayMs: number;
-  /** As typed. A state graph that declares no keys has one, named "input". */
+  /** As typed. */
   inputs: Record<string, string>;
 }
 
-const noThread = { thread: null, activity: new Map(), linkUp: true, cursor: null, record: null };
+const noThread = { thread: null, activity: new Map(), trouble: null, cursor: null, record: null };
 
-export const useRun = create<Run>(() => ({ ...noThread, delayMs: 200, inputs: {} }));
+export const useRun = create<Run>(() => ({ ...noThread, opening: false, delayMs: 200, inputs: {} }));
 
 let stopListening = () => {};
 
 export function openThread(id: string | null) {
   stopListening();
-  useRun.setState(noThread);
+  useRun.setState({ ...noThread, opening: id !== null });
   remember("thread", id);
   if (id === null) return;
-  stopListening = listen(route`ws/threads/${id}`, applyUpdate, (linkUp) => useRun.setState({ linkUp }));
+  stopListening = listen(route`ws/threads/${id}`, applyUpdate, (trouble) =>
+    useRun.setState({ trouble, opening: false }),
+  );
 }
 
 function applyUpdate({ reset, thread, nodes }: ThreadUpdate) {
   const activity = new Map(reset ? [] : useRun.getState().activity);
   for (const node of nodes) activity.set(node.node_id, node);
-  useRun.setState({ thread, activity });
+  // Someone else may have rewound the thread to before the step that is looked at.
+  const { cursor } = useRun.getState();
+  useRun.setState({
+    thread,
+    activity,
+    trouble: null,
+    opening: false,
+    cursor: cursor !== null && cursor < thread.step ? cursor : null,
+  });
 }
 
 /** What a node last did, or what it did in the step that the timeline points at. */
@@ -54,8 +67,22 @@ export function isLive(thread: Thread | null): boolean {
 export async function play(steps: number | null = null) {
   const { thread, cursor } = useRun.getState();
   if (cursor !== null || thread?.status === "paused") return resume({ from_step: cursor, steps });
-  const started = await post<Thread>("threads", { ...runOptions(), inputs: typedInputs(), steps });
-  openThread(started.thread_id);
+  await begin(() => post("threads", { ...runOptions(), inputs: typedInputs(), steps }));
+}
+
+let beginning = false;
+
+/** Have the server make a thread, and open it. A double click makes one, since a second would run unseen. */
+async function begin(makeThread: () => Promise<Thread>) {
+  if (beginning || useRun.getState().opening) return;
+  const { name } = useDocument.getState();
+  beginning = true;
+  try {
+    const { thread_id } = await makeThread();
+    if (useDocument.getState().name === name) openThread(thread_id);
+  } finally {
+    beginning = false;
+  }
 }
 
 export function resume(options: { from_step?: number | null; steps?: number | null } = {}) {
@@ -66,9 +93,8 @@ export function rewind(step: number) {
   return resume({ from_step: step, steps: 0 });
 }
 
-export async function fork(step: number) {
-  const forked = await steer("fork", { ...runOptions(), from_step: step, steps: 0 });
-  openThread(forked.thread_id);
+export function fork(step: number) {
+  return begin(() => steer("fork", { ...runOptions(), from_step: step, steps: 0 }));
 }
 
 export function answer(interruptId: string, value: unknown) {
@@ -89,9 +115,9 @@ function runOptions() {
 }
 
 function typedInputs(): unknown {
-  const { kind, definition } = useDocument.getState();
+  const { definition } = useDocument.getState();
   const { inputs } = useRun.getState();
-  if (kind === "state" && !definition.input_keys?.length) return parseLoosely(inputs.input || "{}");
+  if (takesAnyKeys(definition)) return parseLoosely(inputs.input || "{}");
   const given = inputNames(definition).filter((name) => inputs[name]);
   return Object.fromEntries(given.map((name) => [name, parseLoosely(inputs[name] ?? "")]));
 }

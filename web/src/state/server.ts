@@ -1,5 +1,6 @@
 import { create } from "zustand";
 import { request } from "../api/client";
+import { parseExactly } from "../api/json";
 import type { NodeType, ServerInfo } from "../api/types";
 
 interface Server extends ServerInfo {
@@ -21,6 +22,6 @@ export async function loadServer(): Promise<ServerInfo> {
 }
 
 export async function loadCatalogue() {
-  const { nodes } = await request<{ nodes: NodeType[] }>("nodes");
+  const { nodes } = await request<{ nodes: NodeType[] }>("nodes", { parse: parseExactly });
   useServer.setState({ types: new Map(nodes.map((type) => [type.node_type, type])) });
 }

@@ -10,7 +10,12 @@ export function isPicture(value: unknown): value is Picture {
 }
 
 export function isPoints(value: unknown): value is Points {
-  return isRecord(value) && value.__type === "points" && Array.isArray(value.points);
+  return (
+    isRecord(value) &&
+    value.__type === "points" &&
+    Array.isArray(value.points) &&
+    value.points.every(Array.isArray)
+  );
 }
 
 export function sourceOf(picture: Picture): string {
