@@ -261,3 +261,36 @@ def test_a_threads_socket_starts_with_everything_and_then_sends_changes(serve):
     assert "zero" not in nodes
     assert nodes["count"]["firings"] == 3
     assert nodes["path"]["viewer"]["pose"]["points"] == [[2, 0, 4], [3, 0, 9]]
+
+
+def test_a_later_server_lists_each_thread_at_the_step_of_its_head(serve, tmp_path):
+    served = {
+        "loop": graphs.counter(4),
+        "no loop": graphs.single("served__constant"),
+        "flow asks": graphs.single("served__ask"),
+        "state": graphs.tally(4),
+        "state asks": graphs.approval(),
+    }
+    inputs = {"flow asks": {"n": 1}, "state": {"n": 0}, "state asks": {"item": "tea"}}
+    with SqliteSaver(tmp_path / "runs.db") as saver:
+        server = serve(served, saver=saver)
+        for name in served:
+            server.post("/threads", graph=name, thread_id=name, inputs=inputs.get(name), wait=True)
+        server.post("/threads/state/fork", from_step=1, new_thread_id="fork", wait=True)
+        server.close()
+        listed = {
+            entry["thread_id"]: entry["step"] for entry in serve(saver=saver).get("/threads")["threads"]
+        }
+        heads = {name: saver.load(name) for name in listed}
+    assert (listed["loop"], listed["state"], len(listed)) == (4, 4, 6)
+    assert listed == {
+        name: head.frontier["step"] if "loop" in name or "flow" in name else head.step
+        for name, head in heads.items()
+    }
+
+
+def test_an_output_that_json_refuses_fails_the_request_and_leaves_the_server_working(serve):
+    server = serve({"g": graphs.tally(1), "huge": graphs.squaring()})
+    body = {"graph": "huge", "inputs": {"n": 10**3000}, "wait": True}
+    assert "digits" in server.call("POST", "/threads", 500, json=body, headers={"Connection": "close"})
+    assert server.post("/threads", graph="g", inputs={"n": 0}, wait=True)["outputs"] == {"n": 1}

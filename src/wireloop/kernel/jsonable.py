@@ -9,6 +9,7 @@ from typing import Any
 
 MAX_TEXT = 200
 MAX_LISTED_ARRAY = 1000
+_AS_THEY_ARE = frozenset({str, int, bool, type(None)})
 
 
 def summarise(value: Any, levels: int = 3) -> Any:
@@ -37,22 +38,29 @@ def summarise(value: Any, levels: int = 3) -> Any:
 
 def to_json(value: Any, levels: int = 100) -> Any:
     """A result for a reader to keep: like `summarise`, but deep, and with the content of objects and sets."""
-    if levels > 0 and not isinstance(value, type):
-        if is_a(value, "pydantic", "BaseModel"):
-            value = dict(value)
-        elif fields := getattr(type(value), "__dataclass_fields__", None):
-            value = {name: getattr(value, name, None) for name in fields}
-        elif is_a(value, "numpy", "ndarray") and value.size <= MAX_LISTED_ARRAY:
-            value = value.tolist()
-        elif isinstance(value, set | frozenset):
-            value = sorted(value, key=repr)
-        elif isinstance(value, Enum):
-            value = value.value
-        if isinstance(value, Mapping):
+    cls = type(value)
+    if cls in _AS_THEY_ARE:
+        return value
+    if levels > 0:
+        if cls is not dict and cls is not list and not isinstance(value, type):
+            value = _content_of(value)
+        if cls is dict or isinstance(value, Mapping):
             return {str(key): to_json(item, levels - 1) for key, item in value.items()}
         if isinstance(value, list | tuple | deque):
             return [to_json(item, levels - 1) for item in value]
     return summarise(value, 0)
+
+
+def _content_of(value: Any) -> Any:
+    if is_a(value, "pydantic", "BaseModel"):
+        return dict(value)
+    if fields := getattr(type(value), "__dataclass_fields__", None):
+        return {name: getattr(value, name, None) for name in fields}
+    if is_a(value, "numpy", "ndarray") and value.size <= MAX_LISTED_ARRAY:
+        return value.tolist()
+    if isinstance(value, set | frozenset):
+        return sorted(value, key=repr)
+    return value.value if isinstance(value, Enum) else value
 
 
 def is_a(value: object, module: str, name: str) -> bool:

@@ -9,11 +9,12 @@ import json
 from collections.abc import Callable
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
+from itertools import count
 from threading import Lock
 from time import time_ns
 from typing import Any
 
-from wireloop.kernel.waiting import settle
+from wireloop.kernel.waiting import LoopWaiter
 
 MAX_FRAMES = 50_000
 MAX_BYTES = 64 * 2**20
@@ -22,32 +23,31 @@ MICROSECOND = timedelta(microseconds=1)
 
 Data = dict[str, Any] | Callable[[], dict[str, Any]]
 
+_rings = count(1)
+
 
 class Bell:
-    """Lets any thread wake those who wait. Ringing costs next to nothing while nobody does."""
+    """Lets any thread wake those who wait. Ringing takes no lock, since a run rings at every event."""
 
     def __init__(self) -> None:
         self.rings = 0
-        self._waiters: list[asyncio.Future[None]] = []
-        self._lock = Lock()
+        """Takes a value that it never had at each ring."""
+        self._waiters: set[LoopWaiter] = set()
 
     def ring(self) -> None:
-        with self._lock:
-            self.rings += 1
-            while self._waiters:
-                settle(self._waiters.pop())
+        self.rings = next(_rings)
+        while self._waiters:
+            with suppress(KeyError):  # Another thread took the last.
+                self._waiters.pop().wake()
 
     async def after(self, rings: int, timeout: float | None = None) -> None:
-        """Wait until the bell has rung more than `rings` times, or the time is up."""
-        with self._lock:
-            if self.rings > rings:
-                return
-            self._waiters.append(waiter := asyncio.get_running_loop().create_future())
+        """Wait until the bell has rung since `rings` was read, or the time is up."""
+        self._waiters.add(waiter := LoopWaiter(asyncio.get_running_loop()))  # First, so that no ring is lost.
         try:
-            await asyncio.wait([waiter], timeout=timeout)
+            if self.rings == rings:
+                await waiter.wait(timeout)
         finally:
-            with self._lock, suppress(ValueError):
-                self._waiters.remove(waiter)
+            self._waiters.discard(waiter)
 
 
 class Frame:

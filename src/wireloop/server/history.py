@@ -1,7 +1,8 @@
 """A thread as the journal has it, in the same terms for every kind of graph."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
+from functools import cached_property
 from itertools import groupby, pairwise
 from typing import Any, TypeVar
 
@@ -9,7 +10,7 @@ from wireloop.checkpoint import timeline
 from wireloop.checkpoint.base import BaseCheckpointSaver
 from wireloop.checkpoint.claim import Claim
 from wireloop.checkpoint.errors import UnknownCheckpointError, UnknownThreadError, UnreadableValueError
-from wireloop.checkpoint.records import TaskResult, public
+from wireloop.checkpoint.records import TaskResult, TaskState, ThreadInfo, public
 from wireloop.checkpoint.view import Checkpoint
 from wireloop.constants import START
 from wireloop.dataflow.history import read_step
@@ -39,35 +40,48 @@ class StoredStep:
 
 
 class StoredThread:
-    def __init__(self, saver: BaseCheckpointSaver, thread_id: str) -> None:
-        info = saver.thread(thread_id)
+    def __init__(self, saver: BaseCheckpointSaver, thread_id: str, info: ThreadInfo | None = None) -> None:
+        info = info or saver.thread(thread_id)
         if info is None:
             raise UnknownThreadError(f"There is no thread {thread_id!r}.")
         self.saver, self.id, self.info = saver, thread_id, info
         self.status = STATUS_OF_THREAD.get(info.status, info.status)
         self.is_dataflow = info.kind == "dataflow"
-        self.head = saver.load(thread_id, plain=True)
+        self.is_done = info.status == "done" and info.step is not None
+
+    @cached_property
+    def head(self) -> Checkpoint | None:
+        return self.saver.load(self.id, plain=True)
+
+    @property
+    def is_empty(self) -> bool:
+        return not self.is_done and self.head is None
+
+    @property
+    def open_tasks(self) -> Iterable[TaskState]:
+        return () if self.is_done or self.head is None else self.head.tasks.values()
 
     @property
     def step(self) -> int:
         """How many steps are finished. A dataflow run's newest checkpoint may lie within the next."""
+        if self.is_done or (self.status == "waiting" and not self.is_dataflow):
+            # The listing has it, so no log is read. A dataflow run's ending is stored as one more step.
+            return max((self.info.step or 0) - self.is_dataflow, 0)
         if self.head is None:
             return 0
         return int(self.head.frontier["step"]) if self.is_dataflow else max(self.head.step, 0)
 
     @property
     def interrupts(self) -> list[dict[str, Any]]:
-        tasks = self.head.tasks.values() if self.head else ()
         return [
             {"id": question.id, "node_id": task.node, "value": question.value}
-            for task in tasks
+            for task in self.open_tasks
             for question in task.interrupts
         ]
 
     @property
     def error(self) -> str | None:
-        tasks = self.head.tasks.values() if self.head else ()
-        return "; ".join(f"{task.node}: {task.error}" for task in tasks if task.error) or None
+        return "; ".join(f"{task.node}: {task.error}" for task in self.open_tasks if task.error) or None
 
     def posted_definition(self) -> dict[str, Any] | None:
         """The graph that last ran on this thread, unless that was a served one."""
@@ -75,9 +89,7 @@ class StoredThread:
         return None if posted is None else posted.values["definition"]
 
     def outputs(self) -> dict[str, Any]:
-        if self.head is None:
-            return {}
-        return self._decoded(self._outputs)
+        return {} if self.is_empty else self._decoded(self._outputs)
 
     def _outputs(self, plain: bool) -> dict[str, Any]:
         if self.is_dataflow:
@@ -87,7 +99,9 @@ class StoredThread:
     def read(self, step: int) -> StoredStep:
         """What follows a dataflow run's last iteration counts as part of it."""
         stored = self._decoded(lambda plain: self._read(step, plain))
-        if self.is_dataflow and self.status == "done" and step == self.step:
+        if not self.is_dataflow:
+            stored.firings = [_result_of(task) for entry in self.steps(step, 1) for task in entry["tasks"]]
+        elif self.is_done and step == self.step:
             tail = self._decoded(lambda plain: self._read(step + 1, plain))
             return StoredStep(tail.state, stored.firings + tail.firings)
         return stored
@@ -100,8 +114,7 @@ class StoredThread:
 
     def _read(self, step: int, plain: bool) -> StoredStep:
         if not self.is_dataflow:
-            tasks = [task for entry in self.steps(step, 1) for task in entry["tasks"]]
-            return StoredStep(public(self._load(step, plain).values), list(map(_result_of, tasks)))
+            return StoredStep(public(self._load(step, plain).values))
         stored = read_step(self.saver, self.id, step, plain=plain)
         containers = stored.containers.items()
         state = {f"{id}.{name}": value for id, states in containers for name, value in states.items()}
@@ -123,7 +136,7 @@ class StoredThread:
 
     def steps(self, until: int | None, limit: int) -> list[dict[str, Any]]:
         """The steps of the last `limit` checkpoints up to step `until`: what ran, and what changed."""
-        if self.head is None:
+        if self.is_empty:
             return []
         checkpoints = timeline(self.saver, self.id, step=until, limit=limit + 1)["steps"]
         # A checkpoint's tasks lead to the next one.
@@ -135,7 +148,7 @@ class StoredThread:
 
     def recall(self, step: int | None = None) -> list[Activity]:
         """What each node had last done by the end of `step`, or by now."""
-        if self.head is None:
+        if self.is_empty:
             return []
         nodes: dict[str, Activity] = {}
         for entry in self.steps(step, CHECKPOINTS_RECALLED):
@@ -144,7 +157,7 @@ class StoredThread:
                 nodes[task["node"]] = activity_of(_result_of(task), earlier.firings + 1 if earlier else 1)
         if self.is_dataflow:
             self._decoded(lambda plain: _add_totals(nodes, self._load(step, plain)))
-        for task in self.head.tasks.values() if step is None else ():
+        for task in self.open_tasks if step is None else ():
             if task.error or task.interrupts:
                 activity = nodes.setdefault(task.node, Activity(task.node, firings=1))
                 activity.state, activity.error = "error" if task.error else "waiting", task.error

@@ -8,6 +8,7 @@ from pathlib import Path
 from threading import Lock
 from typing import Any
 
+from starlette.concurrency import run_in_threadpool
 from starlette.exceptions import HTTPException
 
 from wireloop.dataflow import Graph, GraphDefinition
@@ -119,13 +120,15 @@ class Library:
 
     def find(self, name: str | None) -> Served:
         """By its name here, its file's stem or its own name. With one graph served, None means that one."""
+        if name in self.graphs:
+            return self.graphs[name]
         found = [
             served
             for served in self.graphs.values()
             if name in (None, served.name, Path(served.name).stem, served.graph_name)
         ]
-        if name in self.graphs or len(found) == 1:
-            return self.graphs.get(name or "") or found[0]
+        if len(found) == 1:
+            return found[0]
         listed = quoted(self.graphs)
         if name is None or found:
             raise BadInputError(f"Say which graph to use. The served graphs are: {listed}.")
@@ -138,12 +141,18 @@ class Library:
         names = [name for name, served in self.graphs.items() if served.graph_name == graph_name]
         return names[0] if len(names) == 1 else None
 
-    def choose(self, name: str | None, definition: dict[str, Any] | None) -> tuple[str | None, Target]:
+    async def choose(self, name: str | None, definition: dict[str, Any] | None) -> tuple[str | None, Target]:
         """What a request asks to run, found valid, and the name of the served graph that it belongs to."""
+        if definition is None and isinstance(self.find(name), FixedGraph):  # Nothing is read or compiled.
+            return self._choose(name, None)
+        return await run_in_threadpool(self._choose, name, definition)
+
+    def _choose(self, name: str | None, definition: dict[str, Any] | None) -> tuple[str | None, Target]:
         if definition is None:
             served = self.find(name)
-            served.target().check()
-            return served.name, served.target()
+            target = served.target()
+            target.check()
+            return served.name, target
         graph = Graph.from_dict(definition, allow_hooks=self.allow_hooks)
         graph.validate()
         return self.name_for(graph.name) if name is None else self.find(name).name, as_target(graph)

@@ -4,15 +4,16 @@ import asyncio
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from threading import RLock, Thread
+from threading import RLock
 from typing import Any
 
 from wireloop.checkpoint.base import BaseCheckpointSaver
 from wireloop.errors import BadInputError, RunCancelled, WireloopError
-from wireloop.kernel.events import RunEvent
+from wireloop.kernel.events import RunEvent, logger
 from wireloop.kernel.hooks import Hook
-from wireloop.kernel.jsonable import summarise
+from wireloop.kernel.jsonable import summarise, to_json
 from wireloop.kernel.wording import headline
+from wireloop.kernel.workers import Outcome, borrow
 from wireloop.server.board import Board, Shot
 from wireloop.server.feed import Bell
 from wireloop.server.frames import Narrator
@@ -68,9 +69,11 @@ class LiveRun:
         """Rings at every event."""
         self.status_bell = Bell()
         self.status = "paused" if launch.steps == 0 else "running"
+        self.is_live = True
         self.step = 0
         self.updated_at = datetime.now(UTC)
         self.report = RunReport("running")
+        self.json_outputs: Any = {}
         self.unresumable: str | None = None
         self.narrator: Narrator | None = None
         """Set if this is the current run, which `/ws` tells of."""
@@ -82,10 +85,6 @@ class LiveRun:
         self.steering = steering(launch.steps, launch.step_delay_ms, self._set_status)
         self._on_status = on_status
         self._lock = RLock()
-
-    @property
-    def is_live(self) -> bool:
-        return self.status in ("running", "paused")
 
     @property
     def metrics(self) -> Any:
@@ -107,7 +106,7 @@ class LiveRun:
 
     async def start(self, saver: BaseCheckpointSaver, hooks: Sequence[Hook]) -> None:
         """Return once the run has begun, or raise what kept it from beginning."""
-        Thread(target=self._run, args=(saver, hooks), name="wireloop-run", daemon=True).start()
+        borrow().submit(lambda: self._run(saver, hooks), _log_failure)
         await self.until(lambda: self.has_begun or not self.is_live)
         if self.refusal is not None:
             raise self.refusal
@@ -139,6 +138,7 @@ class LiveRun:
                 hooks=hooks,
                 on_event=self,
             )
+            self.json_outputs = to_json(report.outputs)
         except (RunCancelled, asyncio.CancelledError):
             pass
         except BaseException as error:  # A node may call sys.exit, and the run must end all the same.
@@ -170,8 +170,13 @@ class LiveRun:
 
     def _begin(self, event: RunEvent) -> None:
         self.step = max(event.step, 0)
-        if self.launch.target.kind == "dataflow" and event.run is not None:
-            keep_definition(event.run.claim, self.launch.definition)
+        launch = self.launch
+        if (
+            launch.target.kind == "dataflow"
+            and event.run
+            and (launch.resume or launch.definition is not None)
+        ):
+            keep_definition(event.run.claim, launch.definition)
         self.steering.attach(event.run)
         with self._lock:
             self.has_begun = True
@@ -197,12 +202,19 @@ class LiveRun:
     def _set_status(self, status: str) -> None:
         with self._lock:
             if self.is_live and status != self.status:
-                self.status = status
+                self.status, self.is_live = status, status in ("running", "paused")
                 self._announce()
 
     def _announce(self) -> None:
         self.updated_at = datetime.now(UTC)
-        if self.has_begun and not self.is_superseded:
-            self._on_status(self)
-        self.status_bell.ring()
-        self.bell.ring()
+        try:
+            if self.has_begun and not self.is_superseded:
+                self._on_status(self)
+        finally:  # An output that JSON refuses must not leave a request waiting.
+            self.status_bell.ring()
+            self.bell.ring()
+
+
+def _log_failure(outcome: Outcome) -> None:
+    if outcome.error is not None:
+        logger().error("The end of a run could not be announced.", exc_info=outcome.error)

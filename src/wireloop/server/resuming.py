@@ -32,7 +32,7 @@ async def plan_resume(
                 raise BadInputError(
                     f"Thread {thread_id!r} is of {stored.info.graph!r}; give `graph` or `definition`."
                 )
-        graph, target = await run_in_threadpool(library.choose, graph, definition)
+        graph, target = await library.choose(graph, definition)
     budget = run.launch.step_budget if run else None
     return Launch(target, thread_id, graph, resume=True, step_budget=budget, definition=definition, **options)
 

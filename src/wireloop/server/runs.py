@@ -9,7 +9,6 @@ from starlette.exceptions import HTTPException
 
 from wireloop.checkpoint.base import BaseCheckpointSaver
 from wireloop.kernel.hooks import Hook
-from wireloop.kernel.jsonable import to_json
 from wireloop.server.board import Board
 from wireloop.server.feed import Feed, Frame
 from wireloop.server.frames import Narrator
@@ -135,4 +134,4 @@ def _nav_status(run: LiveRun) -> dict[str, Any]:
 def _thread_status(run: LiveRun) -> Frame:
     thread_id, report = run.launch.thread_id, run.report
     data = {"thread_id": thread_id, "status": run.status, "step": run.step, "error": report.error}
-    return Frame("thread_status", lambda: {**data, "outputs": to_json(report.outputs)}, thread_id)
+    return Frame("thread_status", {**data, "outputs": run.json_outputs}, thread_id)

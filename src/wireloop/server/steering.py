@@ -97,10 +97,10 @@ class FlowSteering(Steering):
                 executor.step()
 
     def notice(self, kind: str) -> None:
-        with self._changed:
-            # A request to go on may have overtaken the event.
-            if kind == "graph_paused" and self._run.controls.must_hold():
-                self._on_status("paused")
+        if kind == "graph_paused":
+            with self._changed:
+                if self._run.controls.must_hold():  # A request to go on may have overtaken the event.
+                    self._on_status("paused")
 
 
 class SuperStepSteering(Steering):
@@ -110,6 +110,8 @@ class SuperStepSteering(Steering):
         pass
 
     def notice(self, kind: str) -> None:
+        if self.steps is None and not (self.delay_ms or self._must_end()):
+            return
         after_step = kind == "step_end"
         with self._changed:
             if after_step and self.steps:

@@ -1,10 +1,11 @@
 """A thread as the API shows it: from its run while that is in memory, and else from the journal."""
 
 from collections import Counter
-from collections.abc import Callable
 from typing import Any
 
 from wireloop.checkpoint.codec import dumps
+from wireloop.checkpoint.records import ThreadInfo
+from wireloop.kernel.jsonable import to_json
 from wireloop.server.board import Board
 from wireloop.server.display import display
 from wireloop.server.feed import Bell, Frame
@@ -13,10 +14,11 @@ from wireloop.server.live import LiveRun
 from wireloop.server.service import Service
 
 
-def thread_entry(service: Service, thread_id: str) -> dict[str, Any]:
+def thread_entry(service: Service, info: ThreadInfo) -> dict[str, Any]:
     """One line of a listing."""
-    run = service.runs.by_thread.get(thread_id)
-    return _entry_of(run) if run else _stored_entry(service, StoredThread(service.runs.saver, thread_id))
+    if run := service.runs.by_thread.get(info.thread_id):
+        return _entry_of(run)
+    return _stored_entry(service, StoredThread(service.runs.saver, info.thread_id, info))
 
 
 def _stored_entry(service: Service, stored: StoredThread) -> dict[str, Any]:
@@ -39,26 +41,32 @@ def _entry_of(run: LiveRun) -> dict[str, Any]:
     }
 
 
-def describe_thread(service: Service, thread_id: str, encode: Callable[[Any], Any]) -> dict[str, Any]:
-    saver, run = service.runs.saver, service.runs.by_thread.get(thread_id)
-    if run is None:
-        stored = StoredThread(saver, thread_id)
-        return {
-            **_stored_entry(service, stored),
-            "outputs": encode(stored.outputs()),
-            "error": stored.error,
-            "interrupts": stored.interrupts,
-            "unresumable": stored.info.note or None,
-            "waiting": {},
-        }
+def describe_thread(service: Service, thread_id: str, *, for_display: bool = False) -> dict[str, Any]:
+    if run := service.runs.by_thread.get(thread_id):
+        return describe_run(service, run, for_display=for_display)
+    stored = StoredThread(service.runs.saver, thread_id)
+    return {
+        **_stored_entry(service, stored),
+        "outputs": (display if for_display else to_json)(stored.outputs()),
+        "error": stored.error,
+        "interrupts": stored.interrupts,
+        "unresumable": stored.info.note or None,
+        "waiting": {},
+    }
+
+
+def describe_run(service: Service, run: LiveRun, *, for_display: bool = False) -> dict[str, Any]:
+    """The journal is read only for a run that waits or has failed."""
     entry, executor = _entry_of(run), run.steering.executor
     is_going = entry["status"] in ("running", "paused")
     can_be_answered = entry["status"] in ("waiting", "error") and not run.unresumable
     return {
         **entry,
-        "outputs": None if is_going else encode(run.report.outputs),
+        "outputs": None if is_going else display(run.report.outputs) if for_display else run.json_outputs,
         "error": run.report.error,
-        "interrupts": StoredThread(saver, thread_id).interrupts if can_be_answered else [],
+        "interrupts": StoredThread(service.runs.saver, entry["thread_id"]).interrupts
+        if can_be_answered
+        else [],
         "unresumable": run.unresumable,
         "waiting": executor.waiting() if executor and entry["status"] != "running" else {},
     }
@@ -121,7 +129,7 @@ class ThreadWatch:
                 return None
             self._seen_at_rest = mark
         # The thread first: once it reads as ended, the board is sure to be complete.
-        thread = describe_thread(self._service, self._thread_id, display)
+        thread = describe_thread(self._service, self._thread_id, for_display=True)
         board = board_of(self._service, self._thread_id)
         reset, version = board is not self._board, board.version
         nodes = board.changed_since(-1 if reset else self._version)

@@ -32,7 +32,7 @@ async def start_run(
     `ok` and `execution_id`, at once. 400 if the graph is invalid; 409 if a run or an evaluation is going.
     """
     execution_id = execution_id or new_id()
-    name, target = await run_in_threadpool(service.library.choose, graph, loop_definition)
+    name, target = await service.library.choose(graph, loop_definition)
     is_taken = await service.runs.has_thread(execution_id)
     thread_id = f"{execution_id}-{new_id()}" if is_taken else execution_id
     service.require_idle()

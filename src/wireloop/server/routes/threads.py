@@ -6,7 +6,6 @@ from starlette.concurrency import run_in_threadpool
 from starlette.exceptions import HTTPException
 
 from wireloop.errors import BadInputError
-from wireloop.kernel.jsonable import to_json
 from wireloop.kernel.suggest import did_you_mean
 from wireloop.server import resuming
 from wireloop.server.board import Board
@@ -16,7 +15,7 @@ from wireloop.server.operations import Operations
 from wireloop.server.routes.fields import Budget, Definition, Delay, GraphName, Inputs, Step, Steps
 from wireloop.server.runs import new_id
 from wireloop.server.service import Service
-from wireloop.server.watching import board_of, describe_step, describe_thread, thread_entry
+from wireloop.server.watching import board_of, describe_run, describe_step, describe_thread, thread_entry
 
 route = Operations()
 
@@ -39,7 +38,7 @@ def list_threads(
     `threads`, each with `thread_id`, `graph`, `status`, `step` and `updated_at`.
     """
     listed = service.runs.saver.threads(limit=limit, offset=offset)
-    return {"threads": [thread_entry(service, info.thread_id) for info in listed]}
+    return {"threads": [thread_entry(service, info) for info in listed]}
 
 
 @route("POST", "/threads")
@@ -61,7 +60,7 @@ async def start_thread(
 
     The thread. 400 if the graph or an input is invalid; 409 if the thread is running.
     """
-    name, target = await run_in_threadpool(service.library.choose, graph, definition)
+    name, target = await service.library.choose(graph, definition)
     if thread_id and target.kind == "dataflow":
         await service.runs.require_unused(thread_id)
     thread_id = thread_id or new_id()
@@ -220,10 +219,12 @@ def read_thread(service: Service, thread_id: str) -> dict[str, Any]:
     `status`, `step`, `outputs`, `error`, open `interrupts`, the ports that nodes are `waiting` for, and
     `unresumable`: why the run is not recorded, if it is not.
     """
-    return describe_thread(service, thread_id, to_json)
+    return describe_thread(service, thread_id)
 
 
 async def _reply(service: Service, run: LiveRun, wait: bool) -> dict[str, Any]:
     if wait:
         await run.until(lambda: run.status != "running")
+    if run.status == "done":
+        return describe_run(service, run)
     return await run_in_threadpool(read_thread, service, run.launch.thread_id)
