@@ -196,6 +196,28 @@ def test_a_topology_runs_with_the_tables_of_its_nodes_file(wireloop, write):
     assert "double" in wireloop("check", "topology.json", status=2).stderr
 
 
+def test_a_topology_is_read_once_so_it_may_come_through_a_pipe():
+    folder = EXAMPLES / "topology"
+    (nodes,) = folder.glob("*.py")
+    command = [*WIRELOOP, "check", "/dev/stdin", "--nodes", nodes]
+    checked = subprocess.run(command, input=(folder / "review.json").read_bytes(), capture_output=True)
+    assert b"no problems in 5 nodes" in checked.stdout, checked.stderr
+
+
+@pytest.mark.parametrize("words", [["--help"], ["run", "keeping.py:graph", "--input", "n=1"]])
+def test_only_a_dataflow_graph_loads_the_dataflow_engine(words, write, tmp_path):
+    source = """
+        from wireloop.graph import StateGraph
+
+        graph = StateGraph(dict).add_node("keep", lambda state: state).set_entry_point("keep")
+    """
+    write("keeping.py", source)
+    command = [sys.executable, "-v", "-m", "wireloop", *words]
+    imports = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=True).stderr
+    assert "'wireloop.cli.running'" in imports
+    assert "'wireloop.dataflow" not in imports
+
+
 def test_a_type_whose_ports_need_a_config_does_not_break_the_list(wireloop, write):
     source = """
         from wireloop import Node, Port

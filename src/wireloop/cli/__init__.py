@@ -1,4 +1,7 @@
-"""The `wireloop` command. A subcommand's module loads only when it is called."""
+"""The `wireloop` command. A subcommand's module loads only when it is called.
+
+`--help` loads them all, so they import what is heavy inside their functions.
+"""
 
 from importlib import import_module
 from typing import Any

@@ -5,16 +5,17 @@ from __future__ import annotations
 import sys
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import redirect_stdout
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from wireloop.cli import options
 from wireloop.cli.output import print_json, print_table, say
-from wireloop.constants import START
 from wireloop.errors import BadInputError, GraphValidationError, Issue
 from wireloop.kernel.suggest import did_you_mean
-from wireloop.targets import Target, load_node_sources
+
+if TYPE_CHECKING:
+    from wireloop.targets import Target
 
 
 @click.command()
@@ -45,6 +46,7 @@ def check(target: str, nodes: Sequence[str], db: str | None, dry_run: bool, as_j
 
 def _stranded_threads(target: Target, db: str) -> list[Issue]:
     from wireloop.checkpoint import waiting_nodes
+    from wireloop.constants import START
 
     known, issues = {*target.node_names, START}, []
     nested = dict(_nested_graphs(target.graph))
@@ -101,6 +103,7 @@ def draw(target: str, nodes: Sequence[str], as_json: bool) -> None:
 def nodes(node_type: str | None, nodes: Sequence[str], as_json: bool) -> None:
     """List the node types that graph files may name, or describe one."""
     from wireloop.dataflow import catalog, describe
+    from wireloop.targets import load_node_sources
 
     with redirect_stdout(sys.stderr):
         load_node_sources(nodes)

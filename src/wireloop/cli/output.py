@@ -51,8 +51,7 @@ def cut(text: str, width: int) -> str:
 def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     table = [[printable(cell).replace("\n", " ") for cell in row] for row in (header, *rows)]
     widths = [max(map(len, column)) for column in zip(*table, strict=True)]
-    for row in table:
-        click.echo("  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip())
+    click.echo("\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in table))
 
 
 def report_error(error: Exception, *, as_json: bool) -> None:

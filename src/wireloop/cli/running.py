@@ -8,7 +8,7 @@ import shlex
 import sys
 from collections.abc import Sequence
 from contextlib import ExitStack, redirect_stdout
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -18,7 +18,9 @@ from wireloop.errors import BadInputError
 from wireloop.kernel.events import OnEvent, combine
 from wireloop.kernel.files import json_or_text
 from wireloop.kernel.hooks import Hook
-from wireloop.targets import RunReport, Target
+
+if TYPE_CHECKING:
+    from wireloop.targets import RunReport, Target
 
 _log_option = click.option("--log", metavar="FILE", help="Append a JSON line for each firing to this file.")
 _budget_option = click.option(

@@ -1,8 +1,9 @@
 """`wireloop serve`."""
 
-import socket
+from __future__ import annotations
+
 from contextlib import ExitStack, suppress
-from urllib.parse import quote
+from typing import TYPE_CHECKING
 
 import click
 
@@ -10,6 +11,9 @@ from wireloop.cli.options import db_option, hooks_options, nodes_option
 from wireloop.cli.output import say
 from wireloop.errors import BadInputError, MissingExtraError
 from wireloop.kernel.hooks import Hook
+
+if TYPE_CHECKING:
+    import socket
 
 HOST = "127.0.0.1"
 MAX_SOCKET_MESSAGE_BYTES = 2**16
@@ -46,6 +50,7 @@ def command(
         raise MissingExtraError("The server", "server") from error
 
     import secrets
+    from urllib.parse import quote
 
     from wireloop.checkpoint import open_saver, redact
     from wireloop.server.app import create_app, default_journal
@@ -78,6 +83,8 @@ def command(
 
 def _listen(port: int) -> socket.socket:
     """Bound before the address is printed, so that the address works at once."""
+    import socket
+
     try:
         listener = socket.create_server((HOST, port))
     except OSError as error:

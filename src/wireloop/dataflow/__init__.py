@@ -8,7 +8,6 @@ from wireloop.dataflow.handles import Loop, NodeHandle, PortRef
 from wireloop.dataflow.node import FireList, FireSpec, Node, Port
 from wireloop.dataflow.nodeset import EnvPanel, NodeSet, WorkerEnv
 from wireloop.dataflow.registry import (
-    NodeSetError,
     catalog,
     describe,
     load_nodes,
@@ -16,6 +15,7 @@ from wireloop.dataflow.registry import (
     register_nodeset,
 )
 from wireloop.dataflow.result import RunResult
+from wireloop.kernel.sources import NodeSetError
 
 __all__ = [
     "EdgeDef",

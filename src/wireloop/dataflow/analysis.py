@@ -19,6 +19,7 @@ from wireloop.dataflow.scopes import place_nodes
 from wireloop.dataflow.shape import check_shape
 from wireloop.errors import GraphValidationError, Issue
 from wireloop.kernel.hooks import Hook
+from wireloop.kernel.sources import NodeSetError
 from wireloop.kernel.suggest import did_you_mean
 
 Types = Mapping[str, type[Node]]
@@ -126,7 +127,7 @@ def _bind_type(node: FlatNode, types: Types, report: Report) -> bool:
     """Give the node its class and ports; False if its type is not to be had."""
     try:
         cls = types.get(node.type) or registry.find_type(node.type)
-    except registry.NodeSetError as error:
+    except NodeSetError as error:
         report.node_error("unknown_type", node, f"has the type {node.type!r}. {error}")
     else:
         if cls is not None:

@@ -9,10 +9,10 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from wireloop.dataflow.registry import import_source, load_nodes
 from wireloop.errors import BadInputError
 from wireloop.kernel.files import read_json
 from wireloop.kernel.jsonable import is_a
+from wireloop.kernel.sources import import_source
 from wireloop.kernel.suggest import did_you_mean
 from wireloop.targets.base import Target
 from wireloop.unsupported import refuse_foreign
@@ -43,7 +43,7 @@ def load_target(spec: str, *, nodes: Iterable[str] = (), allow_hooks: bool = Fal
     from wireloop.graph import load_topology
 
     with warnings.catch_warnings(action="ignore"):  # They are also what `check` returns.
-        return as_target(load_topology(spec, **tables), Path(spec))
+        return as_target(load_topology(document, source=spec, **tables), Path(spec))
 
 
 def load_node_sources(sources: Iterable[str]) -> dict[str, Any]:
@@ -55,6 +55,8 @@ def load_node_sources(sources: Iterable[str]) -> dict[str, Any]:
         for keyword, table in found.items():
             tables[keyword] = {**tables.get(keyword, {}), **table}
         if not found:
+            from wireloop.dataflow import load_nodes
+
             load_nodes(source)
     return tables
 

@@ -44,19 +44,21 @@ def load_topology(
     cache: BaseCache[Any] | None = None,
     cacheable: Collection[str] = (),
     executor: Executor | None = None,
+    source: str | None = None,
 ) -> Topology:
     """Load a NeoGraph topology, or raise `GraphValidationError` with what is wrong with it.
 
     A node type is `factory(name, config)`, which returns the node: a function of the state, sync or async.
     A condition is `state -> label` and a reducer `(old, new) -> value`. `retry_policy_for(node_name)` beats
     the document's policy. `cache` keeps the results of the `cacheable` nodes, by their whole state.
+    `source` names the file that a document was read from: errors name it, and subgraph files lie beside it.
     """
     if bool(cacheable) != (cache is not None):
         raise BadInputError(
             "cache= and cacheable= go together: the cache, and the names of the nodes it serves."
         )
     loader = Loader(Registry(node_types, conditions, reducers), executor)
-    plan = loader.load(document_or_path, dict.fromkeys(cacheable, CachePolicy()))
+    plan = loader.load(document_or_path, dict.fromkeys(cacheable, CachePolicy()), file=source)
     for name in cacheable:
         if name not in plan.invokers:
             raise BadInputError(

@@ -56,12 +56,20 @@ class Loader:
         self._files: dict[Path, Plan] = {}
         self._inside: list[Path | None] = []
 
-    def load(self, source: Source, cached: Mapping[str, CachePolicy], label: str | None = None) -> Plan:
-        """`label` says where an inline document stands, for error messages."""
-        path = Path(source).resolve() if isinstance(source, str | os.PathLike) else None
+    def load(
+        self,
+        source: Source,
+        cached: Mapping[str, CachePolicy],
+        label: str | None = None,
+        file: str | None = None,
+    ) -> Plan:
+        """`label` says where an inline document stands, for error messages; `file`, where one was read."""
+        is_unread = isinstance(source, str | os.PathLike)
+        file = str(source) if is_unread else file
+        path = None if file is None else Path(file).resolve()
         if path in self._files:
             return self._files[path]
-        label = label if path is None else str(source)
+        label = file or label
         if path is not None and path in self._inside:
             raise GraphValidationError(
                 [Issue("nesting", "The topology includes itself as a subgraph.")], label
@@ -69,7 +77,7 @@ class Loader:
         if len(self._inside) > MAX_NESTING:
             problem = f"Subgraphs nest deeper than the limit of {MAX_NESTING} levels."
             raise GraphValidationError([Issue("nesting", problem)], label)
-        document = parse(source if path is None else read_json(str(source)), label)
+        document = parse(read_json(str(source)) if is_unread else source, label)
         self._check(document, label)
         plan = Plan(document, self.registry)
         self._inside.append(path)
