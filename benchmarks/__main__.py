@@ -21,6 +21,8 @@ SUITES = {
     "stores": "Long-term store",
     "evaluation": "Evaluation",
     "server": "Server",
+    "routes": "HTTP routes",
+    "commands": "Command line",
 }
 
 

@@ -1,8 +1,5 @@
 """Dataflow graphs beside LangGraph, NeoGraph and PocketFlow on the same shapes, and their growth."""
 
-import os
-import subprocess
-import sys
 import tempfile
 import tracemalloc
 from collections.abc import Callable, Iterator
@@ -34,7 +31,6 @@ def rows() -> Iterator[Row]:
     yield from overlapping()
     yield from doorkey()
     yield from features()
-    yield from start_up()
     yield from growth()
     yield memory()
 
@@ -140,29 +136,6 @@ def features() -> Iterator[Row]:
             calls = {OURS: ours, "LangGraph": theirs}
             figures = race(calls, counts_to(steps), per=steps, batch_seconds=0.025)
             yield Row(f"{name}; per iteration or node", "µs", figures, must, goal)
-
-
-def start_up() -> Iterator[Row]:
-    """Whole processes, with bytecode cached. The floor is Python with the command line's one library."""
-    with tempfile.TemporaryDirectory() as folder:
-        environment = os.environ | {"PYTHONPYCACHEPREFIX": folder, "PYTHONDONTWRITEBYTECODE": ""}
-        graph = flows.chain(0).save(f"{folder}/graph.json")
-        command = Path(sys.executable).with_name("wireloop")
-
-        def printing(expected: str, *words: object) -> Callable:
-            return lambda: (
-                expected
-                in subprocess.check_output(words, env=environment, text=True, stderr=subprocess.DEVNULL)
-            )
-
-        floor = printing("click", sys.executable, "-c", "import click; print(click)")
-        commands = {
-            "wireloop run": printing("n: 7", command, "run", graph, "--input", "n=7"),
-            "wireloop --help": printing("Commands:", command, "--help"),
-        }
-        for name, ours in commands.items():
-            figures = race({OURS: ours, "import click": floor}, bool, unit="ms")
-            yield Row(f"start-up of `{name}`", "ms", figures)
 
 
 def growth() -> Iterator[Row]:
