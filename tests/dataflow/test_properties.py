@@ -13,7 +13,7 @@ from tests.dataflow import random_graphs
 from tests.dataflow.random_graphs import MEDDLING, MOSTLY_INDEPENDENT, ORDINARY, calls, random_graph, summary
 from wireloop.checkpoint.base import BaseCheckpointSaver
 from wireloop.checkpoint.memory import InMemorySaver, MemoryStorage
-from wireloop.dataflow import feeders, journaling, ledger, lookahead
+from wireloop.dataflow import feeders, ledger, lookahead
 from wireloop.errors import JournalError
 from wireloop.kernel import monitor
 
@@ -106,8 +106,8 @@ def test_a_crash_at_any_write_ends_as_an_unbroken_run(seed, types, monkeypatch):
         monkeypatch.setitem(random_graphs.delays, "most", 0.0003)
         monkeypatch.setattr(monitor, "TICK_SECONDS", 0.0001)
         monkeypatch.setattr(lookahead, "_ALERT_SECONDS", 0)
-    for module in (journaling, ledger) if seed % 2 else ():  # So that the queue keeps changing its form.
-        monkeypatch.setattr(module, "SHORT_QUEUE", 2)
+    if seed % 2:  # So that the queue keeps changing its form.
+        monkeypatch.setattr(ledger, "SHORT_QUEUE", 2)
     for writes in range(120):
         storage = DyingStorage(writes)
         calls.clear()

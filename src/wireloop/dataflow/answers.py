@@ -10,8 +10,8 @@ from wireloop.kernel.interrupts import interrupt_id
 if TYPE_CHECKING:
     from collections.abc import Iterable, Mapping
 
+    from wireloop.dataflow.changes import Changes
     from wireloop.dataflow.firing import Firing
-    from wireloop.dataflow.ledger import Changes
     from wireloop.kernel.interrupts import Interrupt
 
 

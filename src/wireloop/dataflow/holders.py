@@ -11,7 +11,7 @@ from wireloop.dataflow.keys import LOST
 
 if TYPE_CHECKING:
     from wireloop.checkpoint.writer import Writer
-    from wireloop.dataflow.ledger import Changes
+    from wireloop.dataflow.changes import Changes
 
 SCALARS = frozenset({type(None), bool, int, float})
 """A holder stores these itself."""

@@ -10,9 +10,8 @@ is committed, which leaves the thread just before it.
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
-from itertools import chain
+from collections.abc import Callable, Iterable
+from contextlib import AbstractContextManager
 from threading import RLock
 from time import perf_counter
 from typing import TYPE_CHECKING, Any
@@ -20,17 +19,18 @@ from typing import TYPE_CHECKING, Any
 from wireloop.checkpoint.changes import SET
 from wireloop.checkpoint.codec import freeze
 from wireloop.checkpoint.errors import UnstorableValueError
-from wireloop.checkpoint.records import questions_of
 from wireloop.constants import START
 from wireloop.dataflow.answers import Answers
+from wireloop.dataflow.changes import Changes, Position
 from wireloop.dataflow.children import Children
 from wireloop.dataflow.firing import OFF_LOOP, ON_LOOP, Firing
+from wireloop.dataflow.halting import Halt
 from wireloop.dataflow.keys import VERSION, Sections, key
-from wireloop.dataflow.ledger import SHORT_QUEUE, Changes, Ledger, holds_lost
+from wireloop.dataflow.ledger import Ledger
 from wireloop.dataflow.loading import Loader
 from wireloop.dataflow.opening import Opening
-from wireloop.errors import JournalError
-from wireloop.kernel.interrupts import Interrupt, current_strand, rejects_answer
+from wireloop.dataflow.transient import refuse_lost
+from wireloop.kernel.interrupts import current_strand, rejects_answer
 from wireloop.kernel.run import NOT_RECORDED
 
 if TYPE_CHECKING:
@@ -58,14 +58,13 @@ class FlowJournal:
         self.children = Children()
         self.has_news = False
         """Something is uncommitted that a resume could not simply do again."""
-        self._position: tuple[int, Sequence[str], Any] = 0, (), None
-        """The step, `next` and frontier of the newest checkpoint."""
+        self._position: Position = 0, (), None
+        """Of the newest checkpoint."""
         self._task: Firing | None = None
         self._called_at = 0.0
         """When `call` began the present firing; 0 if the invoker has timed it."""
         self._is_frozen = False
-        self._halt: tuple[PlannedNode | None, Firing | None, str] | None = None
-        """The node that a resume will begin with, its firing if it had one, and its error."""
+        self._halt: Halt | None = None
 
     # Opening
 
@@ -153,7 +152,7 @@ class FlowJournal:
             task.emit("node_finish", inputs=task.input, outputs=result, duration_ms=0.0, cached=True)
             return result
         if self._may_hold_lost:
-            self._refuse_lost(task.input.values())
+            refuse_lost(self._run.thread_id, task.input.values())
         self.answers.give(task)
         return NOT_RECORDED
 
@@ -184,7 +183,7 @@ class FlowJournal:
         task = self._task = Firing(run, node, inputs)
         task.path = self._name, node.id, self._ledger.fired.get(node, 0)
         if self._may_hold_lost:
-            self._refuse_lost(inputs.values())
+            refuse_lost(run.thread_id, inputs.values())
         if self.answers:
             self.answers.give(task)
             task.strand = current_strand()
@@ -240,13 +239,13 @@ class FlowJournal:
     def failed(self, node: PlannedNode, message: str) -> None:
         self._freeze(node, message)
 
-    async def step_ended(self, loop: PlannedLoop, head: PlannedNode | None = None) -> None:
+    async def step_ended(self, loop: PlannedLoop) -> None:
         if not self._is_frozen:
             run = self._run
             self._ledger.note_boundary(loop)
             if self.blocking and run.loop is not None:
                 await run.off_loop()
-            self._commit(head, run.step if loop.is_primary else run.step + 1)
+            self._commit(None, run.step if loop.is_primary else run.step + 1)
 
     async def aborted(self, cause: str | None) -> None:
         """`cause` is None for `StopExecution`, which is part of the run and so is stored."""
@@ -288,7 +287,7 @@ class FlowJournal:
             self._freeze(None, "")
             return
         if self._may_hold_lost and not (run.failures or run.aborts):
-            self._refuse_lost(value for node, value in run.flow.taken.items() if node.output_name)
+            refuse_lost(run.thread_id, [value for node, value in run.flow.taken.items() if node.output_name])
         if not self._is_frozen:
             await self._leave_loop()
             self._recheck_results()
@@ -297,42 +296,12 @@ class FlowJournal:
     def _commit(
         self, head: PlannedNode | None, step: int, source: str = "loop", is_done: bool = False
     ) -> None:
-        run, flow = self._run, self._run.flow
-        frontier: dict[str, Any] = {"step": run.step, "firings": run.firings}
-        if run.terminated:
-            frontier["terminated"] = True
-        if run.winding_down:
-            frontier["winding_down"] = True
-        if is_done:
-            frontier["done"] = True
-        if run.usage:
-            frontier["usage"] = dict(run.usage)
-        if flow.closing is not None:
-            frontier["closing"] = flow.closing[0].id
-        coming = [head.id] if head else []
-        for node in chain(flow.passed_over, flow.queue) if flow.passed_over else flow.queue:
-            if len(coming) == SHORT_QUEUE:
-                break
-            coming.append(node.id)
-        ledger, self.has_news = self._ledger, False
+        run, ledger, self.has_news = self._run, self._ledger, False
+        position = step, ledger.coming(head), ledger.frontier(is_done)
         with self._lock:
-            changes, results = ledger.collect(head), ledger.results
             hold = is_done and run.plain  # It goes with the release of the thread.
-            run.writer.commit(
-                changes.values,
-                step,
-                results,
-                coming,
-                changes.appended,
-                None,
-                changes.removed,
-                hold,
-                source,
-                changes.patches,
-                frontier,
-            )
-            changes.clear()
-            ledger.results, self._position = [], (step, coming, frontier)
+            ledger.collect(head).commit(run.writer, position, source, hold, ledger.results)
+            ledger.results, self._position = [], position
 
     def _commit_early(self, task: Firing, result: Values) -> None:
         assert task.path is not None
@@ -357,49 +326,16 @@ class FlowJournal:
         with self._lock:
             self._write_aside(changes, "ahead", parent.step + 1)
 
-    @contextmanager
-    def watching_shared_state(self) -> Iterator[Callable[[], bool]]:
-        """Gives a test of whether a container has been used inside the block, or a resource log has grown."""
-        ledger = self._ledger
-
-        def logged() -> int:
-            return sum(map(len, tuple(ledger.resource_logs.values())))
-
-        before, used = logged(), set(ledger.partitions)
-        ledger.partitions.clear()
-        try:
-            yield lambda: bool(ledger.partitions) or logged() != before
-        finally:
-            ledger.partitions |= used
+    def watching_shared_state(self) -> AbstractContextManager[Callable[[], bool]]:
+        return self._ledger.watching_shared_state()
 
     def _write_aside(self, changes: Changes, source: str, step: int, hold: bool = False) -> None:
         """Commit `changes` alone, with the run where the last commit left it."""
-        _, coming, frontier = self._position
-        self._run.writer.commit(
-            changes.values,
-            step,
-            (),
-            coming,
-            changes.appended,
-            None,
-            changes.removed,
-            hold,
-            source,
-            None,
-            frontier,
-        )
+        changes.commit(self._run.writer, (step, *self._position[1:]), source, hold)
 
     async def _leave_loop(self) -> None:
         if self.blocking:
             await self._run.off_loop()
-
-    def _refuse_lost(self, values: Iterable[Any]) -> None:
-        for value in values:
-            if lost := holds_lost(value):
-                raise JournalError(
-                    f"Thread {self._run.thread_id!r} cannot go on from here: it needs {lost}, which was not "
-                    "stored. Resume it with from_step set to a step before the value was made."
-                )
 
     # The end
 
@@ -407,7 +343,7 @@ class FlowJournal:
         if not self._is_frozen:
             if (task := self._task) is not None and self._called_at:
                 task.duration_ms = 1000 * (perf_counter() - self._called_at)
-            self._is_frozen, self._halt = True, (task.node if task else node, task, error)
+            self._is_frozen, self._halt = True, Halt(task.node if task else node, task, error)
             self._recheck_results()
 
     async def close(self, status: str, error: BaseException | None) -> None:
@@ -417,32 +353,18 @@ class FlowJournal:
         await self._leave_loop()
         try:
             if self._halt is not None and self._run.writer.checkpoint_id and not self._run.claim.failure:
-                self._record_halt(_THREAD_STATUS.get(status, status), *self._halt)
+                self._record_halt(_THREAD_STATUS.get(status, status), self._halt)
         finally:
             self.release(_THREAD_STATUS.get(status, status))
 
-    def _record_halt(self, phase: str, node: PlannedNode | None, task: Firing | None, error: str) -> None:
-        """All of it is held, and so goes in one transaction with the release of the thread."""
-        run, writer = self._run, self._run.writer
-        questions: tuple[Interrupt, ...] = ()
-        if task is not None and node is not None:
-            questions = (
-                (task.reopened,) if task.reopened else task.left_open or (() if error else run.interrupts)
-            )
-            self.answers.settle(changes := Changes(), task, questions)
+    def _record_halt(self, phase: str, halt: Halt) -> None:
+        if halt.task is not None:
+            self.answers.settle(changes := Changes(), halt.task, halt.questions(self._run))
             if changes.values or changes.removed:
                 self._write_aside(changes, "resume", self._position[0], hold=True)
-            if questions:
-                writer.record_interrupts("halted", node.id, questions_of(questions), hold=True)
-        if error and node is not None:
-            details = (task.attempt, task.duration_ms / 1000) if task else ()
-            writer.record_error("halted", node.id, error, *details, hold=True)
-            if run.parent is not None:
-                run.parent.left_open = questions
         fired = {result[1] for result in self._ledger.results}
         stored = [queued.id for queued in self._ledger.tickets] or self._position[1]
-        waiting = [node_id for node_id in stored if node_id not in fired]
-        writer.stop(phase, dict.fromkeys([node.id, *waiting]) if node else waiting, hold=True)
+        halt.record(self._run, phase, [node_id for node_id in stored if node_id not in fired])
 
     def release(self, status: str) -> None:
         run = self._run

@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from itertools import chain
 from typing import TYPE_CHECKING, Any
 
-from wireloop.checkpoint.changes import DELETE, EXTEND, SET, Patch
+from wireloop.checkpoint.changes import DELETE, EXTEND, SET
 from wireloop.checkpoint.codec import ATOMS, freeze
+from wireloop.dataflow.changes import Changes
 from wireloop.dataflow.containers import Accumulator, Address
 from wireloop.dataflow.holders import SCALARS, Holders, copy_key
 from wireloop.dataflow.keys import LOST, key
-from wireloop.dataflow.transient import Lost
 
 if TYPE_CHECKING:
     from wireloop.checkpoint.records import Result
@@ -24,21 +25,6 @@ Writes = Sequence[tuple[str, Any]]
 
 SHORT_QUEUE = 8
 """How much of the queue a checkpoint's `next` shows."""
-
-
-class Changes:
-    """In the terms of `Writer.commit`."""
-
-    __slots__ = ("appended", "patches", "removed", "values")
-
-    def __init__(self) -> None:
-        self.clear()
-
-    def clear(self) -> None:
-        self.values: dict[str, Any] = {}
-        self.patches: dict[str, Patch] = {}
-        self.removed: list[str] = []
-        self.appended: set[str] = set()
 
 
 class Ledger:
@@ -132,7 +118,45 @@ class Ledger:
         if self.tickets.pop(node, None) is not None:
             self.changes.patches[self._nodes[node].ticket] = [DELETE]
 
+    @contextmanager
+    def watching_shared_state(self) -> Iterator[Callable[[], bool]]:
+        """Gives a test of whether a container has been used inside the block, or a resource log has grown."""
+
+        def logged() -> int:
+            return sum(map(len, tuple(self.resource_logs.values())))
+
+        before, used = logged(), set(self.partitions)
+        self.partitions.clear()
+        try:
+            yield lambda: bool(self.partitions) or logged() != before
+        finally:
+            self.partitions |= used
+
     # Collecting them
+
+    def coming(self, head: PlannedNode | None) -> list[str]:
+        """The front of the queue."""
+        flow, coming = self._flow, [head.id] if head else []
+        for node in chain(flow.passed_over, flow.queue) if flow.passed_over else flow.queue:
+            if len(coming) == SHORT_QUEUE:
+                break
+            coming.append(node.id)
+        return coming
+
+    def frontier(self, is_done: bool) -> dict[str, Any]:
+        run = self._run
+        frontier: dict[str, Any] = {"step": run.step, "firings": run.firings}
+        if run.terminated:
+            frontier["terminated"] = True
+        if run.winding_down:
+            frontier["winding_down"] = True
+        if is_done:
+            frontier["done"] = True
+        if run.usage:
+            frontier["usage"] = dict(run.usage)
+        if self._flow.closing is not None:
+            frontier["closing"] = self._flow.closing[0].id
+        return frontier
 
     def collect(self, head: PlannedNode | None) -> Changes:
         """All that has changed. `head` has left the queue for its turn, but has not fired."""
@@ -175,10 +199,6 @@ class Ledger:
             self.partitions.clear()
         if self.resource_logs or run.metrics is not self.metrics or run.has_warned:
             self._save_the_rest()
-        if changes.removed:
-            changes.removed = [
-                k for k in changes.removed if k not in changes.patches and k not in changes.values
-            ]
         return changes
 
     def _recheck_aliases(self) -> None:
@@ -333,9 +353,3 @@ def _seen_by(node: PlannedNode, inputs: Values, result: Values) -> Iterable[Any]
         if type(items := inputs.get(port)) is list:
             seen.update(zip(map(id, items), items, strict=True))
     return seen.values()
-
-
-def holds_lost(value: Any) -> Lost | None:
-    """The `Lost` that `value` is, or that it has gathered."""
-    items = value if type(value) is list else [value]
-    return next((item for item in items if type(item) is Lost), None)

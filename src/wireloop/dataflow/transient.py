@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from wireloop.dataflow.walk import reach
+from wireloop.errors import JournalError
 
 if TYPE_CHECKING:
-    from collections.abc import Iterator
+    from collections.abc import Iterable, Iterator
 
     from wireloop.dataflow.plan import Plan, PlannedNode
 
@@ -27,6 +28,17 @@ class Lost:
 
     def __str__(self) -> str:
         return f"the transient value at port {self.place.port!r} of node {self.place.node.flat.place}"
+
+
+def refuse_lost(thread_id: str | None, values: Iterable[Any]) -> None:
+    """Raise if one of `values` is `Lost`, or has gathered one."""
+    for value in values:
+        for item in value if type(value) is list else (value,):
+            if type(item) is Lost:
+                raise JournalError(
+                    f"Thread {thread_id!r} cannot go on from here: it needs {item}, which was not stored. "
+                    "Resume it with from_step set to a step before the value was made."
+                )
 
 
 def transient_places(plan: Plan) -> dict[Place, set[PlannedNode]]:

@@ -2,22 +2,21 @@
 
 from __future__ import annotations
 
-import json
 import warnings
 from collections.abc import Callable, Coroutine, Iterable, Mapping, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
-from wireloop.checkpoint.errors import UnknownThreadError
 from wireloop.constants import START
-from wireloop.errors import BadInputError, GraphInterrupt, InvalidUpdateError, JournalError
+from wireloop.errors import GraphInterrupt, InvalidUpdateError, JournalError
+from wireloop.graph.topology import resuming
 from wireloop.graph.topology.channels import Write
 from wireloop.graph.topology.direct import take_lone_steps
 from wireloop.graph.topology.journaling import OpenStep, TopologyJournal
 from wireloop.graph.topology.registry import State
 from wireloop.graph.topology.routing import Signals, no_such_node
-from wireloop.graph.topology.task import TopologyNode, TopologyTask
-from wireloop.kernel.interrupts import Interrupt, answers_by_id, is_answer_map
+from wireloop.graph.topology.task import SENT, TopologyNode, TopologyTask
+from wireloop.kernel.interrupts import Interrupt
 from wireloop.kernel.overlap import Overlap
 from wireloop.kernel.policies import RetryPolicy, retry_policies
 from wireloop.kernel.run import Run
@@ -28,13 +27,11 @@ from wireloop.kernel.wording import message_of
 if TYPE_CHECKING:
     from concurrent.futures import Executor
 
-    from wireloop.checkpoint.view import Checkpoint
     from wireloop.graph.topology.plan import Plan
 
 Status = Literal["completed", "interrupted", "step_limit", "barrier_stalled"]
 RetryLookup = Callable[[str], RetryPolicy | Sequence[RetryPolicy] | None]
 MAX_STEPS = 50
-_SENT = "[send]"
 _THREAD_STATUS = {
     "completed": "done",
     "interrupted": "interrupted",
@@ -168,61 +165,8 @@ class TopologyRun(Run):
         return self._steps()
 
     def resume(self, value: Any) -> Steps:
-        journal = self.journal
-        if journal is None or journal.head is None:
-            raise UnknownThreadError(f"There is no thread {self.thread_id!r} to resume. Start it with run().")
-        journal.check_kind()
-        journal.restore_values(self.values)
-        self.ready, self.signals = journal.head.next, dict(journal.head.barriers or {})
-        self._check_waiting_nodes(journal.head)
-        if self.writes is not None:
-            self.writes = journal.restore_writes()
-        self.open = step = journal.restore_open_step()
-        answers = self._serve(step, journal, value)
-        if self.ready and "messages" in self.values:
-            turns = [_as_text(answer) for answer in answers if answer is not None]
-            step.turns += [("messages", [{"role": "user", "content": turn}]) for turn in turns]
-        elif value is not None and self.parent is None and not self._has_use_for_answer(step, journal.head):
-            unused = f"Thread {self.thread_id!r} has no open question, so the answer went unused."
-            warnings.warn(unused, stacklevel=1)
-        self.plan.channels.apply(self.values, step.turns, START, {})
+        resuming.restore(self, value)
         return self._steps()
-
-    def _check_waiting_nodes(self, head: Checkpoint) -> None:
-        asking = [task.node.removesuffix(_SENT) for task in head.tasks.values() if task.interrupts]
-        for name in (*self.ready, *self.signals, *asking):
-            if name not in self.plan.invokers and not self.plan.routes.leads_to(name):
-                raise BadInputError(
-                    f"Thread {self.thread_id!r} waits on the node {name!r}, which the topology no longer "
-                    "has. Finish it with the topology that it began on."
-                )
-
-    def _serve(self, step: OpenStep, journal: TopologyJournal, value: Any) -> list[Any]:
-        """Give `value` to the first task in line, or its answers by id to theirs. Returns the answers."""
-        asked = {one.id: (int(key), one.value) for key, of_task in journal.asked.items() for one in of_task}
-        self.by_id = is_answer_map(value)
-        if self.by_id:
-            answers = answers_by_id(value, asked)
-        elif step.waiting:
-            step.resume_values[place := step.waiting.pop(0)] = value
-            first = [id for id, (position, _) in asked.items() if position == place][:1]
-            answers = {} if value is None else dict.fromkeys(first, value)
-        else:
-            answers = {}
-        from wireloop.checkpoint.codec import freeze
-
-        given: dict[int, dict[str, tuple[Any, Any]]] = {}
-        for id, answer in answers.items():
-            freeze(answer, "answer")  # Refused now, the question stays as it is.
-            position, question = asked[id]
-            given.setdefault(position, {})[id] = (question, answer)
-            step.resume_values[position] = answer
-        self.given = given
-        return list(answers.values()) if self.by_id else [value]
-
-    def _has_use_for_answer(self, step: OpenStep, head: Checkpoint) -> bool:
-        """A value also serves to continue from a static stop."""
-        return bool(self.ready and (step.resume_values or (head.stop and head.stop.phase == "after")))
 
     async def _steps(self) -> TopologyResult:
         before, after, lone = self.plan.interrupt_before, self.plan.interrupt_after, self.plan.lone
@@ -313,7 +257,7 @@ class TopologyRun(Run):
                         raise no_such_node(f"Node {sender.name!r} returned a Send to", name, invokers)
                     private = values.copy()
                     channels.apply(private, channels.declared(given), sender.name, {})
-                    sent.append(self._task(name, private, len(tasks) + len(sent), name + _SENT))
+                    sent.append(self._task(name, private, len(tasks) + len(sent), name + SENT))
             except Exception as error:
                 sender.rejection = error
                 raise
@@ -424,7 +368,3 @@ class TopologyRun(Run):
             await self.off_loop()
             self.journal.stop(self, phase, tasks)
         return TopologyResult(self.values, self.trace, "interrupted", node, interrupts)
-
-
-def _as_text(value: Any) -> str:
-    return value if isinstance(value, str) else json.dumps(value, separators=(",", ":"), ensure_ascii=False)

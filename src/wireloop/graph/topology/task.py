@@ -21,6 +21,9 @@ if TYPE_CHECKING:
     from wireloop.graph.topology.registry import State
     from wireloop.graph.topology.run import TopologyRun
 
+SENT = "[send]"
+"""Follows the name of a Send's node in the trace."""
+
 
 class TopologyNode(Invoker):
     callee: Callee

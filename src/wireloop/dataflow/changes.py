@@ -1,0 +1,42 @@
+"""One commit of a dataflow run, while it is being put together."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from wireloop.checkpoint.changes import Patch
+    from wireloop.checkpoint.records import Result
+    from wireloop.checkpoint.writer import Writer
+
+Position = tuple[int, Sequence[str], Any]
+"""A checkpoint's step, `next` and frontier."""
+
+
+class Changes:
+    """In the terms of `Writer.commit`."""
+
+    __slots__ = ("appended", "patches", "removed", "values")
+
+    def __init__(self) -> None:
+        self.values: dict[str, Any] = {}
+        self.patches: dict[str, Patch] = {}
+        self.removed: list[str] = []
+        self.appended: set[str] = set()
+
+    def commit(
+        self, writer: Writer, position: Position, source: str, hold: bool, results: Sequence[Result] = ()
+    ) -> None:
+        """Store them, and start afresh. A key that was removed and then set again stays."""
+        step, coming, frontier = position
+        values, patches, appended, removed = self.values, self.patches, self.appended, self.removed
+        if removed:
+            removed, self.removed = (
+                [gone for gone in removed if gone not in values and gone not in patches],
+                [],
+            )
+        writer.commit(values, step, results, coming, appended, None, removed, hold, source, patches, frontier)
+        self.values, self.patches = {}, {}
+        if appended:
+            self.appended = set()
