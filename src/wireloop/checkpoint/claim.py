@@ -145,8 +145,8 @@ class Claim:
                 return
             self._closing_as = status
             try:
-                for writer in [*self._writers][::-1]:
-                    writer.close(check)
+                while self._writers:
+                    self._writers.popitem()[0].finish(check)
             finally:
                 self._release(status)
 
@@ -229,7 +229,7 @@ class Claim:
 
     def append_last(self, log: int, first: int, rows: Sequence[bytes]) -> bool:
         """If these `rows` are the last of a claim that is closing, try to store them with its release."""
-        if self._closing_as is None or self._writers or self.note or not self.storage.joins_release:
+        if not self.storage.joins_release or self._closing_as is None or self._writers or self.note:
             return False
         try:
             ending = self._ending(self._closing_as)

@@ -156,7 +156,7 @@ class MemoryStorage(Storage):
             newest = {last: rows[last]}
             if last - 2 in rows and last - 1 in rows:  # Enough for a checkpoint, its question and its stop.
                 newest[last - 1], newest[last - 2] = rows[last - 1], rows[last - 2]
-            return LogInfo(log.id, ns, last, log.prunings, log.anchor), newest
+            return tuple.__new__(LogInfo, (log.id, ns, last, log.prunings, log.anchor)), newest
 
     def watch(self, log: LogInfo, ending: Sequence[tuple[int, bytes]]) -> Callable[[], bool]:
         logs, id, last, prunings = self._logs, log.id, log.last, log.prunings

@@ -36,7 +36,7 @@ ACQUIRE = f"""
         WHEN old.owner IS NULL OR old.owner = excluded.owner THEN old.status
         WHEN old.parked = 1 THEN 'paused' ELSE 'crashed' END
     WHERE old.owner IS NULL OR old.parked = 1 OR old.owner IN (excluded.owner, ?)
-    {{returning}} xmax = 0, {_SEES_FOREIGN_TABLE}"""
+    {{returning}} xmax = 0, xmax = 0 AND {_SEES_FOREIGN_TABLE}"""
 END = f"""
     UPDATE {{prefix}}threads SET owner = NULL, parked = 0, status = ?, updated = ?, step = COALESCE(?, step),
         note = ?, graph = COALESCE(NULLIF(?, ''), graph), kind = COALESCE(NULLIF(?, ''), kind)

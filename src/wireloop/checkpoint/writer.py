@@ -372,20 +372,22 @@ class Writer:
 
     def close(self, check: bool = True) -> None:
         """End the call. With `check`, values that it wrote and then changed in place are stored again."""
-        claim = self._claim
         with self.lock:
-            if not claim.forget(self):
-                return
-            try:
-                if not claim.is_barred:
-                    self._finish(check)
-            except BaseException as error:
-                if not claim.excuses(error):
-                    raise
-            finally:
-                self._tracker.live = {}
+            if self._claim.forget(self):
+                self.finish(check)
 
-    def _finish(self, check: bool) -> None:
+    def finish(self, check: bool) -> None:
+        """`close`, for the claim, which has the lock and has forgotten this writer."""
+        try:
+            if not self._claim.is_barred:
+                self._store_the_rest(check)
+        except BaseException as error:
+            if not self._claim.excuses(error):
+                raise
+        finally:
+            self._tracker.live = {}
+
+    def _store_the_rest(self, check: bool) -> None:
         tracker, claim = self._tracker, self._claim
         keys = []
         for key, value in tracker.live.items() if check else ():
@@ -398,9 +400,11 @@ class Writer:
             self._add([layout.AMENDMENT, 0, self._last == self._opened_at, tracker.amendments(), None], True)
         if self._unsaved:
             self._rows.insert(0, self._merge_unsaved(self._unsaved))
-        if self._rows and self._log_id and claim.append_last(self._log_id, self._stored + 1, self._rows):
-            self._rows = []
-        self._flush()
+        if self._rows and not (
+            self._log_id and claim.append_last(self._log_id, self._stored + 1, self._rows)
+        ):
+            self._flush()
+        self._rows = []
         # Nobody goes on from a child that has run to its end, and it would push out those that count.
         if self._log_id and not (claim.note or (self._anchor and self._last == self._opened_at)):
             claim.reader.remember((claim.thread_id, self.ns), (self._log_id, self._prunings), tracker.state)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import warnings
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Awaitable, Collection, Sequence
 from typing import TYPE_CHECKING, Any
 
 from wireloop.checkpoint.records import Result
@@ -31,22 +31,25 @@ Tasks = Sequence[StepTask]
 
 async def update_thread(run: StepRun, place: Place, supersteps: Sequence[Sequence[Any]]) -> Config:
     """Commit one step for each list of updates, and return the config of the last checkpoint."""
-    if place.saver.blocking:
+    saver, ns = place.saver, place.ns
+    if saver.blocking:
         await run.off_loop()
-    run.saver, run.thread_id = place.saver, place.thread_id
-    run.namespace = namespace_of(place.ns)
-    claim_thread(run, "" if place.ns else run.name)
+    run.saver, run.thread_id = saver, place.thread_id
+    if ns:
+        run.namespace = namespace_of(ns)
+    claim_thread(run, "" if ns else run.name)
     checkpoint_id = run.config["configurable"].get("checkpoint_id")
     try:
         for updates in supersteps:
-            await _commit(run, _open(run, checkpoint_id), updates)
+            if (rest := _commit(run, _open(run, checkpoint_id), updates)) is not None:
+                await rest
             checkpoint_id = run.writer.checkpoint_id
     finally:
-        if place.saver.blocking:
+        if saver.blocking:
             await run.off_loop()
-        run.claim.close("paused" if place.ns or run.ready or run.sends else "done")
+        run.claim.close("paused" if ns or run.ready or run.sends else "done")
     assert run.journal is not None
-    return checkpoint_config(place.thread_id, place.ns, checkpoint_id, run.journal.parents)
+    return checkpoint_config(place.thread_id, ns, checkpoint_id, run.journal.parents)
 
 
 def _open(run: StepRun, checkpoint_id: str | None, *, fresh: bool = False) -> Checkpoint | None:
@@ -61,7 +64,8 @@ def _open(run: StepRun, checkpoint_id: str | None, *, fresh: bool = False) -> Ch
     return start
 
 
-async def _commit(run: StepRun, start: Checkpoint | None, given: Sequence[Any]) -> None:
+def _commit(run: StepRun, start: Checkpoint | None, given: Sequence[Any]) -> Awaitable[None] | None:
+    """Commit one step, or return what to await for it."""
     updates = [*map(_as_update, given)]
     values, as_node, _ = updates[0]
     special = as_node in (COPY, INPUT) or (as_node == END and values is None)
@@ -72,12 +76,13 @@ async def _commit(run: StepRun, start: Checkpoint | None, given: Sequence[Any]) 
     elif as_node == COPY:
         _copy(run, start)
         if isinstance(values, list) and values:
-            await _commit(run, _open(run, run.writer.checkpoint_id), values)
+            return _commit(run, _open(run, run.writer.checkpoint_id), values)
     elif special:
         finished = [task for task in _open_tasks(run, start) if task.finished]
         _save(run, start, _in_write_order(finished), used=None)
     else:
-        await _stand_in(run, start, updates)
+        return _stand_in(run, start, updates)
+    return None
 
 
 def _as_update(given: Any) -> StateUpdate:
