@@ -446,6 +446,20 @@ def test_a_value_is_stored_once_however_many_ports_hold_it(thread):
     assert stored_bytes(thread["checkpointer"]) < 2.2 * len(text)  # The output has a copy of its own.
 
 
+def test_a_change_in_place_reaches_the_state_and_the_container_that_hold_the_same_object(thread):
+    def make(inputs, ctx):
+        ctx.kept = ["made"]
+        ctx.graph_state.write("last", ctx.kept)
+        return {"value": ctx.kept}
+
+    graph = looping(
+        1, {"last": {}}, a=make, b=lambda inputs, ctx: inputs["value"].append("edited") or inputs, c=ask
+    )
+    graph.run({"x": 0}, **thread)
+    result = graph.run(resume=1, **thread)
+    assert result.node_state("a")["kept"] == result.containers["graph_state"]["last"] == ["made", "edited"]
+
+
 def test_ports_that_held_one_object_still_do_after_a_resume(thread):
     def edit(inputs, ctx):
         inputs["value"].append(interrupt("?"))

@@ -45,7 +45,9 @@ class Ledger:
         """The whole queue, or none of it."""
         self.next_ticket = 0
         self.names: dict[object, list[str]] = {}
-        """What was last stored of each group of values, such as one node's state."""
+        """The keys last stored for each node's state, and for each output."""
+        self.result_ports: dict[str, list[str]] = {}
+        """The ports that a loop's last or closing result has holders for, by the holders' prefix."""
         self.partition_keys: dict[Address, str] = {}
         self.growing: dict[str, list[Any]] = {}
         """The very list that is stored under a key, if it is one that only grows."""
@@ -204,8 +206,9 @@ class Ledger:
     def _recheck_aliases(self) -> None:
         """What a node has changed in place has changed too where it is stored apart."""
         writer, changed, self._changed_in_place = self._run.writer, set(self._changed_in_place), []
-        aliases = [name for name, value in writer.written.items() if id(value) in changed]
-        writer.recheck(name for name in aliases if name.startswith(("ctx/", "containers/", "outputs/")))
+        names = [f"containers/{path}" for path in self.partition_keys.values()]
+        names += chain.from_iterable(self.names.values())
+        writer.recheck([name for name in names if id(writer.written.get(name)) in changed])
 
     def recheck_results(self, spare_those_in_use: bool) -> None:
         """Have the writer store the containers and outputs that have changed in place unseen."""
@@ -286,8 +289,8 @@ class Ledger:
     def _save_result(self, keys: Keys, loop: PlannedLoop, result: Values) -> None:
         """Store what the loop's iterOut gave, in the holders that `keys` names."""
         holders, may_be_transient = self.holders, loop.iter_out in self._transient_inputs
-        if (ports := [*result]) != (earlier := self.names.get(keys.prefix, ())):
-            self.names[keys.prefix] = ports
+        if (ports := [*result]) != (earlier := self.result_ports.get(keys.prefix, ())):
+            self.result_ports[keys.prefix] = ports
             for port in earlier:
                 if port not in result:
                     holders.empty(keys[port])

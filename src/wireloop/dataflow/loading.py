@@ -110,7 +110,7 @@ class Loader:
             if (loop := loops.get(loop_id)) is not None:
                 value = self._held(key(section, loop_id, port), held, Place(loop.iter_out, port))
                 results.setdefault(loop, {})[port] = value
-                self._remember(key(section, loop_id), port)
+                self._ledger.result_ports.setdefault(key(section, loop_id), []).append(port)
         return results
 
     def _load_graph_outs(self) -> None:
