@@ -215,8 +215,24 @@ def parts_of_history(files: Files) -> Iterator[Row]:
             lambda engine: {"before": middles[engine], "limit": 10},
         ),
         ("the checkpoint of one step, by filter,", [300], lambda engine: {"filter": {"step": 300}}),
+        ("a filter on the caller's metadata that matches none", [], lambda engine: {"filter": {"user": "b"}}),
     ):
         figures = race(
             {engine: selecting(engine, **selection(engine)) for engine in PACKAGES}, expected.__eq__
         )
         yield Row(f"{part} of {STEPS:,} steps, on SQLite", "µs", figures, FIVE_TIMES, THIRTY_TIMES)
+
+    def by_id(engine):
+        states = [*graphs[engine].get_state_history(THREAD)][:STEPS:37]
+        return lambda: all(graphs[engine].get_state(state.config).values == state.values for state in states)
+
+    figures = race({engine: by_id(engine) for engine in PACKAGES}, bool, per=len(range(0, STEPS, 37)))
+    note = "It is replayed from the snapshot before it."
+    yield Row(
+        "get_state of an earlier checkpoint, on SQLite", "µs", figures, FIVE_TIMES, THIRTY_TIMES, note=note
+    )
+
+    calls = {engine: partial(graph.get_state, new_thread()) for engine, graph in graphs.items()}
+    figures = race(calls, lambda state: state.values == {})
+    note = "A second query makes sure that it is not in LangGraph's tables."
+    yield Row("get_state of an unknown thread, on SQLite", "µs", figures, FIVE_TIMES, THIRTY_TIMES, note=note)
