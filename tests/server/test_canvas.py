@@ -410,3 +410,17 @@ def test_an_odd_value_does_not_take_the_page_and_its_edits_down(serve, page, tmp
     expect(card(page, "note")).to_contain_text("1.0")
     press(page, "Play")
     expect(page.get_by_label("Outputs")).to_contain_text("__type")
+
+
+def test_a_question_shows_a_large_integer_exactly(serve, page):
+    page.goto(serve({"g": graphs.single("served__ask")}).address)
+    page.get_by_label("n", exact=True).fill("9007199254740993")
+    press(page, "Play")
+    expect(page.get_by_label("Question")).to_contain_text("9007199254740993")
+
+
+def test_a_narrow_window_keeps_every_control_in_reach(serve, page, tmp_path):
+    page.set_viewport_size({"width": 720, "height": 700})
+    page.goto(serve([graphs.counter().save(tmp_path / "g.json")]).address)
+    for name in ("Play", "Save", "Side panel"):
+        expect(page.get_by_role("button", name=name)).to_be_in_viewport(ratio=1)

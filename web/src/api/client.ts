@@ -1,3 +1,5 @@
+import { parseToShow } from "./json";
+
 const TOKEN_KEY = `wireloop.token:${location.pathname}`;
 const RECONNECT_MS = 1000;
 const OUT_OF_REACH = "The server is out of reach.";
@@ -63,7 +65,7 @@ export function listen<T>(
 
   function connect() {
     socket = new WebSocket(url);
-    socket.onmessage = (message) => onData(JSON.parse(message.data).data);
+    socket.onmessage = (message) => onData((parseToShow(message.data) as { data: T }).data);
     socket.onclose = async ({ reason }) => {
       const trouble = reason || (await diagnose());
       if (ended) return;

@@ -14,6 +14,13 @@ export function parseExactly(text: string): unknown {
   });
 }
 
+/** Parse what is only shown. An integer that JavaScript would round becomes its digits, as text. */
+export function parseToShow(text: string): unknown {
+  return JSON.parse(text, (_, value, context?: { source?: string }) =>
+    Number.isInteger(value) && !Number.isSafeInteger(value) ? (context?.source ?? value) : value,
+  );
+}
+
 /** The value of a number that `parseExactly` may have kept as text. */
 export function asNumber(value: unknown): number {
   return Number(JSON.stringify(value));
