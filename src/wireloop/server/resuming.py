@@ -44,7 +44,7 @@ async def resume(service: Service, launch: Launch, as_current: bool) -> LiveRun:
             raise HTTPException(409, f"Thread {launch.thread_id!r} has been answered, and is running.")
         run.steering.go(launch.steps, launch.step_delay_ms)
         return run
-    board = await run_in_threadpool(_board_for, service, launch)
+    board = await _board_for(service, launch)
     if service.runs.by_thread.get(launch.thread_id) is not run:
         raise HTTPException(409, f"Another request has just resumed thread {launch.thread_id!r}.")
     await _supersede(run)
@@ -55,7 +55,7 @@ async def fork(service: Service, launch: Launch, new_id: str, as_current: bool) 
     """The original keeps its history. If it is the current run, and the fork is to be, it is ended."""
     runs = service.runs
     await runs.require_unused(new_id)
-    board = await run_in_threadpool(_board_for, service, launch)
+    board = await _board_for(service, launch)
     await run_in_threadpool(runs.saver.copy_thread, launch.thread_id, new_id)
     original = runs.by_thread.get(launch.thread_id)
     if as_current and original is not None and original is runs.current:
@@ -69,16 +69,21 @@ def _is_same(running: Target, wanted: Target) -> bool:
     return without_positions(running.graph.to_dict()) == without_positions(wanted.graph.to_dict())
 
 
-def _board_for(service: Service, launch: Launch) -> Board:
+async def _board_for(service: Service, launch: Launch) -> Board:
     """The board as it was where the launch begins. This raises if the thread cannot go on from there."""
-    run = service.runs.by_thread.get(launch.thread_id)
-    stored = None if run and run.unresumable else StoredThread(service.runs.saver, launch.thread_id)
-    if stored is None or stored.info.note:
-        reason = stored.info.note if stored else run and run.unresumable
-        raise BadInputError(f"Thread {launch.thread_id!r} cannot be resumed. {reason}")
-    if launch.from_step is None:
-        return run.board if run else Board(stored.recall())
-    return Board(stored.recall(launch.from_step), run.board.shots_until(launch.from_step) if run else ())
+    run, step = service.runs.by_thread.get(launch.thread_id), launch.from_step
+
+    def refuse(reason: str | None) -> None:
+        if reason:
+            raise BadInputError(f"Thread {launch.thread_id!r} cannot be resumed. {reason}")
+
+    def recall() -> Board:
+        stored = StoredThread(service.runs.saver, launch.thread_id)
+        refuse(stored.info.note)
+        return Board(stored.recall(step), run.board.shots_until(step) if run and step is not None else ())
+
+    refuse(run.unresumable if run else None)
+    return run.board if run and step is None else await run_in_threadpool(recall)
 
 
 async def _supersede(run: LiveRun | None) -> None:
