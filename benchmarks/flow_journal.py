@@ -27,7 +27,7 @@ class Ask(flows.AddOne):
 
 
 def row(name: str, ours: Callable, langgraph: Callable, check: Callable, per: int) -> Row:
-    figures = race({OURS: ours, "LangGraph": langgraph}, check, per=per)
+    figures = race({OURS: ours, "LangGraph": langgraph}, check, per=per, batches=15)
     return Row(name, "µs", figures, faster(5, "LangGraph"), faster(30, "LangGraph"))
 
 
