@@ -7,6 +7,7 @@ from functools import partial
 from itertools import count
 from pathlib import Path
 
+from benchmarks import flow_floors as floors
 from benchmarks import flow_workloads as flows
 from benchmarks import graph_peers as peers
 from benchmarks import graph_workloads as workloads
@@ -18,6 +19,7 @@ from wireloop.checkpoint.sqlite import SqliteSaver
 
 LANGGRAPH = workloads.api_of("langgraph")
 EXAMPLES = Path(__file__).parents[1] / "examples"
+BY_HAND = "wired by hand"
 SMALL = "wireloop at a tenth"
 LINEAR = within(1.5, SMALL)
 
@@ -41,6 +43,7 @@ def scheduling() -> Iterator[Row]:
         "LangGraph": workloads.chain(LANGGRAPH),
         "NeoGraph": peers.neograph_chain(),
         "PocketFlow": peers.pocketflow_chain(),
+        BY_HAND: floors.chain,
     }
     note = "Ours also fires a graphIn and a graphOut."
     figures = race(calls, counts_to(3), batches=9)
@@ -52,6 +55,7 @@ def scheduling() -> Iterator[Row]:
         OURS: running(flows.fan_out()),
         "LangGraph": workloads.fan_out(LANGGRAPH),
         "NeoGraph": peers.neograph_fan_out(),
+        BY_HAND: floors.fan_out,
     }
     figures = race(calls, counts_to(5), batches=9)
     name = "5-way fan-out into a LIST port; per run"
@@ -109,10 +113,12 @@ def doorkey() -> Iterator[Row]:
         "each in a new environment, as by default": {
             OURS: lambda: [graph.run({"seed": seed}).outputs for seed in seeds],
             "plain loop": lambda: [plain_episode(seed, make_env()) for seed in seeds],
+            BY_HAND: lambda: [floors.doorkey_episode(agent, seed, make_env()) for seed in seeds],
         },
         "in one environment, as in an evaluation": {
             OURS: lambda: [graph.run({"seed": seed}, resources=resources).outputs for seed in seeds],
             "plain loop": lambda: [plain_episode(seed, kept_env) for seed in seeds],
+            BY_HAND: lambda: [floors.doorkey_episode(agent, seed, kept_env) for seed in seeds],
         },
     }
     expected = [plain_episode(seed, kept_env) for seed in seeds]

@@ -29,13 +29,14 @@ def clone(value: Any, memo: dict[int, Any] | None = None) -> Any:
     kind = type(value)
     if kind in _ATOMS:
         return value
-    if (kind is not dict and kind is not list and kind is not tuple) or (memo and id(value) in memo):
+    if kind is dict and memo is None and _ATOMS.issuperset(map(type, value.values())):
+        return value.copy()
+    if kind is tuple and _ATOMS.issuperset(map(type, value)):
+        return value
+    if (kind is not dict and kind is not list) or (memo and id(value) in memo):
         return deepcopy(value, memo)
-    is_flat = _ATOMS.issuperset(map(type, value.values() if kind is dict else value))
-    if kind is tuple:
-        return value if is_flat else deepcopy(value, memo)
     copy = value.copy()
-    if memo is None and is_flat:
+    if kind is list and memo is None and _ATOMS.issuperset(map(type, value)):
         return copy
     memo = {} if memo is None else memo
     memo[id(value)] = copy
@@ -57,7 +58,7 @@ class Partition:
 
     def reset(self) -> None:
         initial = self.spec.initial_value
-        self.replace(clone(self.empty if initial is None else initial))
+        self.replace(self.empty if initial is None else clone(initial))
 
     def replace(self, value: Any) -> None:
         self.value = value
@@ -102,7 +103,7 @@ class Accumulator(Partition):
     """A growing list. Its saved forms are windows on one list of copies, so an item is copied once."""
 
     __slots__ = ("_copied", "_copies", "written")
-    empty = []
+    empty = ()
 
     def replace(self, value: Any) -> None:
         self.value = list(value)
@@ -238,10 +239,10 @@ class Container:
         """Each state's value and, under `"__keyed__"`, `{state: {key: value}}` if there are partitions."""
         values, keyed = {}, {}
         for name, state in self.states.items():
-            partitions = {key: partition.read() for key, partition in list(state.partitions.items())}
-            values[name] = partitions.pop(None)
-            if partitions:
-                keyed[name] = partitions
+            values[name] = state.partitions[None].read()
+            if len(state.partitions) > 1:
+                partitions = list(state.partitions.items())
+                keyed[name] = {key: partition.read() for key, partition in partitions if key is not None}
         return {**values, KEYED: keyed} if keyed else values
 
     __getitem__ = read
@@ -281,7 +282,9 @@ class Containers(dict[str, Container]):
 
     def watch(self) -> set[Address]:
         """A set that holds every partition now, and gains each one that may have changed from now on."""
-        touched = {(state, key) for state in self.states() for key in state.partitions}
+        touched = {
+            (state, key) for box in self.values() for state in box.states.values() for key in state.partitions
+        }
         self._watchers.append(touched)
         return touched
 

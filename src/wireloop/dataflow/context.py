@@ -31,9 +31,11 @@ class NodeContext:
 
     def __getattr__(self, name: str) -> Any:
         if name == _GRANTED:  # Made on first use; after that, `containers` runs no Python code.
-            containers = self.__run.containers
-            granted = _Granted({name: containers[found] for name, found in self.__node.flat.grants.items()})
-            granted.node, self.__granted = self.__node, granted
+            granted = _Granted()
+            granted.node = self.__node
+            for written, found in self.__node.flat.grants.items():
+                granted[written] = self.__run.containers[found]
+            self.__granted = granted
             return granted
         if name.startswith("__") and name.endswith("__"):
             raise AttributeError(name)
@@ -67,6 +69,7 @@ class NodeContext:
 
 
 class _Granted(dict[str, "Container"]):
+    __slots__ = ("node",)
     node: PlannedNode
 
     def __missing__(self, name: str) -> NoReturn:

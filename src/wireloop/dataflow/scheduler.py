@@ -145,8 +145,8 @@ async def drain(run: FlowRun, only: set[PlannedNode] | None = None) -> None:
                 journal.fired(node, result)
             if run.attended:
                 _fired(run, result)
-            elif node.heir is not None and not queue and run.firings < straight_until:
-                heir, inputs = node.heir, {}
+            elif not queue and (heir := node.heir) is not None and run.firings < straight_until:
+                inputs = {}
                 for wire in node.heir_wires:
                     if wire.handle in result:
                         inputs[wire.port] = result[wire.handle]
