@@ -34,6 +34,8 @@ class LoopState:
     """The iterations finished since it last opened."""
     last: Values
     """What its iterOut gave at the end of the last of those."""
+    lasting_slots: int = -1
+    """If it `passes_slots_on`, how many stayed filled. Until one more is, its iterIn has none to empty."""
 
 
 def gather(buffer: Values, wire: Wire, value: Any) -> None:

@@ -230,6 +230,8 @@ class PlannedLoop:
         """Those whose waiting inputs are dropped when the loop ends."""
         self.settled: set[PlannedNode] = set()
         """Those that fire before a boundary is recorded, if they are in the queue."""
+        self.passes_slots_on = False
+        """Unless the run is watched, its iterIn's firing does nothing but route the slots."""
         self.outlasting: set[PlannedNode] | None = None
 
 
@@ -269,6 +271,13 @@ class Plan:
             for signal in LIFETIMES[state.lifetime] + state.reset_on
         }
         self.has_step_states = not heard.isdisjoint(LIFETIMES["step"])
+        for loop in () if self.has_step_states else self.loops:
+            iter_in = loop.iter_in
+            loop.passes_slots_on = (
+                iter_in.is_echoed
+                and loop.scope.slots.keys().isdisjoint(("error", "metrics"))
+                and not any(w.handle == "step" or w.passes or w.target is iter_in for w in iter_in.wires)
+            )
         independents = [node for node in nodes if node.independent]
         self.can_overlap = bool(independents) and (
             len(self.entries) > 1 or any(len(set(node.targets())) > 1 for node in nodes)

@@ -112,12 +112,7 @@ async def drain(run: FlowRun, only: set[PlannedNode] | None = None) -> None:
                         if loop not in loops or not (state := loops[loop]).is_open:
                             state = flow.open(loop)
                         if node.is_iter_in:
-                            if run.sends_step_signals:
-                                run.signal("step_start", {"step": state.count + 1, "scope_id": loop.id})
-                            inputs = pending[node].copy()
-                            for name in node.one_shot:
-                                if name in inputs:
-                                    del pending[node][name]
+                            inputs = _open_iteration(run, loop, state)
                     if node.is_echoed and run.plain:
                         result = inputs
                         if node.is_iter_in:
@@ -145,7 +140,29 @@ async def drain(run: FlowRun, only: set[PlannedNode] | None = None) -> None:
                 journal.fired(node, result)
             if run.attended:
                 _fired(run, result)
-            elif not queue and (heir := node.heir) is not None and run.firings < straight_until:
+            if node.is_iter_out:
+                if (
+                    run.attended
+                    or journal
+                    or not run.plain
+                    or (queue and not queued.isdisjoint(loop.settled))
+                ):
+                    await _close_iteration(run, loop, result)
+                    break
+                if not _turn(run, loop, state, result):
+                    break
+                node, result = loop.iter_in, pending[loop.iter_in]
+                if queue or run.firings >= straight_until:
+                    flow.enqueue(node)
+                    break
+                if len(result) != state.lasting_slots:
+                    continue
+                run.firings += 1  # The iterIn's result would be its slots as they are.
+            if (
+                not (queue or run.attended)
+                and (heir := node.heir) is not None
+                and run.firings < straight_until
+            ):
                 inputs = {}
                 for wire in node.heir_wires:
                     if wire.handle in result:
@@ -163,16 +180,8 @@ async def drain(run: FlowRun, only: set[PlannedNode] | None = None) -> None:
                     continue
             if node.sends_at_once:
                 flow.route(node.wires, result)
-            elif not node.is_iter_out:
-                if node.is_latch:
-                    flow.latch(node, result)
-            elif run.attended or journal or not run.plain or (queue and not queued.isdisjoint(loop.settled)):
-                await _close_iteration(run, loop, result)
-            elif _turn(run, loop, state, result):
-                node = loop.iter_in
-                if not queue and run.firings < straight_until:
-                    continue
-                flow.enqueue(node)
+            elif node.is_latch:
+                flow.latch(node, result)
             break
 
 
@@ -319,6 +328,20 @@ def _is_recursion(error: BaseException | None) -> bool:
 
 
 # Loops
+
+
+def _open_iteration(run: FlowRun, loop: PlannedLoop, state: LoopState) -> Values:
+    """Take the iterIn's inputs: all its slots, of which those that do not persist are emptied."""
+    if run.sends_step_signals:
+        run.signal("step_start", {"step": state.count + 1, "scope_id": loop.id})
+    slots = run.flow.pending[loop.iter_in]
+    inputs = slots.copy()
+    for name in loop.iter_in.one_shot:
+        if name in slots:
+            del slots[name]
+    if loop.passes_slots_on:
+        state.lasting_slots = len(slots)
+    return inputs
 
 
 async def _close_iteration(run: FlowRun, loop: PlannedLoop, result: Values) -> None:
