@@ -202,6 +202,44 @@ def test_each_firing_has_its_own_context_variables_and_idempotency_key(mode, lis
 
 
 @both_ways
+def test_an_async_firing_keeps_its_context_variables_and_key_for_a_task_that_outlives_it(mode):
+    variable, keys, left_running = contextvars.ContextVar("variable", default="unset"), [], []
+
+    async def ask_later(executor, go):
+        await go.wait()
+        return executor.idempotency_key
+
+    async def start(inputs, ctx):
+        assert variable.get() == "unset"
+        variable.set("mine")
+        await asyncio.sleep(0)
+        assert variable.get() == "mine"
+        keys.append(ctx.executor.idempotency_key)
+        left_running.append((go := asyncio.Event(), asyncio.create_task(ask_later(ctx.executor, go))))
+        return inputs
+
+    async def collect(inputs, ctx):
+        go, task = left_running.pop()
+        go.set()
+        assert await task == keys[-1] != ctx.executor.idempotency_key
+        return inputs
+
+    finish(looping(3, a=start, b=collect), mode, {"x": 0})
+    assert len(set(keys)) == 3
+
+
+def test_a_seed_that_arrives_in_a_later_iteration_is_used_once():
+    def body(inputs, ctx):
+        ctx.seen = [*(ctx.seen or ()), inputs.get("extra")]
+        return {"value": 0, "again": "late"} if ctx.step == 3 else {"value": 0}
+
+    graph = looping(7, a=doing(body, inputs=["value", "extra"], outputs=["value", "again"]))
+    graph.node("a").out("again") >> graph.node("iter_in").in_("extra")
+    graph.node("iter_in").out("extra") >> graph.node("a").in_("extra")
+    assert graph.run({"x": 0}).node_state("a")["seen"] == [None, None, None, None, "late", None, None]
+
+
+@both_ways
 def test_ordinary_sync_nodes_share_one_thread_which_is_not_the_event_loops(mode):
     threads = set()
 

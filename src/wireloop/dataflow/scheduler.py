@@ -7,36 +7,27 @@ Steering, the journal and the lookahead only attend to that order, before and af
 from __future__ import annotations
 
 from contextvars import Context, copy_context
-from operator import attrgetter
 from typing import TYPE_CHECKING, Any
 
+from wireloop.dataflow.failures import examine, limit_reached, result_of_raising, stall
 from wireloop.dataflow.feeders import must_wait
-from wireloop.dataflow.firing import CONTROL_FLOW, ON_LOOP, Abort, Firing, complete
+from wireloop.dataflow.firing import ON_LOOP, Abort, Firing, complete
 from wireloop.dataflow.flow import order_lists
-from wireloop.dataflow.result import NodeFailure
+from wireloop.dataflow.iterations import end_loop, open_iteration, step_view, turn
 from wireloop.errors import (
     GraphInterrupt,
-    GraphRecursionError,
-    JournalError,
-    NodeCancelledError,
     RunCancelled,
-    RunError,
     StopExecution,
 )
 from wireloop.kernel.driver import relay
-from wireloop.kernel.interrupts import rejects_answer
-from wireloop.kernel.invoker import cancelled_itself
 from wireloop.kernel.task import set_current
-from wireloop.kernel.wording import message_of, quoted
 
 if TYPE_CHECKING:
-    from wireloop.dataflow.flow import Flow, LoopState, Values
+    from wireloop.dataflow.flow import Values
     from wireloop.dataflow.plan import PlannedLoop, PlannedNode
     from wireloop.dataflow.run import FlowRun
     from wireloop.dataflow.steering import Controls
 
-_is_top_level = attrgetter("flat.is_top_level")
-_STARVED_SHOWN = 20
 _FIRINGS_PER_YIELD = 211
 """A prime, so that it does not keep falling on a loop's pivots."""
 
@@ -51,13 +42,13 @@ async def schedule(run: FlowRun) -> None:
                 await drain(run)
                 for state in run.flow.loops.values():
                     if state.is_open:
-                        raise _stall(run.flow)
+                        raise stall(run.flow)
                 return
             except (Abort, StopExecution) as abort:
                 await _abort(run, abort)
                 for loop in run.flow.open_loops():
                     if loop.is_root:
-                        _end_loop(run, loop)
+                        end_loop(run, loop)
         try:
             await drain(run, only=run.plan.unowned)
         except (Abort, StopExecution) as abort:
@@ -70,8 +61,9 @@ async def drain(run: FlowRun, only: set[PlannedNode] | None = None) -> None:
     """Fire the queue's nodes, or `only` those among them, until none is left.
 
     This is the hot loop: what every firing does is written out here, and the rest is called. The outer
-    loop takes a node from the queue. The inner one fires it, and goes straight on to a node that this
-    would put at the head of an empty queue, unless something must have its say in between.
+    loop takes a node from the queue, and the inner one fires it. If the queue is then empty, the next node
+    is known: the iterIn after its iterOut, or else the node's `heir`. The inner loop goes straight on to
+    that, unless steering, the lookahead, a commit or the firing limit must have its say in between.
     """
     flow = run.flow
     queue, queued, pending, loops = flow.queue, flow.queued, flow.pending, flow.loops
@@ -88,7 +80,7 @@ async def drain(run: FlowRun, only: set[PlannedNode] | None = None) -> None:
         if run.attended:
             await _attend(run, node)
         if run.firings >= run.firing_limit:
-            raise _firing_limit(run, node)
+            raise limit_reached(run, node)
         queued.remove(node)
         if not node.is_iter_in:
             inputs = pending.pop(node) if node in pending else {}
@@ -112,7 +104,7 @@ async def drain(run: FlowRun, only: set[PlannedNode] | None = None) -> None:
                         if loop not in loops or not (state := loops[loop]).is_open:
                             state = flow.open(loop)
                         if node.is_iter_in:
-                            inputs = _open_iteration(run, loop, state)
+                            inputs = open_iteration(run, loop, state)
                     if node.is_echoed and run.plain:
                         result = inputs
                         if node.is_iter_in:
@@ -130,10 +122,10 @@ async def drain(run: FlowRun, only: set[PlannedNode] | None = None) -> None:
                     else:
                         result = await _invoke(run, node, inputs)
             except BaseException as error:
-                result = _result_of_raising(run, node, error)
+                result = result_of_raising(run, node, error)
             else:
                 if "error" in result or "metrics" in result:
-                    _examine(run, node, result)
+                    examine(run, node, result)
 
             # Pass its result on.
             if journal is not None:
@@ -149,7 +141,7 @@ async def drain(run: FlowRun, only: set[PlannedNode] | None = None) -> None:
                 ):
                     await _close_iteration(run, loop, result)
                     break
-                if not _turn(run, loop, state, result):
+                if not turn(run, loop, state, result):
                     break
                 node, result = loop.iter_in, pending[loop.iter_in]
                 if queue or run.firings >= straight_until:
@@ -158,11 +150,7 @@ async def drain(run: FlowRun, only: set[PlannedNode] | None = None) -> None:
                 if len(result) != state.lasting_slots:
                     continue
                 run.firings += 1  # The iterIn's result would be its slots as they are.
-            if (
-                not (queue or run.attended)
-                and (heir := node.heir) is not None
-                and run.firings < straight_until
-            ):
+            if not (queue or run.attended) and (heir := node.heir) and run.firings < straight_until:
                 inputs = {}
                 for wire in node.heir_wires:
                     if wire.handle in result:
@@ -278,70 +266,7 @@ async def _complete_journaled(task: Firing, value: Any) -> Values:
     return result
 
 
-def _result_of_raising(run: FlowRun, node: PlannedNode, error: BaseException) -> Values:
-    run.calling = None
-    if cancelled_itself(Firing(run, node, {}), error):
-        cause, error = error, NodeCancelledError(node.id)
-        error.__cause__ = cause
-    if not isinstance(error, Exception):
-        raise error
-    if isinstance(error, CONTROL_FLOW) or rejects_answer(error):
-        if isinstance(error, StopExecution) and run.journal is not None:
-            run.journal.fired(node, {})
-        raise error
-    if isinstance(error, JournalError) and run.journal is not None:
-        raise error
-    if not node.reports_errors:
-        _fail(run, node, message_of(error), error)
-    return {"error": str(error)}
-
-
-def _examine(run: FlowRun, node: PlannedNode, result: Values) -> None:
-    """Note the failure or the metrics that a result reports."""
-    if result.get("error") is not None and not node.reports_errors:
-        _fail(run, node, str(result["error"]))
-    try:
-        if result.get("done") and result.get("metrics"):
-            run.metrics = result["metrics"]
-    except ValueError:  # An array is neither true nor false, and so is no verdict.
-        pass
-
-
-def _fail(run: FlowRun, node: PlannedNode, message: str, error: Exception | None = None) -> None:
-    if not isinstance(run.failures, list):
-        run.failures, run.is_uneventful = [], False
-    run.failures.append(NodeFailure(node.id, node.flat.type, run.step, message))
-    if error is not None and run.first_exception is None:
-        Firing(run, node, {}).blame(error)
-        run.first_exception = error
-    if run.journal is not None:
-        run.journal.failed(node, message)
-    if run.options.get("strict") or (run.outermost and run.outermost.runaway and _is_recursion(error)):
-        raise Abort("strict")
-
-
-def _is_recursion(error: BaseException | None) -> bool:
-    """Whether graphs have nested past the limit. To go on would take each sibling down to that again."""
-    while isinstance(error, RunError):
-        error = error.__cause__
-    return isinstance(error, GraphRecursionError)
-
-
 # Loops
-
-
-def _open_iteration(run: FlowRun, loop: PlannedLoop, state: LoopState) -> Values:
-    """Take the iterIn's inputs: all its slots, of which those that do not persist are emptied."""
-    if run.sends_step_signals:
-        run.signal("step_start", {"step": state.count + 1, "scope_id": loop.id})
-    slots = run.flow.pending[loop.iter_in]
-    inputs = slots.copy()
-    for name in loop.iter_in.one_shot:
-        if name in slots:
-            del slots[name]
-    if loop.passes_slots_on:
-        state.lasting_slots = len(slots)
-    return inputs
 
 
 async def _close_iteration(run: FlowRun, loop: PlannedLoop, result: Values) -> None:
@@ -351,8 +276,8 @@ async def _close_iteration(run: FlowRun, loop: PlannedLoop, result: Values) -> N
         flow.closing = loop, result
         await settle(run)
         return
-    shown = _step_view(run, loop) if "step_end" in run.wanted else None
-    if goes_on := _turn(run, loop, flow.loops[loop], result):
+    shown = step_view(run, loop) if "step_end" in run.wanted else None
+    if goes_on := turn(run, loop, flow.loops[loop], result):
         flow.enqueue(loop.iter_in)
     if journal is not None:
         await journal.step_ended(loop)
@@ -376,47 +301,6 @@ async def settle(run: FlowRun) -> None:
     await _close_iteration(run, loop, result)
 
 
-def _turn(run: FlowRun, loop: PlannedLoop, state: LoopState, result: Values) -> bool:
-    """Record a settled iteration. Then end the loop; or fill its slots, and say that its iterIn is due."""
-    state.count += 1
-    state.last = result
-    if loop.is_primary:
-        run.step += 1
-    if run.sends_step_signals:
-        run.signal("step_end", {"step": state.count, "scope_id": loop.id})
-    if run.checkpoints is not None and loop.is_primary:
-        run.checkpoints.save(run)
-    try:
-        if state.count < run.budgets[loop.index] and not (result.get("stop")):
-            slots = run.flow.pending[loop.iter_in]
-            for name, slot in loop.hand_offs:
-                if name in result:
-                    slots[slot] = result[name]
-            return True
-    except ValueError as error:
-        _fail(run, loop.iter_out, f"its 'stop' is neither true nor false: {error}", error)
-    run.terminated |= loop.is_primary
-    _end_loop(run, loop)
-    return False
-
-
-def _end_loop(run: FlowRun, loop: PlannedLoop) -> None:
-    if dropped := run.flow.end(loop):
-        run.warn_of_unconsumed(dropped, f"the loop {loop.id!r} ended first")
-    if run.journal is not None:
-        run.journal.loop_ended(loop, dropped)
-
-
-def _step_view(run: FlowRun, loop: PlannedLoop) -> dict[str, Any]:
-    """The `data` of a `step_end` event."""
-    if not loop.is_primary:
-        return {"primary": False}
-    outputs, taken = {}, run.flow.taken
-    for node in sorted(taken, key=_is_top_level) if len(taken) > 1 else taken:
-        outputs[node.config.get("portName") or node.id] = taken[node]
-    return {"primary": True, "outputs": outputs, "containers": run.containers}
-
-
 # Aborts
 
 
@@ -434,28 +318,3 @@ async def _abort(run: FlowRun, abort: Abort | StopExecution) -> None:
     run.flow.discard_queue()
     run.winding_down, run.is_uneventful = True, False
     run.firings = 0
-
-
-def _firing_limit(run: FlowRun, node: PlannedNode) -> Abort:
-    return Abort(
-        "firing_limit",
-        f"The run reached its limit of {run.firing_limit} firings with node {node.flat.place} still due. "
-        "Look for a cycle of wires that nothing ends, or raise the step_budget.",
-    )
-
-
-def _stall(flow: Flow) -> Abort:
-    loop = max(flow.open_loops(), key=lambda loop: loop.scope.depth)
-    starved = [
-        f"node {node.flat.place} has {quoted(buffer)} but lacks {quoted(lacking)}"
-        for node, buffer in flow.pending.items()
-        if buffer and (lacking := flow.lacking(node)) and not (node.is_iter_in and node.loop in flow.loops)
-    ]
-    if len(starved) > _STARVED_SHOWN:
-        starved[_STARVED_SHOWN:] = [f"and {len(starved) - _STARVED_SHOWN} more"]
-    return Abort(
-        "stalled",
-        f"The loop {loop.id!r} stalled in its iteration {flow.loops[loop].count + 1}: "
-        f"{'; '.join(starved) or f'no value reached its iterOut {loop.iter_out.flat.place}'}. "
-        "A value that every iteration needs must come through a persistent slot of the iterIn.",
-    )
