@@ -8,7 +8,6 @@ for its `StepTask`. If the call has raised, the invoker takes over, to retry it 
 from __future__ import annotations
 
 from _thread import get_ident
-from collections.abc import Awaitable
 from time import perf_counter, time
 from typing import Any
 
@@ -54,6 +53,7 @@ async def take_lone_steps(run: StepRun, node: StepNode) -> Values:
         ticket: Ticket = [run, node, state, run.step + 1, None, began, None]
         context = run.variables.copy()
         context.run(set_current, ticket)
+        spare = context.copy() if node.routers else None  # A router never sees what its node has set.
         try:
             try:
                 if on_loop:
@@ -69,14 +69,13 @@ async def take_lone_steps(run: StepRun, node: StepNode) -> Values:
                     if key not in node.quick_keys or type(update[key]) is Overwrite:
                         break
                 else:
-                    goto = context.run(_route, ticket, update, on_loop) if node.routers else node.successors
+                    goto = node.successors if spare is None else spare.run(_route, ticket, update, on_loop)
             if goto is None:
                 await conclude(run.redeem(ticket), update)
                 on_loop = run.loop is not None and run.is_on_loop()
         except BaseException as error:
-            run.tasks = tasks = [run.redeem(ticket)]
-            await hand_to_invoker(tasks[0], error)
-            return await close_step(run, tasks)
+            run.redeem(ticket).raised = error
+            break  # Or the next attempt would run as part of handling this error.
 
         if run.plain and goto is not None:
             run.advance(update, node.alone, goto)
@@ -91,6 +90,10 @@ async def take_lone_steps(run: StepRun, node: StepNode) -> Values:
             on_loop = run.loop is not None and run.is_on_loop()
         if len(ready := run.ready) != 1 or run.sends or run.step >= run.stop or not (node := ready[0]).plain:
             return update  # type: ignore[no-any-return]
+
+    run.tasks = tasks = [ticket[TASK]]
+    await run.executor.finish(tasks[0])
+    return await close_step(run, tasks)
 
 
 async def _get_ready(run: StepRun, node: StepNode, on_loop: bool) -> bool:
@@ -163,9 +166,3 @@ async def conclude(task: StepTask, update: Any) -> None:
         if journal.blocking:
             await run.off_loop()
         journal.record(task, task, None)
-
-
-def hand_to_invoker(task: StepTask, raised: BaseException) -> Awaitable[None]:
-    """Go on with `task` as one whose first attempt has `raised`."""
-    task.raised = raised
-    return task.run.executor.finish(task)

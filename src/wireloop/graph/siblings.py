@@ -9,7 +9,7 @@ from time import perf_counter
 from typing import TYPE_CHECKING, Any
 
 from wireloop.errors import ParentCommand, RunCancelled
-from wireloop.graph.direct import beginning, conclude, hand_to_invoker
+from wireloop.graph.direct import beginning, conclude
 from wireloop.graph.layout import Values
 from wireloop.graph.node import StepNode, Targets, commands_in
 from wireloop.graph.run import BEGAN, INDEX, INPUT, NODE, RUN, TASK, UPDATE, StepRun
@@ -140,15 +140,15 @@ def _keep_recorded(ticket: Ticket, journal: StepJournal, update: Values | None) 
 
 async def _finish_sibling(ticket: Ticket, update: Any, raised: BaseException | None = None) -> None:
     task = ticket[RUN].redeem(ticket)
-    try:
-        if isinstance(raised, ParentCommand):
-            update, raised = commands_in(raised), None
-        if raised is not None:
-            raise raised
-        if task.run.journal is None:
+    if isinstance(raised, ParentCommand):
+        update, raised = commands_in(raised), None
+    if raised is not None:
+        task.raised, raised = raised, None  # Its traceback will hold this frame.
+    elif task.run.journal is not None:
+        task.returned = (update,)
+    else:
+        try:
             return await conclude(task, update)
-    except BaseException as error:
-        raised = None  # The traceback holds this frame.
-        return await hand_to_invoker(task, error)
-    task.returned = (update,)
+        except BaseException as error:
+            task.raised = error
     await task.run.executor.finish(task)

@@ -115,6 +115,7 @@ class StepTask(Task):
         """Stand for a first attempt that the scheduler has made, by raising what that has."""
         raised, self.raised = self.raised, None
         assert raised is not None
+        context = raised.__context__
         try:
             if self.calls is not None:
                 self.calls.ending = raised
@@ -123,6 +124,7 @@ class StepTask(Task):
                 raise NodeCancelledError(self.name) from raised
             raise raised
         finally:
+            raised.__context__ = context  # `raise` replaces it, if the graph was called from an `except`.
             raised = None  # The traceback holds this frame.
 
     async def end_returned_call(self) -> Any:

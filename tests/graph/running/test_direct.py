@@ -2,9 +2,10 @@
 
 import asyncio
 import operator
+import sys
 import threading
 import time
-from contextvars import copy_context
+from contextvars import ContextVar, copy_context
 from typing import Annotated, TypedDict
 
 import pytest
@@ -216,3 +217,48 @@ def test_an_empty_dict_from_a_sibling_is_a_write_to_a_state_without_fields():
     builder = StateGraph(Annotated[dict, lambda _, new: new])
     builder.add_node("a", lambda state: {}).add_node("b", lambda state: None)
     assert builder.add_edge(START, "a").add_edge(START, "b").compile().invoke({"old": 1}) == {}
+
+
+@pytest.mark.parametrize("update", [{"n": 1}, {"seen": [1]}, None])
+@pytest.mark.parametrize("make_saver", [lambda: None, InMemorySaver])
+def test_a_router_has_the_context_variables_of_the_caller_whatever_its_node_returns(way, make_saver, update):
+    variable, read = ContextVar("variable", default="caller"), []
+
+    def node(state):
+        variable.set("node")
+        return update
+
+    def router(state):
+        read.append((variable.get(), get_config()["metadata"]["langgraph_node"]))
+        return END
+
+    way(looping(node, router, make_saver())).invoke({"n": 0}, THREAD)
+    assert read == [("caller", "a")]
+
+
+def test_a_retry_does_not_run_as_part_of_handling_the_first_error(way):
+    handling = []
+
+    def node(state):
+        handling.append(sys.exception())
+        raise Flaky
+
+    with pytest.raises(Flaky) as raised:
+        way(looping(node, lambda state: END, retry_policy=AT_ONCE)).invoke({"n": 0})
+    assert handling == [None, None, None]
+    assert raised.value.__context__ is None
+
+
+def test_an_error_keeps_its_context_in_a_graph_that_is_called_while_handling_another():
+    def node(state):
+        try:
+            return state["missing"]
+        except KeyError:
+            raise Flaky  # noqa: B904
+
+    try:
+        raise OSError
+    except OSError:
+        with pytest.raises(Flaky) as raised:
+            looping(node, lambda state: END).invoke({"n": 0})
+    assert type(raised.value.__context__) is KeyError
