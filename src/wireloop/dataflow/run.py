@@ -38,6 +38,26 @@ _NOTHING: Any = MappingProxyType({})
 class FlowRun(Run):
     """As on `Run`, whatever a run may not need has its default on the class."""
 
+    # The scheduler reads these at every firing. A slot stays quick to read once `_shared` has made a dict.
+    __slots__ = (
+        "attended",
+        "budgets",
+        "calling",
+        "checkpoints",
+        "contexts",
+        "direct",
+        "firing_limit",
+        "firings",
+        "flow",
+        "instances",
+        "journal",
+        "lookahead",
+        "plain",
+        "plan",
+        "sends_step_signals",
+        "step",
+    )
+
     step_delay = 0.0
     executor: GraphExecutor | None = None
     """Set only while the run goes on, so that a finished one is freed without a garbage collection."""
@@ -45,11 +65,8 @@ class FlowRun(Run):
     """Those on which the run has been, when off the event loop."""
     containers = _NO_CONTAINERS
     controls: Controls | None = None
-    journal: FlowJournal | None = None
     lookout: Lookahead | None = None
     """The run's lookahead, awake or not."""
-    lookahead: Lookahead | None = None
-    """The same, while it is awake. Any thread may wake it."""
     is_yielding = False
     waits = (0, 0)
     """A count of firings, and how many pivots have been sent to the back of the queue since."""
@@ -74,7 +91,9 @@ class FlowRun(Run):
         self.instances: dict[PlannedNode, Node] = {}
         self.contexts: dict[PlannedNode, NodeContext] = {}
 
-        # The scheduler reads these at every firing, and an instance's own attributes are quicker to read.
+        self.journal: FlowJournal | None = None
+        self.lookahead: Lookahead | None = None
+        """The `lookout`, while it is awake. Any thread may wake it."""
         self.step = self.firings = 0
         self.status = "idle"
         self.is_bare = plan.is_bare
@@ -208,10 +227,10 @@ class FlowRun(Run):
             await self._close(instance.shutdown, f"Node {node.flat.place}", node.id)
 
     async def call_plain_or_async(self, function: Callable[..., Any], *arguments: Any) -> Any:
-        if not iscoroutinefunction(function):
+        if self.loop is not None and not iscoroutinefunction(function):
             await self.off_loop()
         value = function(*arguments)
-        if isawaitable(value):
+        if value is not None and isawaitable(value):
             await self.on_loop()
             value = await value
         return value

@@ -12,6 +12,7 @@ import weakref
 from collections.abc import Mapping
 from dataclasses import dataclass
 from enum import EnumMeta
+from functools import cache
 from importlib.util import find_spec
 from typing import Any, NoReturn
 from zlib import crc32
@@ -159,19 +160,35 @@ def _make(env_id: Any, arguments: Mapping[str, Any]) -> Any:
         import gymnasium
     except ModuleNotFoundError as error:
         raise MissingExtraError("The gym node set", "gym") from error
-    from gymnasium.envs.registration import find_highest_version, load_env_creator, parse_env_id
+    if env_id not in gymnasium.registry:
+        if find_spec("minigrid"):
+            import minigrid  # noqa: F401  Importing it registers its environments.
+        env_id = _with_version(env_id)
+    defaults: dict[str, Any] = (
+        {"render_mode": "rgb_array"} if _can_draw(gymnasium.spec(env_id).entry_point) else {}
+    )
+    return gymnasium.make(env_id, **{**defaults, **arguments})
 
-    if env_id not in gymnasium.registry and find_spec("minigrid"):
-        import minigrid  # noqa: F401  Importing it registers its environments.
+
+def _with_version(env_id: str) -> str:
+    """As `make` adds the latest version, but `spec` does not."""
+    from gymnasium.envs.registration import find_highest_version, parse_env_id
 
     namespace, name, version = parse_env_id(env_id)
-    if version is None and (latest := find_highest_version(namespace, name)) is not None:
-        env_id = f"{env_id}-v{latest}"  # As `make` does, but `spec` does not.
-    entry_point = gymnasium.spec(env_id).entry_point
-    creator = load_env_creator(entry_point) if isinstance(entry_point, str) else entry_point
-    can_draw = "rgb_array" in getattr(creator, "metadata", {}).get("render_modes", ())
-    defaults: dict[str, Any] = {"render_mode": "rgb_array"} if can_draw else {}
-    return gymnasium.make(env_id, **{**defaults, **arguments})
+    latest = find_highest_version(namespace, name) if version is None else None
+    return env_id if latest is None else f"{env_id}-v{latest}"
+
+
+def _can_draw(entry_point: Any) -> bool:
+    creator = _creator_named(entry_point) if isinstance(entry_point, str) else entry_point
+    return "rgb_array" in getattr(creator, "metadata", {}).get("render_modes", ())
+
+
+@cache
+def _creator_named(entry_point: str) -> Any:
+    from gymnasium.envs.registration import load_env_creator
+
+    return load_env_creator(entry_point)
 
 
 def _whole_number(seed: Any) -> int:
