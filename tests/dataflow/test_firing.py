@@ -228,6 +228,32 @@ def test_an_async_firing_keeps_its_context_variables_and_key_for_a_task_that_out
     assert len(set(keys)) == 3
 
 
+@pytest.mark.parametrize("self_wire_first", [False, True])
+def test_viewers_count_towards_the_firing_limit_whether_or_not_anybody_watches(self_wire_first):
+    def count(inputs, ctx):
+        ctx.calls = (ctx.calls or 0) + 1
+        return {"value": 0}
+
+    graph = Graph(step_budget=5)
+    graph.graph_in("x").out("value") >> (spin := graph.add(doing(count), id="spin")).in_("value")
+    targets = [graph.add("actionLog").in_("action"), spin.in_("value")]
+    for target in reversed(targets) if self_wire_first else targets:
+        spin.out("value") >> target
+    assert calls_until_the_limit(graph) == calls_until_the_limit(graph, on_event=lambda event: None)
+
+    graph = Graph(step_budget=5)
+    last = in_a_row(graph, graph.graph_in("x").out("value"), {"spin": count, "back": add_one})
+    last >> graph.node("spin").in_("value")
+    graph.node("spin").out("value") >> graph.add("actionLog").in_("action")
+    assert calls_until_the_limit(graph) == calls_until_the_limit(graph, on_event=lambda event: None) == 20
+
+
+def calls_until_the_limit(graph, **options):
+    with pytest.raises(RunError, match="reached its limit") as raised:
+        graph.run({"x": 0}, **options)
+    return raised.value.result.node_state("spin")["calls"]
+
+
 def test_a_seed_that_arrives_in_a_later_iteration_is_used_once():
     def body(inputs, ctx):
         ctx.seen = [*(ctx.seen or ()), inputs.get("extra")]

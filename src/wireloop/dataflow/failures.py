@@ -86,7 +86,7 @@ def stall(flow: Flow) -> Abort:
     loop = max(flow.open_loops(), key=lambda loop: loop.scope.depth)
     starved = [
         f"node {node.flat.place} has {quoted(buffer)} but lacks {quoted(lacking)}"
-        for node, buffer in flow.pending.items()
+        for node, buffer in sorted(flow.pending.items(), key=lambda pair: pair[0].flat.index)
         if buffer and (lacking := flow.lacking(node)) and not (node.is_iter_in and node.loop in flow.loops)
     ]
     if len(starved) > _STARVED_SHOWN:

@@ -57,6 +57,7 @@ class PlannedNode:
         "is_iter_in",
         "is_iter_out",
         "is_latch",
+        "is_mute",
         "is_skipped",
         "last_required",
         "loop",
@@ -104,6 +105,8 @@ class PlannedNode:
         self.is_echoed = plain and self.is_control
         place = habits.place if plain and not self.is_control else NOWHERE
         self.is_skipped = cls.idle_unless_watched and place is OFF_LOOP
+        self.is_mute = self.is_skipped and not flat.outgoing and _gets_one_value_a_turn(flat)
+        """It is skipped, sends nothing, and once queued gets nothing more before its turn."""
         self.place = NOWHERE if self.is_skipped else place
         self.sends_at_once = bool(flat.outgoing) and not (flat.is_latch or self.is_iter_out)
         self.wires: Sequence[Wire] = ()
@@ -144,9 +147,11 @@ class PlannedNode:
             if wire.suffices and not needs:
                 needs = wire.port
         others = self.wires[count:]
-        if others and (heir.loop or any(wire.target is heir or wire.passes for wire in others)):
-            return
-        if needs:
+        for wire in others:
+            may_feed_it = heir.loop and (wire.target.flat.outgoing or wire.target.loop)
+            if wire.target is heir or wire.passes or may_feed_it:
+                return
+        if needs and not heir.gathers:
             self.heir, self.heir_needs, self.heir_wires, self.other_wires = (
                 heir,
                 needs,
@@ -170,6 +175,13 @@ class PlannedNode:
             return
         for node in reach([self], lambda node: [wire.target for wire in node.wires if wire.passes]):
             yield from node.wires
+
+
+def _gets_one_value_a_turn(node: FlatNode) -> bool:
+    """Whether it has one wire, from a node that cannot queue itself ahead of it, as by way of a graphOut."""
+    if len(node.incoming) != 1 or (source := node.incoming[0].source).type == GRAPH_OUT:
+        return False
+    return not any(edge.source is source or edge.source.type == GRAPH_OUT for edge in source.incoming)
 
 
 class Wire:

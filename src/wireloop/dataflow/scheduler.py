@@ -150,22 +150,32 @@ async def drain(run: FlowRun, only: set[PlannedNode] | None = None) -> None:
                 if len(result) != state.lasting_slots:
                     continue
                 run.firings += 1  # The iterIn's result would be its slots as they are.
+            while (
+                queue
+                and queue[0].is_mute
+                and run.direct
+                and not run.attended
+                and run.firings < straight_until
+            ):
+                run.firings += 1  # Its turn is next. It has nothing to do, and this result nothing for it.
+                queued.remove(queue[0])
+                del pending[queue.popleft()]
             if not (queue or run.attended) and (heir := node.heir) and run.firings < straight_until:
-                inputs = {}
+                inputs = pending.pop(heir) if heir in pending else {}
                 for wire in node.heir_wires:
                     if wire.handle in result:
                         inputs[wire.port] = result[wire.handle]
                     elif wire.declared is not None:
                         flow.note_strays(wire, result)
-                if (
-                    node.heir_needs in inputs
-                    and heir not in pending
-                    and (journal is None or not (journal.has_news and journal.is_due_before(heir)))
+                if node.heir_needs in inputs and not (
+                    journal and journal.has_news and journal.is_due_before(heir)
                 ):
                     if node.other_wires:
                         flow.route(node.other_wires, result)
                     node = heir
                     continue
+                if inputs:
+                    pending[heir] = inputs
             if node.sends_at_once:
                 flow.route(node.wires, result)
             elif node.is_latch:
