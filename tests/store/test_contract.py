@@ -2,6 +2,7 @@
 
 import asyncio
 import pickle
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal
@@ -365,9 +366,62 @@ def test_a_store_of_ones_own_needs_only_batch(wrap):
     assert store.list_namespaces(prefix=("users",), max_depth=1) == [("users",)]
 
 
-def test_a_batch_that_single_calls_would_bypass_is_refused():
-    with pytest.raises(NotImplementedError, match="Subclass BaseStore"):
-        type("Logged", (InMemoryStore,), {"batch": print})
+class Logging:
+    def batch(self, ops):
+        self.log += [f"batch {type(op).__name__}" for op in ops]
+        return super().batch(ops)
+
+    async def abatch(self, ops):
+        self.log += [f"abatch {type(op).__name__}" for op in ops]
+        return await super().abatch(ops)
+
+
+class Wrapping:
+    def put(self, namespace, key, value):
+        super().put(namespace, key, {"wrapped": value})
+
+    async def aput(self, namespace, key, value):
+        await super().aput(namespace, key, {"wrapped": value})
+
+    def get(self, namespace, key):
+        return super().get(namespace, key).value["wrapped"]
+
+    async def aget(self, namespace, key):
+        return (await super().aget(namespace, key)).value["wrapped"]
+
+
+@pytest.mark.parametrize(("wrap", "method"), [(lambda store: store, "batch"), (Awaiting, "abatch")])
+@pytest.mark.parametrize(("kind", "place"), [(InMemoryStore, ()), (SqliteStore, (":memory:",))])
+def test_a_subclass_sees_each_call_once_in_its_method_and_once_in_its_batch(kind, place, wrap, method):
+    class Wrapped(Wrapping, kind):
+        pass
+
+    class Logged(Logging, Wrapped):
+        pass
+
+    with Logged(*place) as own:
+        own.log, store = [], wrap(own)
+        store.put(ADA, "k", {"n": 1})
+        assert store.get(ADA, "k") == {"n": 1}
+        assert [item.value for item in store.search(ADA)] == [{"wrapped": {"n": 1}}]
+        assert store.list_namespaces() == [ADA]
+        store.delete(ADA, "k")
+    assert own.log == [f"{method} {op}Op" for op in ("Put", "Get", "Search", "ListNamespaces", "Put")]
+
+
+def test_puts_keep_their_order_while_the_clock_stands_still(make, request, monkeypatch):
+    monkeypatch.setattr("wireloop.store.sql.time", lambda: 1.8e9)
+    store = make()
+    store.batch([PutOp(ADA, key, {}) for key in "bca"])
+    store.put(ADA, "d", {})
+    assert "".join(keys(store.search(ADA))) == ("bcad" if "memory" in request.node.name else "dacb")
+
+
+def test_the_largest_limit_asks_for_all_the_rest(make):
+    store = make()
+    store.batch([PutOp(ADA, str(n), {"n": n}) for n in range(3)])
+    assert len(store.search(ADA, limit=sys.maxsize, offset=1)) == 2
+    assert len(store.search(ADA, filter={"n": {"$ne": 0}}, limit=sys.maxsize, offset=1)) == 1
 
 
 def test_a_store_in_memory_can_be_pickled_into_one_of_its_own():

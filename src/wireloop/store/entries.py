@@ -12,6 +12,7 @@ from wireloop.store.items import (
     NO_LIMIT,
     VECTORS,
     Entry,
+    Item,
     Namespace,
     SearchItem,
     Value,
@@ -43,15 +44,28 @@ class _Batch(NamedTuple):
             yield None, [*chain(*self.texts)]
 
 
+class _ThroughBatches:
+    """Gives back the methods of `BaseStore`, each of which makes a batch of one."""
+
+    get, aget = BaseStore.get, BaseStore.aget
+    put, aput = BaseStore.put, BaseStore.aput
+    search, asearch = BaseStore.search, BaseStore.asearch
+    list_namespaces, alist_namespaces = BaseStore.list_namespaces, BaseStore.alist_namespaces
+
+
+def _is_built_in(cls: type) -> bool:
+    return cls.__module__.startswith("wireloop.")
+
+
 class EntryStore(Closable, BaseStore):
     """Reads that embed nothing are served directly, at a fraction of the cost of a batch of one."""
 
-    def __init_subclass__(cls) -> None:
-        if "batch" in vars(cls):
-            raise NotImplementedError(
-                f"{cls.__name__} overrides `batch`, but the built-in stores' other methods do not call it. "
-                "Subclass BaseStore, and have its `batch` and `abatch` call those of a built-in store."
-            )
+    def __init_subclass__(cls, **options: Any) -> None:
+        """A user's subclass has no such short cuts, so that its `batch` and `abatch` see every operation."""
+        super().__init_subclass__(**options)
+        if not (_is_built_in(cls) or issubclass(cls, _ThroughBatches)):
+            place = [*map(_is_built_in, cls.__bases__), True].index(True)
+            cls.__bases__ = (*cls.__bases__[:place], _ThroughBatches, *cls.__bases__[place:])
 
     def __init__(self, *, index: IndexConfig | None = None, ttl: None = None) -> None:
         if ttl is not None:
@@ -73,7 +87,8 @@ class EntryStore(Closable, BaseStore):
             return super().search(namespace_prefix, query=query, filter=filter, limit=limit, offset=offset)
         if limit < 0 or offset < 0:
             raise _bad_page(limit, offset)
-        entries = self._scan(namespace_prefix, filter, offset + limit)
+        count = offset + limit
+        entries = self._scan(namespace_prefix, filter, count if count < NO_LIMIT else NO_LIMIT)
         return self._items(entries[offset:] if offset else entries)
 
     def list_namespaces(
@@ -99,6 +114,8 @@ class EntryStore(Closable, BaseStore):
         if max_depth is not None:
             found = [*dict.fromkeys([labels[:max_depth] for labels in found])]
         return found[offset : offset + limit]
+
+    _search, _list = search, list_namespaces  # For a batch, whatever a subclass makes of the public names.
 
     def batch(self, ops: Iterable[Op]) -> list[Any]:
         """Its puts are checked first, embedded in one call, and on SQL committed together."""
@@ -149,16 +166,16 @@ class EntryStore(Closable, BaseStore):
 
     def _read(self, op: Op, vectors: dict[str | None, bytes]) -> Any:
         if isinstance(op, GetOp):
-            return self.get(op.namespace, op.key)
+            return self._get(op.namespace, op.key)
         if isinstance(op, SearchOp):
             if op.query and self._index:
                 return self._most_similar(op, vectors[op.query])
-            return self.search(op.namespace_prefix, filter=op.filter, limit=op.limit, offset=op.offset)
+            return self._search(op.namespace_prefix, filter=op.filter, limit=op.limit, offset=op.offset)
         if isinstance(op, ListNamespacesOp):
             ends: dict[str, Any] = dict(op.match_conditions or ())
             if len(ends) < len(op.match_conditions or ()):
                 raise ValueError(f"A listing takes one prefix and one suffix, not {op.match_conditions}.")
-            return self.list_namespaces(**ends, max_depth=op.max_depth, limit=op.limit, offset=op.offset)
+            return self._list(**ends, max_depth=op.max_depth, limit=op.limit, offset=op.offset)
         refuse_foreign(op, "An operation of the batch")
         raise TypeError(f"A batch takes GetOp, SearchOp, ListNamespacesOp and PutOp, not {op!r:.80}.")
 
@@ -178,6 +195,10 @@ class EntryStore(Closable, BaseStore):
         for item, place in zip(items, page, strict=True):
             item.score = scores[place] if place < len(scores) else None
         return items
+
+    @abstractmethod
+    def _get(self, namespace: Namespace, key: str) -> Item | None:
+        """As `get`."""
 
     @abstractmethod
     def _payload_of(self, value: Value) -> Any:

@@ -29,8 +29,9 @@ Shelf = dict[str, Entry]
 
 
 class InMemoryStore(EntryStore):
-    """Holds any object. Dicts, lists and sets are copied in and out; a search lists the oldest first.
+    """Holds any object. Dicts, lists and sets are copied in and out.
 
+    A search lists namespace by namespace, the oldest first.
     Whatever is looked up and found is a sound namespace, so only a miss needs checking.
     """
 
@@ -61,6 +62,8 @@ class InMemoryStore(EntryStore):
         item.namespace, item.key, value, item._created, item._updated, _, is_nested = entry
         item.value = _copy_nested(value) if is_nested else value.copy()
         return item
+
+    _get = get
 
     def put(
         self,

@@ -5,6 +5,7 @@ from abc import abstractmethod
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from itertools import chain, groupby, islice, starmap
+from itertools import count as counting
 from operator import itemgetter
 from time import time
 from typing import Any
@@ -33,6 +34,8 @@ MAX_NAME_BYTES = 2000
 """For an item's namespace and key together. Postgres cannot index much more."""
 _ROWS_AT_ONCE = 128
 """How many rows one statement writes. An old SQLite takes no more than 999 parameters."""
+_TICK = 2**-20
+"""The seconds between two puts of a batch: about a microsecond, which a float adds exactly."""
 _TAG = pack("$")
 """The codec marks with this whatever is not plain data."""
 
@@ -87,6 +90,7 @@ class SqlStore(EntryStore):
         super().__init__(index=index, ttl=ttl)
         self._database = database
         self._has_tables = False
+        self._next_time = 0.0
         self.blocking = database.blocking
 
     def setup(self) -> Any:
@@ -122,6 +126,8 @@ class SqlStore(EntryStore):
         item.value = _value_of(payload)
         return item
 
+    _get = get
+
     def _payload_of(self, value: Value) -> tuple[bytes | None, bytes]:
         """The summary and the bytes. What is not plain data may equal anything, so it has no summary."""
         tree = freeze(value)
@@ -129,8 +135,11 @@ class SqlStore(EntryStore):
         return summarise(tree) if data.find(_TAG) < 0 else None, seal(data)
 
     def _keep_all(self, puts: list[Put]) -> None:
+        # Searches go by time, and the clock may not tick between two puts.
+        first = max(time(), self._next_time)
+        self._next_time = first + len(puts) * _TICK
         # In one order, so that two batches cannot deadlock.
-        rows = sorted(map(_row, puts), key=_primary_key)
+        rows = sorted(map(_row, puts, counting(first, _TICK)), key=_primary_key)
         statements = [_statement(rows[0])] if len(rows) == 1 else [*self._statements(rows)]
         if len(statements) == 1:  # A statement on its own takes fewer round trips.
             self._ready().query(*statements[0], sync=True)
@@ -217,7 +226,7 @@ def _scan_statement(tests: str, limit: int, with_vectors: bool, limits_parts: bo
     return " UNION ALL ".join([f"({part} {page})" for part in parts] if limits_parts else parts) + f" {page}"
 
 
-def _row(put: Put) -> tuple[Any, ...]:
+def _row(put: Put, now: float) -> tuple[Any, ...]:
     """The row to write, or only the primary key of the one to delete."""
     namespace, key, payload, vectors = put
     path, name = _path(namespace), encode(key)
@@ -228,7 +237,6 @@ def _row(put: Put) -> tuple[Any, ...]:
             f"The namespace and key of an item may take {MAX_NAME_BYTES} bytes, but {key!r:.60} and its "
             f"namespace take {len(path) + len(name)}. Use a hash of the text as the key."
         )
-    now = time()
     return path, name, now, now, payload[0], payload[1], vectors
 
 
