@@ -6,6 +6,7 @@ import subprocess
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from contextvars import ContextVar
 from typing import TypedDict
 
 import pytest
@@ -18,7 +19,7 @@ from langchain_core.callbacks import (
 )
 from langchain_core.messages import AIMessage, HumanMessage
 from langchain_core.runnables import RunnableLambda, ensure_config
-from langchain_core.tracers.context import collect_runs
+from langchain_core.tracers.context import collect_runs, register_configure_hook
 from langgraph import graph as langgraph_graph
 from langgraph import types as langgraph_types
 
@@ -248,6 +249,38 @@ def test_a_handler_hears_what_it_would_from_langgraph(way):
         return recorder.heard
 
     assert heard(wireloop_graph) == heard(langgraph_graph)
+
+
+@both_ways
+@pytest.mark.parametrize("switch", ["variable", "environment"])
+def test_a_handler_that_a_hook_adds_sees_the_graph(way, switch, monkeypatch):
+    class Shared(Recorder):
+        def __init__(self):
+            self.__dict__ = vars(recorder)
+
+    recorder, variable = Recorder(), ContextVar("handler", default=None)
+    monkeypatch.setattr("langchain_core.tracers.context._configure_hooks", [])
+    register_configure_hook(variable, True, Shared, "RECORD_RUNS")
+    way.invoke(graph := chain(add_one, name="outer"), {"n": 0})
+    assert not recorder.heard
+    if switch == "variable":
+        variable.set(Shared())
+    else:
+        monkeypatch.setenv("RECORD_RUNS", "true")
+    way.invoke(graph, {"n": 0})
+    starts = [event[1:3] for event in recorder.heard if event[0] == "start"]
+    assert starts == [("outer", None), ("add_one", "outer")]
+
+
+def test_set_debug_prints_the_graph_though_nothing_else_of_langchain_is_imported():
+    program = """
+from langchain_core.globals import set_debug
+from wireloop.graph import StateGraph
+set_debug(True)
+StateGraph(dict).add_node("a", dict).set_entry_point("a").compile(name="outer").invoke({})
+"""
+    printed = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, check=True)
+    assert "[chain:outer > chain:a] Entering Chain run" in printed.stdout
 
 
 @pytest.mark.parametrize("inline", [[False], [True], [False, True]])

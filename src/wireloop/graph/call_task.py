@@ -8,7 +8,7 @@ from contextvars import Context, copy_context
 from functools import partial
 from inspect import BoundArguments, signature
 from time import perf_counter, time
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from wireloop.checkpoint.records import TaskState
 from wireloop.errors import GraphBubbleUp
@@ -22,9 +22,6 @@ from wireloop.kernel.interrupts import interrupt_id
 from wireloop.kernel.invoker import Invoker
 from wireloop.kernel.policies import CachePolicy, RetryPolicy
 from wireloop.kernel.task import current_task, set_current
-
-if TYPE_CHECKING:
-    pass
 
 Arguments = tuple[tuple[Any, ...], dict[str, Any]]
 

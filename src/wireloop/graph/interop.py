@@ -91,7 +91,9 @@ def enter(context: Context) -> dict[str, Any] | None:
 
     Returns what the run inherits from LangChain: the config of a calling runnable or tool, or a tracer.
     """
-    if "langchain_core.runnables.config" not in _modules:
+    if "langchain_core" not in _modules:
+        return None
+    if "langchain_core.runnables.config" not in _modules and not _may_be_traced():
         return None
     variable, is_traced = _meet_langchain()
     outer: dict[str, Any] | None = context.get(variable)
@@ -105,25 +107,37 @@ def enter(context: Context) -> dict[str, Any] | None:
     return outer
 
 
+def _may_be_traced() -> bool:
+    """Debugging and tracers can be turned on without loading the rest of LangChain."""
+    debugs = getattr(_modules.get("langchain_core.globals"), "_debug", False)
+    return debugs or "langchain_core.tracers.context" in _modules
+
+
 @cache  # LangSmith, too, reads the environment only once.
 def _meet_langchain() -> tuple[ContextVar[Any], Callable[[], Any]]:
     """LangChain's variable for the current config, and a quick test for a tracer that no config names."""
     from os import environ
 
     from langchain_core.callbacks import BaseCallbackManager
+    from langchain_core.globals import get_debug
     from langchain_core.runnables.config import var_child_runnable_config
+    from langchain_core.utils.env import env_var_is_set
 
     let_tools_return_commands()
     names = ("LANGSMITH_TRACING", "LANGSMITH_TRACING_V2", "LANGCHAIN_TRACING_V2")
     environment_traces = any(environ.get(name) == "true" for name in names)
 
     def is_traced() -> Any:
-        tracers = _modules.get("langchain_core.tracers.context")
+        if tracers := _modules.get("langchain_core.tracers.context"):
+            for variable, _, _, switch in tracers._configure_hooks:
+                if variable.get() is not None or (switch and env_var_is_set(switch)):
+                    return True
         # The public `get_tracing_context` would cost a fifth of a small graph's run.
         langsmith = _modules.get("langsmith._internal._context")
         return (
             environment_traces
-            or (tracers and (tracers.tracing_v2_callback_var.get() or tracers.run_collector_var.get()))
+            or get_debug()
+            or (tracers and tracers.tracing_v2_callback_var.get())
             or (langsmith and (langsmith._TRACING_ENABLED.get() or langsmith._GLOBAL_TRACING_ENABLED))
             # Instrumenting libraries wrap this, to put their handler into every manager.
             or hasattr(BaseCallbackManager.__init__, "__wrapped__")

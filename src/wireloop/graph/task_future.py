@@ -53,7 +53,7 @@ class TaskFuture(Future[T]):
         self.is_read = True
         if not self.is_taken and timeout is None and self._calls is not None:
             self._calls.run_here(self)
-        if self._has_ended and self._error is None:
+        if self._has_ended and self._error is None and not self._has_base:  # A base may lag behind.
             return self._value
         return super().result(timeout)
 
