@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from _thread import allocate_lock
 from collections import deque
+from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING, Any
 
 from wireloop.errors import GraphDrained, GraphInterrupt
@@ -22,6 +23,15 @@ async def take_turn(subgraph: StepRun) -> None:
             await caller.calls.wait_for_earlier(task, subgraph)
         elif getattr(task, "index", None) is not None and task.run.journal is not None:
             await Turns.of(task.run).wait(task, subgraph)
+        task = caller or task.run.parent
+
+
+def kept_waiting_by(task: Any) -> Iterator[StepRun]:
+    """The subgraphs that wait while it is the turn of `task`, or of a task around it."""
+    while task is not None:
+        caller = getattr(task, "caller", None)
+        if caller is None and (turns := getattr(task.run.recorder, "turns", None)) is not None:
+            yield from turns.waiting_for(task)
         task = caller or task.run.parent
 
 
@@ -54,29 +64,35 @@ class Turns:
         place = len(run.ready) + task.index
 
         def may_go_on() -> bool:
+            return self._first(node, place) >= place or is_stuck()
+
+        def is_stuck() -> bool:
             first = self._first(node, place)
-            return first >= place or self._signal(first) is not None or run.failing
+            return first < place and (self._signal(first) is not None or run.failing)
 
         if (
-            run.is_on_loop() and not subgraph.is_async
+            subgraph.is_async or not run.is_on_loop()
         ):  # A blocking call on the event loop would wait for ever.
-            return
-        self._waiting[subgraph] = place
-        try:
-            await subgraph.wait(may_go_on)
-        finally:
-            del self._waiting[subgraph]
-        if (first := self._first(node, place)) < place:
-            signal = self._signal(first)
+            self._waiting[subgraph] = place
+            try:
+                await subgraph.wait(may_go_on)
+            finally:
+                del self._waiting[subgraph]
+        if is_stuck():
+            signal = self._signal(self._first(node, place))
             raise GraphDrained(signal.reason) if isinstance(signal, GraphDrained) else GraphInterrupt()
+
+    def waiting_for(self, task: StepTask) -> Iterable[StepRun]:
+        is_first = self._step == self._run.step and self._task(self._first(_node_of(task), 0)) is task
+        return self._waiting.copy() if is_first else ()
 
     def pass_on(self, task: StepTask) -> None:
         """Wake those for whom it matters that `task` has finished or halted."""
         if self._step == self._run.step and self._waiting:
             first = self._first(_node_of(task), -1)
-            is_stuck = self._signal(first) is not None
+            has_halted = self._signal(first) is not None
             for subgraph, place in self._waiting.copy().items():
-                if is_stuck or place == first:
+                if has_halted or place == first:
                     subgraph.wake()
 
     def _first(self, node: str, default: int) -> int:

@@ -1,10 +1,12 @@
 import asyncio
 import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from pydantic import BaseModel, ValidationError
 
 from tests.graph.running.support import (
+    AT_ONCE,
     THREAD,
     Flaky,
     Inner,
@@ -275,6 +277,35 @@ def test_a_send_waits_while_an_earlier_one_is_paused_in_their_stateful_subgraph(
     assert graph.invoke(Command(resume="two"), config) == {
         "log": [["x", "one"], ["x", "one", "x", "edit", "two"]]
     }
+
+
+def test_a_send_that_waits_its_turn_in_a_full_executor_does_not_keep_the_earlier_one_out(way):
+    child = chain(Inner, x=lambda state: {"steps": [state["value"]]}).compile(checkpointer=True)
+    second_has_begun = threading.Event()
+
+    def use(item):
+        if item == 2:
+            second_has_begun.set()
+        elif not second_has_begun.is_set():
+            raise Flaky  # Its retry queues behind the second.
+        return {"log": [child.invoke({"value": item})["steps"]]}
+
+    builder = StateGraph(State).add_node("a", use, retry_policy=AT_ONCE._replace(max_attempts=10**6))
+    builder.add_conditional_edges(START, lambda state: [Send("a", n) for n in (1, 2)])
+    with ThreadPoolExecutor(1) as pool:
+        assert way(saved(builder, executor=pool)).invoke(NEW, THREAD) == {"log": [[1], [1, 2]]}
+
+
+def test_a_blocking_call_on_the_loop_leaves_a_stateful_subgraph_alone_while_an_earlier_one_is_paused():
+    child = chain(Inner, x=lambda state: {"steps": [state["value"] == 2 or interrupt("?")]})
+    child = child.compile(checkpointer=True)
+
+    async def use(item):
+        return {"log": [child.invoke({"value": item})["steps"]]}
+
+    graph = sending_twice(use)
+    asyncio.run(graph.ainvoke(NEW, THREAD))
+    assert asyncio.run(graph.ainvoke(Command(resume="yes"), THREAD)) == {"log": [["yes"], ["yes", True]]}
 
 
 def test_a_send_leaves_a_stateful_subgraph_alone_while_an_earlier_one_has_failed_in_it(way):
