@@ -27,10 +27,10 @@ _ATOMS = frozenset({type(None), bool, int, float, str, bytes})
 def clone(value: Any, memo: dict[int, Any] | None = None) -> Any:
     """`copy.deepcopy`, several times faster on plain data. Dict keys are shared."""
     kind = type(value)
-    if kind in _ATOMS:
-        return value
     if kind is dict and memo is None and _ATOMS.issuperset(map(type, value.values())):
         return value.copy()
+    if kind in _ATOMS:
+        return value
     if kind is tuple and _ATOMS.issuperset(map(type, value)):
         return value
     if (kind is not dict and kind is not list) or (memo and id(value) in memo):
@@ -215,9 +215,10 @@ class Container:
 
     def read(self, name: str, key: Hashable = None) -> Any:
         """The state's value; under a `key` that was never written, its initial value."""
-        state = self.states[name] if name in self.states else self._refuse(name)
-        if (partition := state.partitions.get(key)) is None:
-            return state.blank().value
+        try:
+            partition = (state := self.states[name]).partitions[key]
+        except KeyError:
+            return (self.states.get(name) or self._refuse(name)).blank().value
         for touched in state.watchers:  # The reader may change the value in place.
             touched.add((state, key))
         return partition.read()
@@ -254,7 +255,9 @@ class Container:
         return f"<Container {self.id!r} of {', '.join(self.states)}>"
 
     def _refuse(self, name: str) -> NoReturn:
-        raise KeyError(f"Container {self.id!r} has no state {name!r}; it has {quoted(self.states)}.")
+        raise KeyError(
+            f"Container {self.id!r} has no state {name!r}; it has {quoted(self.states)}."
+        ) from None
 
 
 class Containers(dict[str, Container]):
