@@ -152,12 +152,8 @@ class PlannedNode:
             if wire.target is heir or wire.passes or may_feed_it:
                 return
         if needs and not heir.gathers:
-            self.heir, self.heir_needs, self.heir_wires, self.other_wires = (
-                heir,
-                needs,
-                self.wires[:count],
-                others,
-            )
+            self.heir, self.heir_needs = heir, needs
+            self.heir_wires, self.other_wires = self.wires[:count], others
 
     def targets(self) -> list[PlannedNode]:
         return [wire.target for wire in self.wires]
