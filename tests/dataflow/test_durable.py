@@ -460,6 +460,70 @@ def test_a_change_in_place_reaches_the_state_and_the_container_that_hold_the_sam
     assert result.node_state("a")["kept"] == result.containers["graph_state"]["last"] == ["made", "edited"]
 
 
+@pytest.mark.parametrize("wire_type", ["ANY", "LIST[ANY]"])
+@pytest.mark.parametrize("through", ["input", "ctx", "container"])
+def test_a_change_in_place_reaches_the_port_at_which_the_object_waits(through, wire_type, thread):
+    def make_then_edit(inputs, ctx):
+        if inputs["value"] == 0:
+            made = {"edited": False}
+            if through == "ctx":
+                ctx.made = made
+            elif through == "container":
+                ctx.graph_state.write("made", made)
+            return {"made": made, "value": made if through == "input" else None}
+        (inputs["value"] or ctx.made or ctx.graph_state.read("made"))["edited"] = True
+        return {"go": True}
+
+    graph = chain(a=doing(make_then_edit, outputs=["value", "made", "go"]))
+    maker = graph.node("a")
+    graph.grant(maker, graph.container("graph_state", states={"made": {}}))
+    waiter = doing(
+        lambda inputs, ctx: interrupt("?") and {"value": inputs["made"]},
+        inputs=[Port("made", wire_type), Port("go")],
+    )
+    graph.add(waiter, id="b").out("value") >> graph.graph_out("z").in_("value")
+    maker.out("value") >> maker.in_("value")
+    for port in ("made", "go"):
+        maker.out(port) >> graph.node("b").in_(port)
+    graph.run({"x": 0}, **thread)
+    edited = {"edited": True}
+    assert graph.run(resume="yes", **thread)["z"] == (edited if wire_type == "ANY" else [edited])
+
+
+def waiting_at(wire_type, value, handle="value"):
+    graph = chain(a=lambda inputs, ctx: {"value": value})
+    waiter = graph.add(
+        doing(lambda inputs, ctx: interrupt("?") and inputs, inputs=[Port("value", wire_type)]), id="b"
+    )
+    graph.node("a").out(handle) >> waiter.in_("value")
+    waiter.out("value") >> graph.graph_out("z").in_("value")
+    return graph
+
+
+@pytest.mark.parametrize(
+    ("value", "handle", "items"),
+    [(["a", "b"], "value", ["a", "b"]), ("a", "value", ["a"]), ("a", "default", [{"value": "a"}])],
+)
+def test_a_port_that_has_become_a_list_gathers_what_it_held(value, handle, items, thread):
+    waiting_at("ANY", value, handle).run({"x": 0}, **thread)
+    assert waiting_at("LIST[ANY]", value, handle).run(resume="yes", **thread)["z"] == items
+
+
+def test_a_port_that_holds_items_and_is_no_longer_a_list_is_refused(thread):
+    waiting_at("LIST[ANY]", "a").run({"x": 0}, **thread)
+    with pytest.raises(BadInputError, match="the LIST port 'value' of node 'b'"):
+        waiting_at("ANY", "a").run(resume="yes", **thread)
+    assert waiting_at("LIST[ANY]", "a").run(resume="yes", **thread)["z"] == ["a"]
+
+
+def test_a_run_that_may_outlive_its_journal_gathers_values_that_cannot_be_stored(thread):
+    lock, refusals = threading.Lock(), []
+    thread["checkpointer"].on_refusal = lambda thread_id, error: refusals.append(str(error))
+    graph = branches([add_one], [lambda inputs, ctx: {"value": lock}], [add_one])
+    assert graph.run({"x": 0}, **thread)["y"] == [1, lock, 1]
+    assert ["from node 'n1_0'" in refusal for refusal in refusals] == [True]
+
+
 def test_ports_that_held_one_object_still_do_after_a_resume(thread):
     def edit(inputs, ctx):
         inputs["value"].append(interrupt("?"))

@@ -44,7 +44,7 @@ class Holders:
             return
         home = self._by_identity.get(id(value))
         if home is None:
-            self._changes.values[copy := copy_key(holder)] = value
+            self._changes.values[copy := f"~copy/{holder[1:]}"] = value
             self.house(copy, value)
             home = self.homes[copy]
         earlier, self.stored[holder] = self.stored.get(holder), home
@@ -97,7 +97,3 @@ class Holders:
         home = self.stored[holder] = self.homes.setdefault(key, Home(key, value))
         self._by_identity.setdefault(id(value), home)
         home.holders[holder] = None
-
-
-def copy_key(holder: str) -> str:
-    return f"~copy/{holder[1:]}"

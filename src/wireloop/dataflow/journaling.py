@@ -202,14 +202,14 @@ class FlowJournal:
             if node.is_control:  # No code has run, so a resume can do as much again.
                 ledger.note_passing(node)
             else:
-                ledger.note_firing(node, {}, result, 0.0, 1)
+                ledger.note_firing(node, {}, result, 0.0, 1, False)
             return
         self.has_news = True
         if node.is_control:
             ledger.note_passing(node)
             return
         seconds = perf_counter() - self._called_at if self._called_at else task.duration_ms / 1000
-        ledger.note_firing(node, task.input, result, seconds, task.attempt)
+        ledger.note_firing(node, task.input, result, seconds, task.attempt, task.is_early)
         if self.children.stored:
             ledger.changes.removed += self.children.drop(node.id)
         if self.answers and task.used_answer and not self._makers:  # Else a resume may go back to it.

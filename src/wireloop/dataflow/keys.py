@@ -14,8 +14,9 @@ metrics                      the run's metrics
 ~last/ID/PORT                holders of the loop's last values
 ~closing/ID/PORT             holders of its iterOut's result, while the iteration settles
 ~taken/NODE, ~latched/NODE   holders of the last value of a graphOut that is no output, and of a latch's
-~copy/HOLDER                 a holder's value that no other key has; for a LIST port, each edge's position and
-                             item in turn. It stays when used, so that the next costs only the difference
+~copy/HOLDER                 a holder's value that no other key has
+~gathered/NODE/PORT          what a LIST port holds: each edge's position and item in turn. This and a copy
+                             stay when used, so that the next costs only the difference
 ~early/NODE/N                the result of the node's Nth firing, which finished ahead of its turn
 ~child/NODE/N                a digest of the spec, and the result, of the Nth child of its unfinished FireList
 ~made/NODE                   the checkpoint before its last firing, if it makes transient values

@@ -7,11 +7,12 @@ from contextlib import contextmanager
 from itertools import chain
 from typing import TYPE_CHECKING, Any
 
-from wireloop.checkpoint.changes import DELETE, EXTEND, SET
-from wireloop.checkpoint.codec import ATOMS, freeze
+from wireloop.checkpoint.changes import DELETE, SET
+from wireloop.checkpoint.codec import ATOMS
 from wireloop.dataflow.changes import Changes
 from wireloop.dataflow.containers import Accumulator, Address
-from wireloop.dataflow.holders import SCALARS, Holders, copy_key
+from wireloop.dataflow.gathered import Gathered
+from wireloop.dataflow.holders import SCALARS, Holders
 from wireloop.dataflow.keys import LOST, key
 
 if TYPE_CHECKING:
@@ -51,8 +52,7 @@ class Ledger:
         self.partition_keys: dict[Address, str] = {}
         self.growing: dict[str, list[Any]] = {}
         """The very list that is stored under a key, if it is one that only grows."""
-        self._gathered: dict[str, tuple[list[Any], int, str]] = {}
-        """The entries of each LIST port, how many of them are stored, and under which key."""
+        self._gathered = Gathered(self.changes, self.holders)
         self.resource_logs: dict[str, list[Any]] = {}
         self.log_lengths: dict[str, int] = {}
         self.metrics: Any = None
@@ -86,13 +86,16 @@ class Ledger:
             self._loops[node.loop] = False
 
     def note_firing(
-        self, node: PlannedNode, inputs: Values, result: Values, seconds: float, attempts: int
+        self, node: PlannedNode, inputs: Values, result: Values, seconds: float, attempts: int, is_early: bool
     ) -> None:
         footprint, changes, holders = self._nodes[node], self.changes, self.holders
         count = self.fired[node] = self.fired.get(node, 0) + 1
         changes.patches[footprint.fired] = [SET, count]
-        if holders.homes:
-            self._changed_in_place += holders.find_changed(_seen_by(node, inputs, result), self._run.writer)
+        if holders.homes or self._gathered.changeable:
+            seen = self._seen_by(node, inputs, result, is_early)
+            self._changed_in_place += holders.find_changed(seen, self._run.writer)
+            if self._gathered.changeable:
+                self.ports |= self._gathered.find_changed(seen, node)
         writes = []
         for port, value in result.items():
             if port not in footprint.transient_outputs:
@@ -102,6 +105,23 @@ class Ledger:
                 if type(value) not in SCALARS or stored_key in holders.homes:
                     holders.house(stored_key, value)
         self.note_passing(node, writes, seconds, attempts)
+
+    def _seen_by(self, node: PlannedNode, inputs: Values, result: Values, is_early: bool) -> Iterable[Any]:
+        """Each object that a firing has had in hand, once."""
+        seen = {}
+        for value in (*inputs.values(), *result.values()):
+            seen[id(value)] = value
+        for port in node.gathers:
+            if type(items := inputs.get(port)) is list:
+                seen.update(zip(map(id, items), items, strict=True))
+        # After an early firing, the node's next may be at work on its state already.
+        if not is_early and (ctx := self._run.contexts.get(node)) is not None:
+            for value in ctx.__dict__.values():
+                seen[id(value)] = value
+        for state, partition_key in tuple(self.partitions):
+            if (partition := state.partitions.get(partition_key)) is not None:
+                seen[id(partition.value)] = partition.value
+        return seen.values()
 
     def note_boundary(self, loop: PlannedLoop) -> None:
         self._loops[loop] = True
@@ -172,16 +192,19 @@ class Ledger:
             if node not in pending or port not in pending[node]:
                 if holder in stored:
                     holders.empty(holder)
+                    if node.gathers:
+                        self._gathered.forget(holder)
             elif node in self._transient_inputs and self._is_transient(node, port):
                 holders.mark(holder)
             elif port in node.gathers:
-                self._save_gathered(holder, pending[node][port])
+                self._gathered.save(holder, node, port, pending[node][port])
             else:
                 holders.hold(holder, pending[node][port])
         if self._loops:
             for loop, has_turned in self._loops.items():
                 state, keys = flow.loops[loop], self._loop_keys[loop]
-                count = -1 - state.count if not state.is_open else None if loop.is_primary else state.count
+                is_the_step = loop.is_primary and state.count == run.step
+                count = -1 - state.count if not state.is_open else None if is_the_step else state.count
                 if stored.get(keys.count, self) is not count:
                     holders.hold(keys.count, count)
                 if has_turned:
@@ -195,10 +218,8 @@ class Ledger:
             self._graph_outs = []
         if holders.vacated:
             holders.rehouse()
-        if self.partitions:
-            for address in self.partitions:
-                self._save_partition(address)
-            self.partitions.clear()
+        while self.partitions:  # A signal from another thread may add to them meanwhile.
+            self._save_partition(self.partitions.pop())
         if self.resource_logs or run.metrics is not self.metrics or run.has_warned:
             self._save_the_rest()
         return changes
@@ -247,16 +268,6 @@ class Ledger:
             self.tickets[node] = self.next_ticket
             self.changes.patches[self._nodes[node].ticket] = [SET, self.next_ticket]
             self.next_ticket += 1
-
-    def _save_gathered(self, holder: str, entries: list[Any]) -> None:
-        known, count, copy = self._gathered.get(holder) or (None, 0, copy_key(holder))
-        flat = [*chain.from_iterable(entries[count:] if known is entries else entries)]
-        if known is not entries:
-            self.changes.values[copy] = flat
-            self.holders.mark(holder, copy)
-        elif flat:
-            self.changes.patches[copy] = [EXTEND, freeze(flat, copy)]
-        self._gathered[holder] = entries, len(entries), copy
 
     def _save_graph_out(self, node: PlannedNode) -> None:
         flow, holders, is_lost = self._flow, self.holders, self._is_transient(node, "value")
@@ -345,14 +356,3 @@ class Ledger:
         if len(warnings := run.warnings) != self.warning_count:
             self.warning_count = len(warnings)
             changes.values["~warnings"] = [[issue.code, issue.message, issue.node_id] for issue in warnings]
-
-
-def _seen_by(node: PlannedNode, inputs: Values, result: Values) -> Iterable[Any]:
-    """Each object that a firing has had in hand, once."""
-    seen = {}
-    for value in (*inputs.values(), *result.values()):
-        seen[id(value)] = value
-    for port in node.gathers:
-        if type(items := inputs.get(port)) is list:
-            seen.update(zip(map(id, items), items, strict=True))
-    return seen.values()

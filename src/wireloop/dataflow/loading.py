@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from wireloop.checkpoint.codec import thaw
 from wireloop.dataflow.containers import Address, Containers
 from wireloop.dataflow.context import NodeContext
-from wireloop.dataflow.holders import copy_key
+from wireloop.dataflow.gathered import gathered_key
 from wireloop.dataflow.keys import LOST, Sections, key
 from wireloop.dataflow.transient import Lost, Place
 from wireloop.errors import BadInputError
@@ -68,7 +68,9 @@ class Loader:
             node, holder = waiting_node(self._run, node_id), key("~in", node_id, port)
             if port not in node.flat.inputs:
                 raise _changed(self._run, f"a value for the port {port!r} of node {node.flat.place}")
-            if port in node.gathers and held == copy_key(holder):
+            if held == gathered_key(holder):
+                if port not in node.gathers:
+                    raise _changed(self._run, f"the LIST port {port!r} of node {node.flat.place}")
                 flat, self._ledger.holders.stored[holder] = thaw(self._trees[held], held), held
                 value = [*zip(flat[::2], flat[1::2], strict=True)]
             else:
@@ -76,7 +78,7 @@ class Loader:
                 if held == LOST:
                     value = given.get(node, {}).get(port, value)
                 if port in node.gathers:
-                    value = [(0, value)]
+                    value = [(0, item) for item in (value if isinstance(value, list) else [value])]
             pending.setdefault(node, {})[port] = value
 
     def _held(self, holder: str, held: Any, place: Place) -> Any:

@@ -111,7 +111,8 @@ class Opening:
                 f"Thread {self._thread_id!r} holds a run of format {version}, and this wireloop reads "
                 f"up to {VERSION}. Upgrade wireloop."
             )
-        return decoded(trees, but=("out/", "~copy/"))  # The loader takes from those what ports still hold.
+        # The loader takes from these only what ports still hold.
+        return decoded(trees, but=("out/", "~copy/", "~gathered/"))
 
     def _has_inputs(self, sections: Sections) -> bool:
         stored = {name: value for (name,), value in sections.get("inputs", ())}

@@ -39,6 +39,13 @@ def test_a_rejected_result_is_named_and_its_node_runs_again(call, saver, sibling
     assert call(graph, "resume", "t").values == {"log": ["mended"], "items": ["b"] if siblings else []}
 
 
+def test_a_node_that_raises_stop_iteration_is_named(call):
+    graph = load(document("S>a"), {"a": lambda state: next(iter(()))})
+    with pytest.raises(RuntimeError, match="StopIteration") as raised:
+        call(graph, "run")
+    assert raised.value.__notes__ == ["Raised by node 'a' in step 1."]
+
+
 def test_a_send_task_whose_write_is_rejected_runs_again_without_its_sender(call):
     described = document("S>a")
     described["nodes"]["b"] = {"type": "function"}

@@ -104,6 +104,9 @@ class TopologyTask(Task):
         if raised is not None and cancelled_itself(self, raised):
             cause, raised = raised, NodeCancelledError(self.name)
             raised.__cause__ = cause
+        elif isinstance(raised, StopIteration):  # Python would do this later, and drop the node's name.
+            cause, raised = raised, RuntimeError("coroutine raised StopIteration")
+            raised.__cause__ = cause
         if raised is not None and not isinstance(raised, Exception):
             raise raised
         self.error = raised
