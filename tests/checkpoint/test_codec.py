@@ -30,6 +30,15 @@ def test_value_comes_back_exactly_and_can_be_shown_as_json(name):
     json.dumps(to_json(freeze(EXAMPLES[name])), allow_nan=False)
 
 
+@pytest.mark.parametrize("number", [2**63 - 1, 2**64 - 1, 2**64, -(2**63), -(2**63) - 1, 2**200])
+def test_a_models_integer_field_comes_back_whatever_its_size(number):
+    class Account(pydantic.BaseModel):
+        id: int
+
+    account = Account(id=number)
+    assert loads(dumps(account)).id == thaw(freeze(account)).id == number
+
+
 def test_messages_commands_and_validated_fields_come_back():
     class Page(pydantic.BaseModel):
         url: pydantic.HttpUrl

@@ -3,7 +3,7 @@
 A payload holds a model's fields by name. Usually it leaves out the blank ones, and `~form` lists them all,
 each followed by `!` if it was set explicitly, and then by a mark:
 
-    (none)   an atom            -    None, left out
+    (none)   an untagged atom   -    None, left out
     *        any other value    {}   an empty dict, left out
                                 []   an empty list, left out
 
@@ -85,7 +85,7 @@ def _encode(declared: tuple[str, ...], model: Any) -> dict[str, Any]:
             if item is None:
                 marks.append("-")
             elif (cls := type(item)) in ATOMS:
-                marks.append("")
+                marks.append("*" if cls is int and item.bit_length() > 63 else "")  # Packing may tag it.
                 payload[name] = item
             elif (cls is dict or cls is list) and not item:
                 marks.append("{}" if cls is dict else "[]")
@@ -149,7 +149,8 @@ def _builder(cls: Any) -> Callable[[dict[str, Any], dict[str, Kind]], Any]:
                     fields[name] = blank.copy()
                 for name in form.nested:
                     try:
-                        fields[name] = thaw_part(fields[name], kinds)
+                        if type(tree := fields[name]) is not int:
+                            fields[name] = thaw_part(tree, kinds)
                     except Unfit as unfit:
                         raise unfit.inside(name) from unfit.__cause__
                 given, is_usual = form.given.copy(), form.names == usual_names
