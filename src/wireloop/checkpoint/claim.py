@@ -148,7 +148,11 @@ class Claim:
                 while self._writers:
                     self._writers.popitem()[0].finish(check)
             finally:
-                self._release(status)
+                try:
+                    self._release(status)
+                finally:  # Here, since Ctrl-C may strike as that is entered.
+                    self._released = self.is_barred = True
+                    _held.pop(self.lease.owner, None)
 
     def _ending(self, status: str) -> Ending:
         status = "unrecorded" if self.note else "failed" if self.failure else status
@@ -172,9 +176,6 @@ class Claim:
                 _release_later(self.storage, self.lease, ending and ("failed", *ending[1:]))
             if self.failure is None:
                 raise
-        finally:
-            self._released = True
-            _held.pop(self.lease.owner, None)
 
     def adopt(self, logs: Sequence[WholeLog], status: str, step: int | None, note: str) -> None:
         """Fill an empty thread with logs from elsewhere, in one transaction."""

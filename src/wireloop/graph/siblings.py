@@ -47,8 +47,8 @@ class Siblings(Sequence[StepTask]):
 
     def begin(self, run: StepRun) -> Awaitable[None] | None:
         """Call them all, overlapping. Returns what is left to await, if anything is."""
-        run.tasks = self
         self.tickets = tickets = run.tickets()
+        run.tasks = self
         if run.loop is not None:
             on_loop = run.is_async and any(ticket[NODE].awaits for ticket in tickets)
             work = _place_sibling if on_loop else _call_sibling

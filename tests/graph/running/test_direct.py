@@ -9,12 +9,14 @@ from contextvars import ContextVar, copy_context
 from typing import Annotated, TypedDict
 
 import pytest
+from pydantic import BaseModel, ValidationError
 
 from tests.graph.running.support import AT_ONCE, THREAD, Flaky, fails
 from wireloop.checkpoint.memory import InMemorySaver
 from wireloop.config import get_config
 from wireloop.errors import GraphRecursionError, InvalidUpdateError, NodeTimeoutError
 from wireloop.graph import END, START, StateGraph
+from wireloop.graph.ending import end_run
 from wireloop.runtime import get_runtime
 from wireloop.types import Send
 
@@ -262,3 +264,29 @@ def test_an_error_keeps_its_context_in_a_graph_that_is_called_while_handling_ano
         with pytest.raises(Flaky) as raised:
             looping(node, lambda state: END).invoke({"n": 0})
     assert type(raised.value.__context__) is KeyError
+
+
+def test_a_sibling_whose_input_is_invalid_fails_a_saved_run_with_that_error(way):
+    class Strict(BaseModel):
+        n: int
+
+    builder = StateGraph(State).add_node("a", lambda state: None, input_schema=Strict)
+    builder.add_node("b", lambda state: None).add_edge(START, "a").add_edge(START, "b")
+    with pytest.raises(ValidationError):
+        way(builder.compile(InMemorySaver())).invoke({"n": "many"}, THREAD)
+
+
+def test_ctrl_c_just_after_the_last_step_keeps_that_step_and_frees_the_thread():
+    def press(frame, event, _):
+        if event == "call" and frame.f_code is end_run.__code__:
+            raise KeyboardInterrupt
+
+    graph = looping(lambda state: {"n": 1}, lambda state: END, InMemorySaver())
+    sys.setprofile(press)
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            graph.invoke({"n": 0}, THREAD)
+    finally:
+        sys.setprofile(None)
+    assert graph.get_state(THREAD)[:2] == ({"n": 1, "seen": []}, ())
+    assert graph.invoke({"n": 0}, THREAD)["n"] == 1
