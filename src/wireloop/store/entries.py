@@ -104,7 +104,8 @@ class EntryStore(Closable, BaseStore):
             raise _bad_page(limit, offset)
         prefix = check_namespace(prefix) if prefix else ()
         if not (suffix or "*" in prefix) and max_depth is None:
-            return self._namespaces(prefix, offset + limit)[offset : offset + limit]
+            found = self._namespaces(prefix, offset + limit)
+            return found[offset:] if offset else found
         found = self._namespaces(prefix[: prefix.index("*")] if "*" in prefix else prefix, NO_LIMIT)
         if "*" in prefix:
             found = [labels for labels in found if _begins_with(labels, prefix)]
@@ -221,7 +222,7 @@ class EntryStore(Closable, BaseStore):
 
     @abstractmethod
     def _namespaces(self, prefix: Namespace, count: int) -> list[Namespace]:
-        """Those under a prefix that hold items, sorted; `count` are enough. The list is not to be changed."""
+        """The first `count` of those under a prefix that hold items, sorted, in a new list."""
 
 
 def _as_dict(value: Any) -> Value:

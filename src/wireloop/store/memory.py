@@ -1,6 +1,7 @@
 """A store that lasts as long as the process."""
 
 from _thread import allocate_lock
+from bisect import bisect_left, insort
 from collections.abc import Iterable, Mapping
 from itertools import chain, islice
 from time import time
@@ -43,6 +44,7 @@ class InMemoryStore(EntryStore):
         self._shelves: dict[Namespace, Shelf] = {}
         # For each prefix, the namespaces under it, so that a search never looks at other users' items.
         self._under: dict[Namespace, dict[Namespace, Shelf]] = {}
+        # For each prefix that has been listed, the same namespaces, kept in order from then on.
         self._sorted_under: dict[Namespace, list[Namespace]] = {}
 
     def __getstate__(self) -> dict[str, Any]:
@@ -137,11 +139,14 @@ class InMemoryStore(EntryStore):
                 shelf[key] = (namespace, key, payload[0], created, now, vectors, payload[1])
 
     def _open(self, namespace: Namespace) -> Shelf:
-        shelf = self._shelves.setdefault(namespace, {})
-        for depth in range(len(namespace) + 1):
-            self._under.setdefault(namespace[:depth], {})[namespace] = shelf
-            self._sorted_under.pop(namespace[:depth], None)
-        return shelf
+        if namespace not in self._shelves:
+            self._shelves[namespace] = shelf = {}
+            for depth in range(len(namespace) + 1):
+                prefix = namespace[:depth]
+                self._under.setdefault(prefix, {})[namespace] = shelf
+                if listed := self._sorted_under.get(prefix):
+                    insort(listed, namespace)
+        return self._shelves[namespace]
 
     def _drop(self, namespace: Namespace, key: str) -> None:
         shelf = self._shelves.get(namespace, {})
@@ -151,9 +156,11 @@ class InMemoryStore(EntryStore):
         for depth in range(len(namespace) + 1):
             prefix = namespace[:depth]
             del self._under[prefix][namespace]
-            self._sorted_under.pop(prefix, None)
             if not self._under[prefix]:
                 del self._under[prefix]
+                self._sorted_under.pop(prefix, None)
+            elif listed := self._sorted_under.get(prefix):
+                del listed[bisect_left(listed, namespace)]
 
     def _scan(self, prefix: Namespace, filter: Filter | None, count: int | None) -> list[Entry]:
         with self._lock:
@@ -179,12 +186,11 @@ class InMemoryStore(EntryStore):
         return items
 
     def _namespaces(self, prefix: Namespace, count: int) -> list[Namespace]:
-        if found := self._sorted_under.get(prefix):
-            return found
-        with self._lock:
-            if prefix in self._under:
-                self._sorted_under[prefix] = sorted(self._under[prefix])
-            return self._sorted_under.get(prefix, [])
+        if (listed := self._sorted_under.get(prefix)) is None:
+            with self._lock:
+                if listed := sorted(self._under.get(prefix, ())):
+                    self._sorted_under[prefix] = listed
+        return listed[:count]
 
     def close(self) -> None:
         """Nothing is open, so the items stay."""
