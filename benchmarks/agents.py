@@ -4,20 +4,23 @@ Where LangChain's models and tools are used, "LangChain alone" makes the same ca
 graph. That is the time which no engine can save.
 """
 
+import asyncio
 import warnings
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
 from functools import partial, reduce
 from importlib import import_module
 from itertools import count
+from queue import SimpleQueue
+from threading import Thread
 from typing import TypedDict
 
-from langchain_core.callbacks import AsyncCallbackManager, BaseCallbackHandler, CallbackManager
+from langchain_core.callbacks import BaseCallbackHandler
 from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import AIMessage, AIMessageChunk, HumanMessage, RemoveMessage, ToolMessage
 from langchain_core.outputs import ChatGeneration, ChatGenerationChunk, ChatResult
 from langchain_core.runnables import Runnable, RunnableLambda
 from langchain_core.tools import tool
+from langchain_core.utils.uuid import uuid7
 
 from benchmarks.harness import OURS, Row, faster, faster_or_at, race, within
 from wireloop.checkpoint.memory import InMemorySaver
@@ -148,7 +151,10 @@ def sliding_window():
         graph = builder.add_conditional_edges("slide", route).compile()
         return lambda: graph.invoke({"messages": conversation})
 
-    figures = race(each_engine(make), lambda state: len(state["messages"]) == MESSAGES, per=TURNS)
+    def check(state):
+        return len(state["messages"]) == MESSAGES and state["messages"][0].id == str(TURNS)
+
+    figures = race(each_engine(make), check, per=TURNS)
     return Row(f"a window of {MESSAGES:,} messages slides; per step", "µs", figures, FIVE_TIMES, THIRTY_TIMES)
 
 
@@ -237,22 +243,27 @@ def counting_loop(node):
 
 
 class BareChainRuns(Runnable):
-    """As many chain runs as a `counting_loop` makes, through LangChain's managers and with nothing inside."""
+    """As many chain runs and chunks as a `counting_loop` makes, told straight to the one handler."""
 
     def invoke(self, input, config=None):
-        whole = CallbackManager.configure(config["callbacks"]).on_chain_start(None, input)
-        manager = whole.get_child()
+        (handler,), whole = config["callbacks"], uuid7()
+        handler.on_chain_start(None, input, run_id=whole)
         for _ in range(2 * STEPS):
-            manager.on_chain_start(None, input).on_chain_end(input)
-        whole.on_chain_end(input)
+            handler.on_chain_start(None, input, run_id=(run_id := uuid7()), parent_run_id=whole)
+            handler.on_chain_end(input, run_id=run_id)
+        handler.on_chain_end(input, run_id=whole)
 
     async def ainvoke(self, input, config=None):
-        manager = AsyncCallbackManager.configure(config["callbacks"])
-        whole = await manager.on_chain_start(None, input, config.get("run_id"))
-        manager = whole.get_child()
+        (handler,), whole = config["callbacks"], config.get("run_id")
+        if isinstance(handler, EndCounter):  # It may block.
+            return await asyncio.to_thread(self.invoke, input, config)
+        await handler.on_chain_start(None, input, run_id=whole, name="whole")
         for _ in range(2 * STEPS):
-            await (await manager.on_chain_start(None, input)).on_chain_end(input)
-        await whole.on_chain_end(input)
+            run_id = uuid7()
+            await handler.on_chain_start(None, input, run_id=run_id, parent_run_id=whole, name="part")
+            (_,) = handler.tap_output_iter(run_id, iter((input,)))
+            await handler.on_chain_end(input, run_id=run_id)
+        await handler.on_chain_end(input, run_id=whole)
 
 
 def watched_runs():
@@ -301,7 +312,7 @@ def runnable_node():
         return reduce(lambda state, _: node.invoke(state), range(STEPS), {"n": 0})
 
     calls = {engine: partial(graph.invoke, {"n": 0}) for engine, graph in counting_loop(node).items()}
-    figures = race(calls | {ALONE: alone}, {"n": STEPS}.__eq__, per=STEPS)
+    figures = race(calls | {ALONE: alone}, lambda state: state == {"n": STEPS}, per=STEPS)
     return Row("a RunnableLambda as a node; per step", "µs", figures, NEAR_LANGCHAIN, FIVE_TIMES)
 
 
@@ -328,8 +339,15 @@ def whole_messages():
         return race(each_engine(partial(make, node=node)) | floor, lambda made: len(made) == STEPS, per=STEPS)
 
     name, hop = "of the messages that a node returns; per step", "the node on a thread"
-    with ThreadPoolExecutor(1) as pool:
-        figures = timed(chat, **{hop: lambda: [pool.submit(chat, {}).result() for _ in range(STEPS)]})
+    asked, answered = SimpleQueue(), SimpleQueue()
+
+    def serve():
+        for state in iter(asked.get, None):
+            answered.put(chat(state))
+
+    Thread(target=serve, daemon=True).start()
+    figures = timed(chat, **{hop: lambda: [asked.put({}) or answered.get() for _ in range(STEPS)]})
+    asked.put(None)
     note = "Each step runs beside the reader, since a node may stream tokens."
     yield Row(f"stream {name}", "µs", figures, faster_or_at(hop), THIRTY_TIMES, note=note)
     yield Row(f"astream {name}", "µs", timed(achat), FIVE_TIMES, THIRTY_TIMES)
@@ -347,7 +365,7 @@ def many_tasks():
         ]
 
     calls = {OURS: workflows(CALLS), "wireloop at a tenth": workflows(CALLS // 10)}
-    figures = race(calls, lambda results: len(results) == CALLS, per=CALLS, batches=3)
+    figures = race(calls, lambda results: len(results) == CALLS and results[7] == 14, per=CALLS, batches=3)
     return Row(f"{CALLS:,} @task calls at once; per call", "µs", figures, within(1.5, "wireloop at a tenth"))
 
 

@@ -1,7 +1,9 @@
 """The long-term store beside LangGraph's: in memory, on SQLite and on Postgres, sync and async.
 
 Every store holds 20 items for each of 100 users. In memory the floor is `ByHand`. On SQL it is our own
-statements, sent again over a bare connection, with nothing encoded or decoded.
+statements, sent again over a bare connection, with nothing encoded or decoded. That shows what share of the
+time is the database's, not that no better statement exists. Both engines open SQLite as they do by default:
+ours with a write-ahead log, and LangGraph's with a rollback journal, which syncs more often.
 """
 
 import asyncio
@@ -38,31 +40,38 @@ class Operation(NamedTuple):
 
 
 def put_and_get(store):
-    store.put(USER, "k7", {"text": TEXT, "n": 7, "topic": "t0"})
+    store.put(USER, "k7", {"text": TEXT, "n": 7, "topic": "put"})
     return store.get(USER, "k7")
 
 
 async def aput_and_get(store):
-    await store.aput(USER, "k7", {"text": TEXT, "n": 7, "topic": "t0"})
+    await store.aput(USER, "k7", {"text": TEXT, "n": 7, "topic": "put"})
     return await store.aget(USER, "k7")
 
 
 def put_many(store):
-    put, value = PUT_OF[type(store).__module__.partition(".")[0]], {"text": TEXT, "topic": "t0"}
-    return store.batch([put(("users", f"u{n}"), f"k{n}", {**value, "n": n}) for n in range(100)])
+    put, value = PUT_OF[type(store).__module__.partition(".")[0]], {"text": TEXT, "topic": "batch"}
+    store.batch([put(("users", f"u{n}"), f"k{n}", {**value, "n": n}) for n in range(100)])
+    return store
+
+
+def has_batch(store):
+    return all(store.get(("users", f"u{n}"), f"k{n}").value["topic"] == "batch" for n in range(100))
 
 
 PUT_OF = {package: import_module(f"{package}.store.base").PutOp for package in PACKAGES.values()}
 PUT_OF["benchmarks"] = PutOp
 OPERATIONS = {
-    "put and get": Operation(put_and_get, lambda item: item.value["n"] == 7, aput_and_get),
+    "put and get": Operation(put_and_get, lambda item: item.value["topic"] == "put", aput_and_get),
     "get": Operation(
         lambda store: store.get(USER, "k107"),
         lambda item: item.value["n"] == 107,
         lambda store: store.aget(USER, "k107"),
     ),
     "search of one user": Operation(
-        lambda store: store.search(USER), lambda found: len(found) == 10, lambda store: store.asearch(USER)
+        lambda store: store.search(USER),
+        lambda found: [item.namespace for item in found] == [USER] * 10,
+        lambda store: store.asearch(USER),
     ),
     "filtered search of all": Operation(
         lambda store: store.search(("users",), filter={"topic": "t3"}),
@@ -76,7 +85,7 @@ OPERATIONS = {
         lambda store: store.search(("users",), filter={"n": {"$lt": 5}}),
         lambda found: sorted(item.value["n"] for item in found) == [*range(5)],
     ),
-    "batch of 100 puts": Operation(put_many, lambda results: results == [None] * 100),
+    "batch of 100 puts": Operation(put_many, has_batch),
     "list_namespaces": Operation(lambda store: store.list_namespaces(), lambda found: len(found) == 100),
 }
 
