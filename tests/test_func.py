@@ -153,6 +153,32 @@ def test_calls_from_racing_coroutines_never_get_each_others_results(echo):
     assert len(echo.ran) == 2
 
 
+@pytest.mark.parametrize("awaits", [False, True])
+def test_racing_calls_keep_their_results_in_a_task_that_is_lent_a_retry_policy(awaits, echo):
+    orders = [["b", "a"], ["a", "b"]]
+
+    def conclude(results):
+        if orders:
+            raise ConnectionError
+        return dict(results)
+
+    @task
+    def fetch_all():
+        with concurrent.futures.ThreadPoolExecutor(1) as pool:
+            calls = {name: pool.submit(contextvars.copy_context().run, echo, name) for name in orders.pop()}
+        return conclude([(name, call.result().result()) for name, call in calls.items()])
+
+    @task
+    async def afetch_all():
+        async def fetch(name):
+            return name, await echo(name)
+
+        return conclude(await asyncio.gather(*map(fetch, orders.pop())))
+
+    flow = entrypoint(retry_policy=AT_ONCE)(lambda _: (afetch_all if awaits else fetch_all)().result())
+    assert (flow.invoke(0), sorted(echo.ran)) == ({"a": "a", "b": "b"}, ["a", "b"])
+
+
 def test_a_retried_caller_keeps_its_finished_tasks_and_lends_them_its_policy(invoke, echo):
     errors = {"flow": [ConnectionError()], "shaky": [ConnectionError()] * 2}
 

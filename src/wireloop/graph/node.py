@@ -289,7 +289,7 @@ def _refuse_sync_call(role: str, *_: object, **__: object) -> None:
 
 
 def call_body(body: Body, task: StepTask) -> Any:
-    if task.run.journal is not None or task.invoker.retry:
+    if task.run.journal is not None or task.invoker.retry or task.retry:
         task.strand = current_strand()  # It may run again, and `@task` calls from elsewhere may then reorder.
     try:
         return body(task.input)
@@ -308,7 +308,7 @@ def call_body(body: Body, task: StepTask) -> Any:
 async def await_body(coroutine: Body, task: StepTask) -> Any:
     if not (task.run.is_async or task.caller) and task.invoker.spec.callee.function is None:  # type: ignore[union-attr]
         task.invoker.body(task.input)
-    if task.run.journal is not None or task.invoker.retry:
+    if task.run.journal is not None or task.invoker.retry or task.retry:
         task.strand = current_strand()
     try:
         return await coroutine(task.input)
