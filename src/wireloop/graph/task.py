@@ -251,6 +251,8 @@ class StepTask(Task):
             self.started_at = time.time()
         if run.journal is not None:
             self.checkpoint_id  # noqa: B018  The journal knows it only while the step is open.
+        if (self.caller or run.parent) and run.thread_id is not None:
+            self.namespace  # noqa: B018  So it is with the ids of the tasks around this one.
         return Runtime.lazily(
             partial(self._execution_info, self.attempt),
             context=run.context,

@@ -15,6 +15,7 @@ from tests.graph.running.support import AT_ONCE, THREAD, Flaky, fails
 from wireloop.checkpoint.memory import InMemorySaver
 from wireloop.config import get_config
 from wireloop.errors import GraphRecursionError, InvalidUpdateError, NodeTimeoutError
+from wireloop.func import task
 from wireloop.graph import END, START, StateGraph
 from wireloop.graph.ending import end_run
 from wireloop.runtime import get_runtime
@@ -213,6 +214,22 @@ def test_a_runtime_that_is_read_later_tells_of_its_own_task(make_saver):
     told = [(it.execution_info.checkpoint_id, it.execution_info.checkpoint_ns) for it in runtimes]
     assert told == [(place["checkpoint_map"][""], place["checkpoint_ns"]) for place in configs]
     assert len({*told}) == 3
+
+
+@pytest.mark.parametrize("inside", ["a task", "an unsaved subgraph"])
+def test_a_runtime_that_is_read_later_names_the_node_that_it_was_inside(inside):
+    runtimes = []
+
+    def keep(state):
+        runtimes.append(get_runtime())
+
+    child = StateGraph(dict).add_node(keep).add_edge(START, "keep").compile(checkpointer=False)
+    call = (lambda: task(keep)({}).result()) if inside == "a task" else (lambda: child.invoke({}))
+    builder = StateGraph(dict).add_node("a", lambda state: call() and None).add_edge(START, "a")
+    graph = builder.compile(InMemorySaver())
+    graph.invoke({}, THREAD)
+    (node,) = [*graph.get_state_history(THREAD)][1].tasks
+    assert runtimes[0].execution_info.checkpoint_ns.startswith(f"a:{node.id}|keep:")
 
 
 def test_an_empty_dict_from_a_sibling_is_a_write_to_a_state_without_fields():
