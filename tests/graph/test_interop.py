@@ -308,6 +308,31 @@ def test_a_handler_hears_that_a_run_was_cancelled(inline):
     assert recorder.heard[2:] == [("CancelledError", "stall"), ("CancelledError", "LangGraph")]
 
 
+@pytest.mark.parametrize("inline", [[False], [True], [False, True]])
+@pytest.mark.parametrize("blocks", [False, True])
+def test_the_runs_of_a_cancelled_sync_node_and_its_graph_are_closed(inline, blocks):
+    recorders, entered, release = [*map(Recorder, inline)], threading.Event(), threading.Event()
+
+    def hold(state):
+        entered.set()
+        release.wait(5)
+
+    async def main():
+        call = asyncio.create_task(chain(hold, name="outer").ainvoke({"n": 0}, {"callbacks": recorders}))
+        await asyncio.to_thread(entered.wait, 5)
+        call.cancel()
+        await (asyncio.wait([call]) if blocks else asyncio.sleep(0))
+        release.set()
+        await asyncio.wait([call])
+        async with asyncio.timeout(5):
+            while any(len(recorder.heard) < 4 for recorder in recorders):
+                await asyncio.sleep(0.005)
+
+    asyncio.run(main())
+    for recorder in recorders:
+        assert sorted(name for what, name, *_ in recorder.heard if what != "start") == ["hold", "outer"]
+
+
 def test_events_are_read_before_the_next_async_node_can_block_the_loop():
     read, known = [], []
 

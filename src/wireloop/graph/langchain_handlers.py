@@ -7,14 +7,19 @@ handler to a thread and back. Here the run itself goes to the handlers' place, a
 from __future__ import annotations
 
 import asyncio
-from collections.abc import AsyncIterator, Callable, Sequence
+from collections.abc import AsyncIterator, Callable, Coroutine, Sequence
+from functools import partial
 from inspect import iscoroutinefunction
 from typing import TYPE_CHECKING, Any
 
 from langchain_core.callbacks.manager import ahandle_event, handle_event
 
+from wireloop.errors import RunCancelled
+
 if TYPE_CHECKING:
     from wireloop.kernel.run import Run
+
+Telling = Coroutine[Any, Any, None]
 
 START, END, ERROR = _EVENTS = "on_chain_start", "on_chain_end", "on_chain_error"
 _AWAITED, _ON_LOOP, _OFF_LOOP = "awaited", "on the loop", "off the loop"
@@ -39,13 +44,23 @@ class Audience:
         place = self._place
         if place is _OFF_LOOP and event is ERROR and run.is_on_loop():
             place = _AWAITED  # The error may be a cancellation, after which the run must not need a thread.
-        if place is not None:
-            await (run.off_loop() if place is _OFF_LOOP else run.on_loop())
+        if place is _OFF_LOOP:
+            await run.off_loop()
+        elif place is not None:
+            try:
+                await run.on_loop()
+            except (asyncio.CancelledError, RunCancelled):
+                if event is not START:  # Else a tracer would show the chain run as going on for ever.
+                    await _see_through(run, partial(self._await_all, event, arguments, facts))
+                raise
         if place is _AWAITED:
-            told = ahandle_event(self._handlers, event, "ignore_chain", *arguments, **facts)
+            told = self._await_all(event, arguments, facts)
             await (told if event is START else asyncio.shield(told))
         else:
             handle_event(self._called, event, "ignore_chain", *arguments, **facts)
+
+    def _await_all(self, event: str, arguments: Sequence[Any], facts: dict[str, Any]) -> Telling:
+        return ahandle_event(self._handlers, event, "ignore_chain", *arguments, **facts)
 
     async def let_streams_catch_up(self, run: Run) -> None:
         """Have `astream_events` yield what it has been told, since async code may go on to block the loop."""
@@ -62,6 +77,14 @@ class Audience:
             await run.on_loop()
             async for _ in handler.tap_output_aiter(run_id, _only(output)):
                 pass
+
+
+async def _see_through(run: Run, tell: Callable[[], Telling]) -> None:
+    """Tell on the loop, for a cancelled run that is back there, or that was left behind on its thread."""
+    if run.is_on_loop():
+        await asyncio.shield(tell())
+    elif not (loop := run.event_loop()).is_closed():
+        asyncio.run_coroutine_threadsafe(tell(), loop)
 
 
 def _is_event_stream(handler: Any) -> bool:
