@@ -140,7 +140,7 @@ class InMemoryStore(EntryStore):
 
     def _open(self, namespace: Namespace) -> Shelf:
         if namespace not in self._shelves:
-            self._shelves[namespace] = shelf = {}
+            shelf = self._shelves.setdefault(namespace, {})
             for depth in range(len(namespace) + 1):
                 prefix = namespace[:depth]
                 self._under.setdefault(prefix, {})[namespace] = shelf
@@ -188,7 +188,8 @@ class InMemoryStore(EntryStore):
     def _namespaces(self, prefix: Namespace, count: int) -> list[Namespace]:
         if (listed := self._sorted_under.get(prefix)) is None:
             with self._lock:
-                if listed := sorted(self._under.get(prefix, ())):
+                listed = sorted(self._under.get(prefix, ()))
+                if listed:
                     self._sorted_under[prefix] = listed
         return listed[:count]
 
