@@ -8,6 +8,7 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextvars import ContextVar
 from typing import TypedDict
+from unittest.mock import MagicMock
 
 import pytest
 from langchain_core.callbacks import (
@@ -19,9 +20,11 @@ from langchain_core.callbacks import (
 )
 from langchain_core.messages import AIMessage, HumanMessage
 from langchain_core.runnables import RunnableLambda, ensure_config
+from langchain_core.tracers import LangChainTracer
 from langchain_core.tracers.context import collect_runs, register_configure_hook
 from langgraph import graph as langgraph_graph
 from langgraph import types as langgraph_types
+from langsmith import Client, get_current_run_tree
 
 from tests.model_server import ModelServer, Say
 from tests.prebuilt.fakes import Scripted, both_ways
@@ -270,6 +273,20 @@ def test_a_handler_that_a_hook_adds_sees_the_graph(way, switch, monkeypatch):
     way.invoke(graph, {"n": 0})
     starts = [event[1:3] for event in recorder.heard if event[0] == "start"]
     assert starts == [("outer", None), ("add_one", "outer")]
+
+
+@both_ways
+def test_a_nodes_run_is_langsmiths_current_one(way):
+    current = []
+
+    def look(state):
+        current.append(get_current_run_tree())
+
+    child = chain(look, name="inner")
+    config = {"callbacks": [LangChainTracer(client=MagicMock(spec=Client))]}
+    way.invoke(chain(look, child), {"n": 0}, config)
+    assert [(run.name, run.dotted_order.count(".")) for run in current] == [("look", 1), ("look", 3)]
+    assert get_current_run_tree() is None
 
 
 def test_set_debug_prints_the_graph_though_nothing_else_of_langchain_is_imported():

@@ -13,6 +13,7 @@ from inspect import iscoroutinefunction
 from typing import TYPE_CHECKING, Any
 
 from langchain_core.callbacks.manager import ahandle_event, handle_event
+from langchain_core.tracers.langchain import LangChainTracer
 
 from wireloop.errors import RunCancelled
 
@@ -37,6 +38,7 @@ class Audience:
         # Event streams and our own taps may be called anywhere.
         others = [one for one in handlers if not (_is_event_stream(one) or hasattr(one, "is_tap"))]
         self._tapping = [handler for handler in others if hasattr(handler, "tap_output_aiter")]
+        self.tracer = next((handler for handler in others if isinstance(handler, LangChainTracer)), None)
         places = {*map(_place_of, others)} if is_async else set()
         self._place = _AWAITED if len(places) > 1 else next(iter(places), None)
 

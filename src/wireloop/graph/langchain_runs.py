@@ -8,7 +8,9 @@ from typing import TYPE_CHECKING, Any
 
 from langchain_core.callbacks import AsyncCallbackManager, CallbackManager
 from langchain_core.utils.uuid import uuid7
+from langsmith.run_helpers import _set_tracing_context
 
+from wireloop.graph.configs import TASK_KEY
 from wireloop.graph.langchain_handlers import END, ERROR, START, Audience
 
 if TYPE_CHECKING:
@@ -59,6 +61,9 @@ async def report(
     await audience.tell(
         run, START, None, input, **facts, metadata=metadata, name=config.get("run_name") or name
     )
+    if step is not None and audience.tracer is not None:
+        task = config["configurable"][TASK_KEY]()
+        task.on_enter = partial(_trace_under, audience.tracer.run_map.get(str(run_id)), task.on_enter)
     handlers, shared_tags = manager.inheritable_handlers, manager.inheritable_tags
     config["callbacks"] = kind(
         [*handlers],
@@ -84,3 +89,11 @@ async def report(
         await audience.show_as_chunk(run, run_id, output)
     await audience.tell(run, END, output, **facts)
     return output
+
+
+def _trace_under(traced: Any, also: Callable[[], object] | None) -> None:
+    """Make a node's run LangSmith's current one, for `@traceable` and `get_current_run_tree`."""
+    if also is not None:
+        also()
+    if traced is not None:
+        _set_tracing_context({"parent": traced})
