@@ -42,7 +42,7 @@ def restore(run: StepRun, checkpoint: Checkpoint) -> None:
         stored if stored.keys() <= channels.keys() else {k: stored[k] for k in stored if k in channels}
     )
     run.values, run.step = executor.reducers.ordered(values), checkpoint.step
-    run.sends = load_sends(stored[SENDS]) if SENDS in stored else ()
+    run.sends = _load_sends(run, stored[SENDS]) if SENDS in stored else ()
     names = checkpoint.next[len(run.sends) :]
     if len(names) > 1:
         run.ready = in_write_order([_node(run, name) for name in names])
@@ -99,11 +99,14 @@ def dump_sends(sends: Iterable[Send], untracked: frozenset[str]) -> list[list[An
     return rows
 
 
-def load_sends(rows: Iterable[Sequence[Any]]) -> list[Send]:
+def _load_sends(run: StepRun, rows: Iterable[Sequence[Any]]) -> list[Send]:
     sends = []
     for node, arg, *limits in rows:
-        names = ("run_timeout", "idle_timeout", "refresh_on")
-        timeout = TimeoutPolicy(**dict(zip(names, limits, strict=True))) if limits else None
+        timeout = None
+        if limits:
+            names = ("run_timeout", "idle_timeout", "refresh_on")
+            timeout = TimeoutPolicy(**dict(zip(names, limits, strict=True)))
+            run.attend()  # Only the invoker keeps time.
         sends.append(Send(node, arg, timeout=timeout))
     return sends
 
@@ -137,7 +140,7 @@ def _load_targets(extra: Any) -> Sequence[str]:
 def load_result(task: StepTask, result: TaskResult) -> None:
     run, channels = task.run, task.invoker.reducers.channels
     task.writes = [write for write in result.writes if write[0] in channels]
-    task.sends = [send for key, rows in result.writes if key == SENDS for send in load_sends(rows)]
+    task.sends = [send for key, rows in result.writes if key == SENDS for send in _load_sends(run, rows)]
     if isinstance(result.extra, dict):
         task.for_parent = tuple(
             Command(graph=Command.PARENT, update=update, goto=goto) for update, goto in result.extra["parent"]

@@ -12,6 +12,7 @@ import pytest
 from pydantic import BaseModel, ValidationError
 
 from tests.graph.running.support import AT_ONCE, THREAD, Flaky, fails
+from tests.waiting import PATIENCE
 from wireloop.checkpoint.memory import InMemorySaver
 from wireloop.config import get_config
 from wireloop.errors import GraphRecursionError, InvalidUpdateError, NodeTimeoutError
@@ -196,6 +197,18 @@ def test_the_timeout_of_a_send_holds_in_a_sync_call():
     builder.add_conditional_edges(START, lambda state: [Send("a", state, timeout=0.01)])
     with pytest.raises(NodeTimeoutError):
         builder.compile().invoke({"n": 0})
+
+
+def test_the_timeouts_of_sends_hold_after_a_resume():
+    async def waits(state):
+        await asyncio.sleep(PATIENCE)
+
+    builder = StateGraph(State).add_node("a", waits)
+    builder.add_conditional_edges(START, lambda state: [Send("a", state, timeout=0.01)] * 2)
+    graph = builder.compile(InMemorySaver())
+    asyncio.run(graph.ainvoke({"n": 0}, THREAD, interrupt_before=["a"]))
+    with pytest.raises(NodeTimeoutError):
+        asyncio.run(graph.ainvoke(None, THREAD))
 
 
 @saved_or_not
