@@ -63,6 +63,8 @@ async def take_lone_steps(run: StepRun, node: StepNode) -> Values:
             except ParentCommand as signal:
                 update = commands_in(signal)
 
+            if run.attended and run.abandoned:
+                raise RunCancelled
             goto = None
             if type(update) is dict and update and (len(ticket) == TASK or ticket[TASK].calls is None):
                 for key in update:

@@ -320,3 +320,31 @@ def test_ctrl_c_just_after_the_last_step_keeps_that_step_and_frees_the_thread():
         sys.setprofile(None)
     assert graph.get_state(THREAD)[:2] == ({"n": 1, "seen": []}, ())
     assert graph.invoke({"n": 0}, THREAD)["n"] == 1
+
+
+@saved_or_not
+def test_the_result_of_a_node_that_a_cancelled_caller_has_left_behind_is_dropped(make_saver):
+    has_begun, may_end, has_ended = threading.Event(), threading.Event(), threading.Event()
+    heard = []
+
+    def node(state):
+        has_begun.set()
+        assert may_end.wait(PATIENCE)
+        return {"n": 1}
+
+    def on_event(event):
+        heard.append((event.kind, event.status))
+        has_ended.set()
+
+    async def main():
+        graph = looping(node, lambda state: heard.append("router") or END, make_saver())
+        call = asyncio.create_task(graph.ainvoke({"n": 0}, THREAD, on_event=on_event))
+        assert await asyncio.to_thread(has_begun.wait, PATIENCE)
+        call.cancel()
+        await asyncio.wait([call])
+        may_end.set()
+        assert await asyncio.to_thread(has_ended.wait, PATIENCE)
+
+    on_event.kinds = {"graph_complete", "graph_error"}
+    asyncio.run(main())
+    assert heard == [("graph_complete", "cancelled")]
