@@ -21,7 +21,7 @@ from tests.dataflow.running import (
     looping,
 )
 from tests.waiting import PATIENCE
-from wireloop import FireList, FireSpec, Node, Port, RunError, interrupt, register_node
+from wireloop import FireList, FireSpec, Graph, Node, Port, RunError, interrupt, register_node
 from wireloop.checkpoint import timeline
 from wireloop.checkpoint.base import BaseCheckpointSaver
 from wireloop.checkpoint.errors import ThreadBusyError, UnknownThreadError, UnstorableValueError
@@ -488,6 +488,24 @@ def test_a_change_in_place_reaches_the_port_at_which_the_object_waits(through, w
     graph.run({"x": 0}, **thread)
     edited = {"edited": True}
     assert graph.run(resume="yes", **thread)["z"] == (edited if wire_type == "ANY" else [edited])
+
+
+def test_a_change_to_an_item_reaches_the_slot_that_fed_it_to_a_list_port(thread):
+    def count(inputs, ctx):
+        if ctx.step == 2:
+            interrupt("?")
+        inputs["value"][0]["visits"] += 1
+        return {"value": inputs["value"][0]["visits"]}
+
+    graph = Graph(step_budget=3)
+    loop = graph.loop(init=["tasks"], carry=["x"])
+    counter = graph.add(doing(count, inputs=[Port("value", "LIST[ANY]")]))
+    loop.seed("tasks", graph.graph_in("tasks").out("value"))
+    loop.iter_in.out("init_tasks") >> counter.in_("value")
+    loop.carry("x", counter.out("value"))
+    loop.final("x") >> graph.graph_out("y").in_("value")
+    graph.run({"tasks": [{"visits": 0}]}, **thread)
+    assert graph.run(resume="yes", **thread)["y"] == 3
 
 
 def waiting_at(wire_type, value, handle="value"):

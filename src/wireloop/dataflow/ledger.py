@@ -114,6 +114,9 @@ class Ledger:
         for port in node.gathers:
             if type(items := inputs.get(port)) is list:
                 seen.update(zip(map(id, items), items, strict=True))
+        for iter_in, slot in self._nodes[node].slots_gathered:
+            value = self._flow.pending.get(iter_in, {}).get(slot)
+            seen[id(value)] = value
         # After an early firing, the node's next may be at work on its state already.
         if not is_early and (ctx := self._run.contexts.get(node)) is not None:
             for value in ctx.__dict__.values():
