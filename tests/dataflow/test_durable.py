@@ -607,3 +607,25 @@ def test_a_child_whose_spec_has_changed_since_the_crash_runs(thread):
     values[0] = "other"
     graph.run(**thread)
     assert Child.calls == {"one": 1, "other": 1, "crash": 2}
+
+
+def test_a_loop_that_an_edit_has_made_the_primary_one_keeps_its_count(thread):
+    def in_series(order):
+        graph = Graph()
+        loops = {name: graph.loop(carry=["x"], id=name, out_id=f"{name}_end") for name in order}
+        source = graph.graph_in("x").out("value")
+        for name, body in (("first", add_one), ("second", lambda i, ctx: interrupt("?") and add_one(i, ctx))):
+            loop = loops[name]
+            loop.iter_in.set(step_budget=3)
+            loop.seed("x", source)
+            node = graph.add(doing(body), id=f"{name}_body")
+            for slot in ("init_x", "iterout_x"):
+                loop.iter_in.out(slot) >> node.in_("value")
+            loop.carry("x", node.out("value"))
+            source = loop.final("x")
+        source >> graph.graph_out("y").in_("value")
+        return graph
+
+    in_series(["first", "second"]).run({"x": 0}, **thread)
+    results = [in_series(["second", "first"]).run(resume="yes", **thread) for _ in range(3)]
+    assert [result.outputs for result in results] == [{}, {}, {"y": 6}]
