@@ -94,9 +94,24 @@ def test_nested_runs_share_one_bound_on_their_threads(monkeypatch):
         return inputs
 
     inner = branches(*[[independent(count)]] * 8)
-    outer = branches(*[[independent(lambda inputs, ctx: {"value": inner.run({"x": 1})["y"]})]] * 2)
-    assert outer.run({"x": 0})["y"] == [1] * 16
-    assert max(most) <= 2 + 3 + 1  # Each run's own thread, and one more if both start a firing at once.
+    outer = branches(*[[independent(lambda inputs, ctx: {"value": inner.run({"x": 1})["y"]})]] * 8)
+    assert outer.run({"x": 0})["y"] == [1] * 64
+    assert max(most) <= 8 + 2 + 2 * 7  # Each run's own thread, and two runs that begin just below the bound.
+
+
+def test_nodes_that_wait_for_each_other_meet_in_nested_runs_that_pass_the_bound(monkeypatch):
+    monkeypatch.setattr(lookahead, "MAX_THREADS", 3)
+
+    def run_meeting(inputs, ctx):
+        barrier = threading.Barrier(3, timeout=PATIENCE)
+
+        def meet(inputs, ctx):
+            time.sleep(0.02)
+            return {"value": barrier.wait()}
+
+        return {"value": sorted(branches(*[[independent(meet)]] * 3).run({"x": 0})["y"])}
+
+    assert branches(*[[independent(run_meeting)]] * 6).run({"x": 0})["y"] == [0, 1, 2] * 6
 
 
 @both_ways

@@ -124,7 +124,7 @@ class Lookahead:
             run = self._run
             if self._is_closed or run.has_ended:
                 monitor.unwatch(self)
-            elif self._current is None:
+            elif self._current is None and not self._lacks_threads():
                 self._advanced_at = self._held_up_at = monotonic()
                 # In this order: if a node is still being called, the scheduler will come to `fired` next.
                 run.lookahead, run.attended = self, True
@@ -132,6 +132,10 @@ class Lookahead:
                     self._join(node)
         finally:
             self._lock.release()
+
+    def _lacks_threads(self) -> bool:
+        """A run then starts none of its nodes rather than some, as they may wait for each other."""
+        return len(self._nested_threads) >= MAX_THREADS and self._run.plan.overlaps_sync
 
     def _use_idle_loop(self) -> None:
         if self._run.is_yielding and not self._is_closed:
@@ -218,7 +222,7 @@ class Lookahead:
         self._advanced_at = now
         if now - before > monitor.TICK_SECONDS:
             self._held_up_at = now
-        if self._early or now - self._held_up_at < _ALERT_SECONDS:
+        if self._early or (now - self._held_up_at < _ALERT_SECONDS and not self._lacks_threads()):
             return False
         self._current, self._is_stale, self._forecast = None, True, None
         self._run.lookahead = None
@@ -302,11 +306,10 @@ class Lookahead:
         run = self._run
         if self._is_hooked(node):
             return
-        on_loop = node.invoker.wants_loop(run.is_async)
-        if not self._may_start() or (not on_loop and len(self._nested_threads) >= MAX_THREADS):
+        if not self._may_start():
             self._is_stale = True
             return
-        task = EarlyFiring(run, node, inputs)
+        task, on_loop = EarlyFiring(run, node, inputs), node.invoker.wants_loop(run.is_async)
         with ctrl_c_deferred():
             if run.outermost is not None and not on_loop:
                 self._nested_threads.add(task)

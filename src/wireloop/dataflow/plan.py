@@ -291,6 +291,7 @@ class Plan:
             len(self.entries) > 1 or any(len(set(node.targets())) > 1 for node in nodes)
         )
         self.overlaps_async = any(n.habits.is_async and not n.habits.is_also_sync for n in independents)
+        self.overlaps_sync = any(not n.habits.is_async or n.habits.is_also_sync for n in independents)
         has_signals = self.has_step_states or not heard.isdisjoint(LIFETIMES["run"])
         self.is_bare = not (graph.hooks or graph.warnings or has_signals or self.can_overlap)
         """Nothing in the graph has a part in the start or the end of a run."""
