@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import threading
+from collections import OrderedDict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from wireloop.checkpoint.base import BaseCheckpointSaver
@@ -56,7 +57,7 @@ class MemoryStorage(Storage):
 
     def __init__(self) -> None:
         self._lock = threading.RLock()
-        self._threads: dict[str, _Thread] = {}
+        self._threads: OrderedDict[str, _Thread] = OrderedDict()
         """The last written comes last."""
         self._logs: dict[int, _Log] = {}
         self._log_ids = itertools.count(1)
@@ -92,7 +93,7 @@ class MemoryStorage(Storage):
                 status, time, step, note = ending
                 thread.ending = ending if step is not None else (status, time, thread.ending[2], note)
                 thread.graph, thread.kind = lease.graph or thread.graph, lease.kind or thread.kind
-                self._threads[lease.name] = self._threads.pop(lease.name)
+                self._threads.move_to_end(lease.name)
 
     def create_log(self, lease: Lease, ns: str, anchor: Anchor | None) -> int:
         with self._lock:

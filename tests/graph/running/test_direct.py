@@ -6,6 +6,7 @@ import sys
 import threading
 import time
 from contextvars import ContextVar, copy_context
+from itertools import count
 from typing import Annotated, TypedDict
 
 import pytest
@@ -13,7 +14,7 @@ from pydantic import BaseModel, ValidationError
 
 from tests.graph.running.support import AT_ONCE, THREAD, Flaky, fails
 from tests.waiting import PATIENCE
-from wireloop.checkpoint.memory import InMemorySaver
+from wireloop.checkpoint.memory import InMemorySaver, MemoryStorage
 from wireloop.config import get_config
 from wireloop.errors import GraphRecursionError, InvalidUpdateError, NodeTimeoutError
 from wireloop.func import task
@@ -348,3 +349,23 @@ def test_the_result_of_a_node_that_a_cancelled_caller_has_left_behind_is_dropped
     on_event.kinds = {"graph_complete", "graph_error"}
     asyncio.run(main())
     assert heard == [("graph_complete", "cancelled")]
+
+
+def test_ctrl_c_as_a_thread_in_memory_is_freed_never_loses_it():
+    for call in count():
+        calls = count()
+
+        def press(frame, event, _, calls=calls, call=call):
+            if event == "c_return" and frame.f_code is MemoryStorage.release.__code__ and next(calls) == call:
+                raise KeyboardInterrupt
+
+        graph = looping(lambda state: {"n": 1}, lambda state: END, InMemorySaver())
+        sys.setprofile(press)
+        try:
+            graph.invoke({"n": 0}, THREAD)
+            break
+        except KeyboardInterrupt:
+            assert graph.get_state(THREAD).values == {"n": 1, "seen": []}
+        finally:
+            sys.setprofile(None)
+    assert call > 0
