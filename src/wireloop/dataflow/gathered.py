@@ -34,8 +34,9 @@ class Gathered:
             self.forget(holder)
             count = 0
         added = [*chain.from_iterable(entries[count:])]
+        is_flat = ATOMS.issuperset(map(type, added))
         try:
-            trees = freeze(added)
+            trees = added if is_flat else freeze(added)
         except UnstorableValueError:  # The writer refuses it too, and decides whether the run goes on.
             self._changes.values[stored_key] = added
             self.forget(holder)
@@ -46,7 +47,7 @@ class Gathered:
         elif added:
             self._changes.patches[stored_key] = [EXTEND, trees]
         self._stored[holder] = entries, len(entries), stored_key
-        for index in range(1, len(added), 2):
+        for index in () if is_flat else range(1, len(added), 2):
             if type(added[index]) not in ATOMS:
                 self.changeable.setdefault(id(added[index]), {})[holder] = node, port, trees[index]
 
