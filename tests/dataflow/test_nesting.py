@@ -6,7 +6,7 @@ from typing import TypedDict
 
 import pytest
 
-from tests.dataflow.running import add_one, both_ways, chain, finish, looping
+from tests.dataflow.running import add_one, both_ways, branches, chain, finish, looping
 from wireloop import Graph, RunError, interrupt
 from wireloop.checkpoint.memory import InMemorySaver
 from wireloop.graph import START, StateGraph
@@ -103,6 +103,25 @@ def test_a_dataflow_graph_is_a_state_graph_node_that_resumes_in_mid_iteration(mo
 def test_a_failure_inside_a_dataflow_node_reaches_the_state_graphs_caller(mode):
     with pytest.raises(RunError, match="a@step0: division by zero"):
         invoke(state_graph(chain(a=lambda inputs, ctx: 1 / 0)), mode, {"x": 0})
+
+
+@pytest.mark.parametrize(
+    "inner",
+    [
+        state_graph(lambda state: {"y": 10 * sum(state["x"])}),
+        chain(a=lambda inputs, ctx: {"value": 10 * sum(inputs["value"])}),
+    ],
+)
+def test_a_graph_that_ran_after_a_failure_runs_afresh_on_the_inputs_of_the_resume(inner):
+    outcomes, thread = iter([{"error": "not now"}, {"value": 5}]), {"checkpointer": InMemorySaver()}
+    graph = branches([lambda inputs, ctx: next(outcomes)], [add_one])
+    node = graph.add(inner)
+    graph.node("join").out("value") >> node.in_("x")
+    node.out("y") >> graph.graph_out("z").in_("value")
+    with pytest.raises(RunError) as raised:
+        graph.run({"x": 0}, thread_id="t", **thread)
+    assert raised.value.result["z"] == 10
+    assert graph.run(thread_id="t", **thread)["z"] == 60
 
 
 def test_three_levels_survive_a_crash_at_every_write():

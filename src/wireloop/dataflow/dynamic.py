@@ -123,7 +123,7 @@ async def _fire_child(parent: Firing, spec: FireSpec, node: Child) -> Values:
     child = Firing(run, node, dict(spec.inputs))
     child.parent_node_id = parent.node.id
     if run.journal is not None:
-        child.path = parent.path and (*parent.path, child_id)
+        child.path, child.detour = parent.path and (*parent.path, child_id), parent.detour
         run.journal.answers.give(child)
     try:
         if node.place is OFF_LOOP and run.plain and not (child.answers or run.is_on_loop()):

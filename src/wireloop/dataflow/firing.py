@@ -10,7 +10,7 @@ from wireloop.dataflow.node import FireList, Node
 from wireloop.errors import GraphBubbleUp, GraphInterrupt, StopExecution
 from wireloop.kernel.driver import relay
 from wireloop.kernel.invoker import Invoker
-from wireloop.kernel.task import Task, task_id
+from wireloop.kernel.task import Task, digest, task_id
 
 if TYPE_CHECKING:
     from wireloop.dataflow.flow import Values
@@ -41,6 +41,8 @@ class Firing(Task):
     """Its result may be stored before its turn."""
     path: tuple[Any, ...] | None = None
     """Names the firing in a journaled run, alike on every resume."""
+    detour = ""
+    """Set if it follows a failure or a stop. A resume begins before those, and may give it other inputs."""
 
     def __init__(self, run: FlowRun, node: PlannedNode, inputs: Values) -> None:
         self.run = run
@@ -58,6 +60,13 @@ class Firing(Task):
 
     def make_id(self) -> str:
         return task_id(None, self.run.namespace, self.path or os.urandom(16))
+
+    @property
+    def namespace(self) -> tuple[str, ...]:
+        """The graphs that it runs on a detour are stored apart, so that a resume does not continue them."""
+        if not self.detour:
+            return super().namespace
+        return (*self.run.namespace, f"{self.name}:{digest(self.id, self.detour)}")
 
     def error_in(self, value: Values) -> str | None:
         if "error" not in value or value["error"] is None or self.node.reports_errors:

@@ -65,6 +65,8 @@ class FlowJournal:
         """When `call` began the present firing; 0 if the invoker has timed it."""
         self._is_frozen = False
         self._halt: Halt | None = None
+        self._detour = ""
+        """Names what the run goes on to do after its halt."""
 
     # Opening
 
@@ -135,6 +137,7 @@ class FlowJournal:
         """Name the node's next firing, or the one `after` a firing that is yet to have its turn."""
         number = after.path[2] + 1 if after and after.path else self._ledger.fired.get(task.node, 0)
         task.path = self._name, task.name, number
+        task.detour = self._detour
         task.is_durable = self._can_be_stored(task.node)
 
     def _can_be_stored(self, node: PlannedNode) -> bool:
@@ -182,6 +185,8 @@ class FlowJournal:
         run = self._run
         task = self._task = Firing(run, node, inputs)
         task.path = self._name, node.id, self._ledger.fired.get(node, 0)
+        if self._is_frozen:
+            task.detour = self._detour
         if self._may_hold_lost:
             refuse_lost(run.thread_id, inputs.values())
         if self.answers:
@@ -344,6 +349,7 @@ class FlowJournal:
             if (task := self._task) is not None and self._called_at:
                 task.duration_ms = 1000 * (perf_counter() - self._called_at)
             self._is_frozen, self._halt = True, Halt(task.node if task else node, task, error)
+            self._detour = os.urandom(8).hex()
             self._recheck_results()
 
     async def close(self, status: str, error: BaseException | None) -> None:
