@@ -42,10 +42,6 @@ class Retried(flows.AddOne):
     retry_policy = RetryPolicy()
 
 
-class Cached(flows.AddOne):
-    cache_policy = CachePolicy()
-
-
 class Timed(flows.AddOneAsync):
     timeout = 60
 
@@ -89,6 +85,31 @@ def remembering():
     return theirs.invoking(theirs.loop_of(LANGGRAPH, remember, schema=theirs.Gathering))
 
 
+def cache_hits():
+    computed = set()
+
+    class Cached(flows.AddOne):
+        cache_policy = CachePolicy()
+
+        def forward(self, inputs, ctx):
+            assert inputs["n"] not in computed, "the cache was missed"
+            computed.add(inputs["n"])
+            return super().forward(inputs, ctx)
+
+    return running(flows.loop(STEPS, Cached), cache=InMemoryCache())
+
+
+def listened_to(graph: Graph) -> Callable:
+    """As LangGraph's does, it keeps the events and takes its answer from them."""
+
+    def call():
+        events = []
+        graph.run({"n": 0}, on_event=events.append)
+        return next(e.outputs for e in reversed(events) if e.kind == "node_finish" and "n" in e.outputs)
+
+    return call
+
+
 def listening():
     graph = theirs.loop_of(LANGGRAPH)
     return lambda: [*graph.stream({"n": 0}, stream_mode="tasks")][-1]["result"]
@@ -105,10 +126,10 @@ def pairs(our_file, their_file) -> Iterator[tuple[str, Callable, Callable]]:
     yield "loop, arun, async node", awaiting(loop(flows.AddOneAsync)), theirs.async_nodes(api)
     yield "loop, run, async node", running(loop(flows.AddOneAsync)), theirs.async_nodes(api)
     yield "loop, @node function with a setting", running(loop(add_by, by=1)), plain
-    yield "loop, with a listener", running(loop(), on_event=lambda event: None), listening()
+    yield "loop, with a listener", listened_to(loop()), listening()
     yield "loop, with a retry policy", running(loop(Retried)), theirs.retry_policy(api)
     yield "loop, with a timeout", awaiting(loop(Timed)), theirs.timeouts(api)
-    yield "loop, cache hits", running(loop(Cached), cache=InMemoryCache()), theirs.cache_hits(api)
+    yield "loop, cache hits", cache_hits(), theirs.cache_hits(api)
     yield "loop, appending to a container", running(loop(flows.Remember)), remembering()
     yield "loop, journal in memory", journaled(loop(), InMemorySaver()), theirs.saved_steps(api)
     in_file = theirs.on_new_threads(theirs.loop_of(api, checkpointer=their_file))

@@ -26,9 +26,9 @@ class Ask(flows.AddOne):
         return {"n": inputs["n"] + interrupt("By how much?")}
 
 
-def row(name: str, ours: Callable, langgraph: Callable, check: Callable, per: int) -> Row:
+def row(name: str, ours: Callable, langgraph: Callable, check: Callable, per: int, note: str = "") -> Row:
     figures = race({OURS: ours, "LangGraph": langgraph}, check, per=per, batches=15)
-    return Row(name, "µs", figures, faster(5, "LangGraph"), faster(30, "LangGraph"))
+    return Row(name, "µs", figures, faster(5, "LangGraph"), faster(30, "LangGraph"), note=note)
 
 
 def their_loop(node=theirs.add_one, steps=STEPS):
@@ -88,6 +88,7 @@ def finished_threads() -> Iterator[Row]:
         lambda: their_graph.invoke(None, thread),
         lambda got: got["n"] == STEPS,
         1,
+        "Our saver remembers the thread's latest state; its first opening takes about twice as long.",
     )
     yield row(
         "reading a step by its number, in memory; per step",
@@ -105,6 +106,7 @@ def finished_threads() -> Iterator[Row]:
         lambda: [*their_graph.get_state_history(thread)],
         lambda got: len(got) == STEPS + 2,
         STEPS + 2,
+        "Ours has each checkpoint's tasks and changes, and the last state. LangGraph's has every state.",
     )
 
 
