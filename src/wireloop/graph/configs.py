@@ -152,6 +152,11 @@ def namespace_of(ns: str) -> tuple[str, ...]:
     return tuple(ns.split("|")) if ns else ()
 
 
+def rank_part(rank: int) -> str:
+    """What a stateful subgraph's namespace gains under a node's second, third, ... task of a step."""
+    return f".{rank}"
+
+
 def without_task_ids(namespace: tuple[str, ...]) -> tuple[str, ...]:
     """Where a subgraph keeps the state that carries over from call to call."""
     return tuple(part.partition(":")[0] for part in namespace)

@@ -12,7 +12,6 @@ from contextvars import ContextVar, copy_context
 from typing import TYPE_CHECKING, Any
 
 from wireloop.errors import GraphInterrupt, RunCancelled
-from wireloop.graph.turns import kept_waiting_by
 
 if TYPE_CHECKING:
     from wireloop.graph.task import StepTask
@@ -68,17 +67,12 @@ class _Attempt:
             raise
         return RemoteAttempt, (self.request,)
 
-    def _is_awaited_in(self, pool: Executor) -> bool:
-        return any(pool in run.variables.get(_occupied, ()) for run in kept_waiting_by(self.task))
-
     def run_on(self, pool: Executor) -> Any:
         try:
             future = pool.submit(self)
             while not wait([future], CANCEL_CHECK_SECONDS).done:
                 if self.task.run.cancelled and future.cancel():
                     raise RunCancelled
-                if self._is_awaited_in(pool) and future.cancel():
-                    return self()  # Those who wait for it may fill the pool, and never make room.
             return future.result()
         except Exception:
             if self.refusal is None:

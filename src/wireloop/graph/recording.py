@@ -20,19 +20,18 @@ if TYPE_CHECKING:
     from wireloop.checkpoint.writer import Writer
     from wireloop.graph.node import StepNode
     from wireloop.graph.run import StepRun
-    from wireloop.graph.turns import Turns
 
 
 class StepRecorder:
     """The run's `Recorder`. Unless the journal `commits` the step too, it records every result at once."""
 
-    __slots__ = ("_commits", "_unrecorded", "_writer", "recorded", "turns")
+    __slots__ = ("_commits", "_unrecorded", "_writer", "ranks", "recorded")
 
     def __init__(self, writer: Writer | None, commits: bool) -> None:
         self.recorded: Mapping[str, TaskState] = {}
         """What earlier calls left of the open step, by task key."""
-        self.turns: Turns | None = None
-        """Set once a task of a Send calls a stateful subgraph."""
+        self.ranks: tuple[int | None, Sequence[int]] = (None, ())
+        """A step, and each Send's position among the tasks of its node. Stateful subgraphs fill it in."""
         self._writer: Any = writer
         self._commits = commits
         self._unrecorded: list[StepTask] = []
@@ -87,8 +86,6 @@ class StepRecorder:
                 task.finished = True
         else:
             self._record_failure(task, error)
-        if self.turns is not None:
-            self.turns.pass_on(task)
 
     def record_call(self, node: StepNode, index: int | None, update: Values, seconds: float) -> bool:
         """`record`, for a sibling that has no task and only returned `update`. False if it needs one."""

@@ -41,10 +41,6 @@ class Siblings(Sequence[StepTask]):
             task.finished, task.recorded, task.writes = True, True, ticket[UPDATE].items()
         return task
 
-    def is_untouched(self, position: int) -> bool:
-        """Whether a call has neither ended nor needed its task. One that has not begun may not have it."""
-        return len(self.tickets[position]) == TASK and self.tickets[position][UPDATE] is None
-
     def begin(self, run: StepRun) -> Awaitable[None] | None:
         """Call them all, overlapping. Returns what is left to await, if anything is."""
         self.tickets = tickets = run.tickets()
@@ -133,8 +129,6 @@ def _keep_recorded(ticket: Ticket, journal: StepJournal, update: Values | None) 
     if ticket[RUN].attended or not journal.record_call(ticket[NODE], ticket[INDEX], writes, seconds):
         return _finish_sibling(ticket, update)
     ticket[UPDATE] = writes
-    if journal.turns is not None:
-        journal.turns.pass_on(ticket[RUN].redeem(ticket))
     return None
 
 

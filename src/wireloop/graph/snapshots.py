@@ -12,8 +12,10 @@ from wireloop.checkpoint.records import TaskState
 from wireloop.graph import stored
 from wireloop.graph.configs import (
     TASK_KEY,
+    Config,
     checkpoint_config,
     namespace_of,
+    rank_part,
     thread_of,
     without_task_ids,
 )
@@ -204,14 +206,15 @@ def _tasks(
     namespace = namespace_of(place.ns) if place.ns else ()
     nodes = executor.nodes if executor else {}
     tasks = []
+    ranks: dict[str, int] = {}
     for name, index in planned:
         key, path = task_key(name, index), task_path(name, index)
         id = task_id(checkpoint_id, namespace, path)
         error = child = result = None
         asked: tuple[Interrupt, ...] = ()
-        if name in nodes and nodes[name].spec.subgraph is not None:
-            ns = "|".join((*namespace, f"{name}:{id}"))
-            child = {"configurable": {"thread_id": place.thread_id, "checkpoint_ns": ns}}
+        if name in nodes and (subgraph := nodes[name].spec.subgraph) is not None:
+            rank = ranks[name] = ranks.get(name, -1) + 1
+            child = _child_config(place, name, id, rank if subgraph.checkpointer is True else 0)
         if key in written and type(written[key][1]) is not dict:  # Or its commands went to the parent graph.
             result = result_of(written[key][0])
             result.pop(stored.SENDS, None)
@@ -224,6 +227,17 @@ def _tasks(
                 asked = stored.load_questions(state.interrupts if live else state.asked)
         tasks.append(_new(PregelTask, (id, name, path, error, asked, child, result)))
     return tuple(tasks)
+
+
+def _child_config(place: Place, name: str, id: str, rank: int) -> Config:
+    """Names a task's subgraph. `rank` counts the tasks of a stateful one that come before in the step."""
+    namespace = namespace_of(place.ns)
+    ns = "|".join((*namespace, f"{name}:{id}"))
+    if rank:
+        own = "|".join(without_task_ids((*namespace, name, rank_part(rank))))
+        if place.saver.load(place.thread_id, own) is not None:  # Tasks that took turns have none.
+            ns += f"|{rank_part(rank)}"
+    return {"configurable": {"thread_id": place.thread_id, "checkpoint_ns": ns}}
 
 
 def _with_subgraph_state(place: Place, task: PregelTask) -> PregelTask:

@@ -2,21 +2,23 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Iterator
+from itertools import count
 from typing import TYPE_CHECKING, Any
 
-from wireloop.graph.configs import checkpoint_metadata
+from wireloop.graph.configs import checkpoint_metadata, rank_part
 from wireloop.graph.journaling import StepJournal
 from wireloop.graph.opening import Reentry, attach, begin, go_on
 from wireloop.graph.results import check_command
 from wireloop.graph.run import StepRun
 from wireloop.graph.task import StepTask
-from wireloop.graph.turns import take_turn
 from wireloop.kernel.task import Task, task_id
 from wireloop.types import Command
 
 if TYPE_CHECKING:
     from wireloop.checkpoint.view import Checkpoint
+    from wireloop.kernel.run import Run
 
 
 async def open_subgraph(run: StepRun, input: Any) -> None:
@@ -25,7 +27,8 @@ async def open_subgraph(run: StepRun, input: Any) -> None:
     if isinstance(input, Command):
         check_command(input)
     if run.stateful:
-        await take_turn(run)
+        run.namespace = _lasting_namespace(run)
+        await _take_turn(run)
     if run.saver.blocking:
         await run.off_loop()
     outer, ns = run.parent.run, run.ns
@@ -55,6 +58,45 @@ async def open_subgraph(run: StepRun, input: Any) -> None:
         go_on(run, input, head, "resume")
     else:
         begin(run, input, head)
+
+
+async def _take_turn(run: StepRun) -> None:
+    """The calls of one `@task` function share a stateful subgraph, and use it in the order of the calls."""
+    task: Any = run.parent
+    while task is not None:
+        if (caller := getattr(task, "caller", None)) is not None:
+            await caller.calls.wait_for_earlier(task, run)
+        task = caller or task.run.parent
+
+
+def _lasting_namespace(run: Run) -> tuple[str, ...]:
+    """Where a stateful subgraph keeps its state.
+
+    Tasks of one node that run side by side would race for it, so each after the first has a place of its own.
+    Taking turns could deadlock, since a later one may hold a lock or a thread that an earlier one needs.
+    """
+    namespace = [*run.namespace]
+    while (task := run.parent) is not None:
+        run = task.run
+        if isinstance(run, StepRun):
+            if rank := _rank(run, task):
+                namespace.insert(len(run.namespace) + 1, rank_part(rank))
+            if run.stateful:  # Its namespace has the ranks of the tasks around it.
+                break
+    return tuple(namespace)
+
+
+def _rank(run: StepRun, task: Any) -> int:
+    """How many tasks of the same node come before this one in its step, and may run beside it."""
+    while task.caller is not None:
+        task = task.caller
+    if task.index is None or run.max_concurrency == 1:
+        return 0
+    assert run.journal is not None
+    if (ranks := run.journal.ranks)[0] != run.step:
+        counts = defaultdict(count, {node.name: count(1) for node in run.ready})
+        ranks = run.journal.ranks = run.step, [next(counts[send.node]) for send in run.sends]
+    return ranks[1][task.index]  # type: ignore[no-any-return]
 
 
 def _open(run: StepRun, checkpoint_id: str | None = None, *, fresh: bool = False) -> Checkpoint | None:

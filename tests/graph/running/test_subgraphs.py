@@ -1,12 +1,10 @@
 import asyncio
 import threading
-from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from pydantic import BaseModel, ValidationError
 
 from tests.graph.running.support import (
-    AT_ONCE,
     THREAD,
     Flaky,
     Inner,
@@ -89,18 +87,14 @@ def test_a_replay_gives_a_stateful_subgraph_the_state_that_it_had_then(way, save
     assert graph.invoke(None, first.config) == {"log": ["x"]}
 
 
-@pytest.mark.parametrize(("checkpointer", "rounds"), [(None, [[1, 2]]), (True, [[1], [2]])])
-def test_parallel_calls_of_one_subgraph_each_get_their_own_answer(way, checkpointer, rounds):
+@pytest.mark.parametrize("checkpointer", [None, True])
+def test_parallel_calls_of_one_subgraph_each_get_their_own_answer(way, checkpointer):
     child = chain(Inner, x=lambda state: {"value": (state["value"], interrupt(state["value"]))})
     child = child.compile(checkpointer=checkpointer)
     builder = StateGraph(State).add_node("a", lambda item: {"log": [child.invoke({"value": item})["value"]]})
     graph = way(saved(builder.add_conditional_edges(START, lambda state: [Send("a", n) for n in (1, 2)])))
-    output = graph.invoke(NEW, THREAD)
-    for expected in rounds:
-        assert [asked.value for asked in output["__interrupt__"]] == expected
-        answers = {asked.id: asked.value * 10 for asked in output["__interrupt__"]}
-        output = graph.invoke(Command(resume=answers), THREAD)
-    assert output == {"log": [(1, 10), (2, 20)]}
+    answers = {asked.id: asked.value * 10 for asked in graph.invoke(NEW, THREAD)["__interrupt__"]}
+    assert graph.invoke(Command(resume=answers), THREAD) == {"log": [(1, 10), (2, 20)]}
 
 
 def test_an_edited_subgraph_takes_the_next_bare_answer(way):
@@ -232,95 +226,51 @@ def sending_twice(node):
     return saved(builder.add_conditional_edges(START, lambda state: [Send("a", n) for n in (1, 2)]))
 
 
-@pytest.mark.parametrize("limit", [None, 1])
+@pytest.mark.parametrize("overlap", [True, False])
 @pytest.mark.parametrize("between", [None, True, "nothing"])
-def test_parallel_sends_use_a_stateful_subgraph_in_send_order(way, limit, between):
-    last_has_begun = threading.Event()
-    child = inner = chain(Inner, x=lambda state: {"steps": [state["value"]]}).compile(checkpointer=True)
-    if between != "nothing":
-        child = chain(m=lambda state: {"value": inner.invoke(state)["steps"]}).compile(checkpointer=between)
-
-    def use(item):
-        if item == 2:
-            last_has_begun.set()
-        assert limit or last_has_begun.wait(PATIENCE)
-        return {"log": [child.invoke({"value": item})["steps" if child is inner else "value"]]}
-
-    graph, config = way(sending_twice(use)), THREAD | {"max_concurrency": limit}
-    graph.invoke(NEW, config)
-    assert graph.invoke(NEW, config) == {"log": [[1], [1, 2], [1, 2, 1], [1, 2, 1, 2]]}
-
-
-def test_async_sends_use_a_stateful_subgraph_in_send_order_past_one_that_leaves_it_alone(saver):
-    child = chain(Inner, x=lambda state: {"steps": [state["value"]]}).compile(checkpointer=True)
-
-    async def use(item):
-        await asyncio.sleep((4 - item) / 200)
-        return {"log": [None if item == 1 else (await child.ainvoke({"value": item}))["steps"]]}
-
-    builder = StateGraph(State).add_node("a", use)
-    builder.add_conditional_edges(START, lambda state: [Send("a", n) for n in range(4)])
-    output = asyncio.run(builder.compile(saver).ainvoke(NEW, THREAD))
-    assert output == {"log": [[0], None, [0, 2], [0, 2, 3]]}
-
-
-@pytest.mark.parametrize("limit", [None, 1])
-def test_a_send_waits_while_an_earlier_one_is_paused_in_their_stateful_subgraph(way, limit):
-    child = chain(Inner, x=logs("x", "steps"), y=asks("?", "steps")).compile(checkpointer=True)
-    graph = way(sending_twice(lambda item: {"log": [child.invoke({"value": item})["steps"]]}))
-    config = THREAD | {"max_concurrency": limit}
-    assert len(graph.invoke(NEW, config)["__interrupt__"]) == 1
-    assert graph.get_state(THREAD).next == ("a", "a")
-    assert len(graph.invoke(Command(resume="one"), config)["__interrupt__"]) == 1
-    graph.update_state(graph.get_state(THREAD).tasks[1].state, {"steps": ["edit"]})
-    graph.invoke(None, config)
-    assert graph.invoke(Command(resume="two"), config) == {
-        "log": [["x", "one"], ["x", "one", "x", "edit", "two"]]
-    }
-
-
-def test_a_send_that_waits_its_turn_in_a_full_executor_does_not_keep_the_earlier_one_out(way):
-    child = chain(Inner, x=lambda state: {"steps": [state["value"]]}).compile(checkpointer=True)
-    second_has_begun = threading.Event()
-
-    def use(item):
-        if item == 2:
-            second_has_begun.set()
-        elif not second_has_begun.is_set():
-            raise Flaky  # Its retry queues behind the second.
-        return {"log": [child.invoke({"value": item})["steps"]]}
-
-    builder = StateGraph(State).add_node("a", use, retry_policy=AT_ONCE._replace(max_attempts=10**6))
-    builder.add_conditional_edges(START, lambda state: [Send("a", n) for n in (1, 2)])
-    with ThreadPoolExecutor(1) as pool:
-        assert way(saved(builder, executor=pool)).invoke(NEW, THREAD) == {"log": [[1], [1, 2]]}
-
-
-def test_a_blocking_call_on_the_loop_leaves_a_stateful_subgraph_alone_while_an_earlier_one_is_paused():
-    child = chain(Inner, x=lambda state: {"steps": [state["value"] == 2 or interrupt("?")]})
-    child = child.compile(checkpointer=True)
-
-    async def use(item):
-        return {"log": [child.invoke({"value": item})["steps"]]}
-
-    graph = sending_twice(use)
-    asyncio.run(graph.ainvoke(NEW, THREAD))
-    assert asyncio.run(graph.ainvoke(Command(resume="yes"), THREAD)) == {"log": [["yes"], ["yes", True]]}
-
-
-def test_a_send_leaves_a_stateful_subgraph_alone_while_an_earlier_one_has_failed_in_it(way):
-    failures = [ValueError("once")]
+def test_parallel_sends_each_keep_their_own_state_in_a_stateful_subgraph(way, overlap, between):
+    both = threading.Barrier(2 if overlap else 1, timeout=PATIENCE)
 
     def note(state):
-        if failures:
-            raise failures.pop()
+        both.wait()
         return {"steps": [state["value"]]}
 
-    child = chain(Inner, x=note).compile(checkpointer=True)
+    child = inner = chain(Inner, x=note).compile(checkpointer=True)
+    if between != "nothing":
+        child = chain(m=lambda state: {"value": inner.invoke(state)["steps"]}).compile(checkpointer=between)
+    key = "steps" if child is inner else "value"
+    graph = way(sending_twice(lambda item: {"log": [child.invoke({"value": item})[key]]}))
+    graph.invoke(NEW, THREAD)
+    assert graph.invoke(NEW, THREAD) == {"log": [[1], [2], [1, 1], [2, 2]]}
+
+
+def test_a_send_that_holds_what_an_earlier_one_needs_gets_through_its_stateful_subgraph(way):
+    child = chain(Inner, x=lambda state: {"steps": [state["value"]]}).compile(checkpointer=True)
+    second_is_done = threading.Event()
+
+    def use(item):
+        assert item == 2 or second_is_done.wait(PATIENCE)
+        steps = child.invoke({"value": item})["steps"]
+        second_is_done.set()
+        return {"log": [steps]}
+
+    assert way(sending_twice(use)).invoke(NEW, THREAD) == {"log": [[1], [2]]}
+
+
+def test_sends_that_take_turns_share_the_state_of_a_stateful_subgraph(way):
+    child = chain(Inner, x=lambda state: {"steps": [state["value"]]}).compile(checkpointer=True)
     graph = way(sending_twice(lambda item: {"log": [child.invoke({"value": item})["steps"]]}))
-    with pytest.raises(ValueError, match="once"):
-        graph.invoke(NEW, THREAD)
-    assert graph.invoke(None, THREAD) == {"log": [[1], [1, 2]]}
+    assert graph.invoke(NEW, THREAD | {"max_concurrency": 1}) == {"log": [[1], [1, 2]]}
+
+
+def test_each_parallel_call_of_a_stateful_subgraph_is_read_and_edited_apart(way):
+    child = chain(Inner, x=logs("x", "steps"), y=asks("?", "steps")).compile(checkpointer=True)
+    graph = way(sending_twice(lambda item: {"log": [child.invoke({"value": item})["steps"]]}))
+    graph.invoke(NEW, THREAD)
+    assert [task.state.values["value"] for task in graph.get_state(THREAD, subgraphs=True).tasks] == [1, 2]
+    graph.update_state(graph.get_state(THREAD).tasks[1].state, {"steps": ["edit"]})
+    answers = {asked.id: "yes" for asked in graph.invoke(None, THREAD)["__interrupt__"]}
+    assert graph.invoke(Command(resume=answers), THREAD) == {"log": [["x", "yes"], ["x", "edit", "yes"]]}
 
 
 @pytest.mark.parametrize("is_async", [False, True])
