@@ -5,16 +5,19 @@ import sys
 from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 
+from benchmarks import graph_floors as floors
 from benchmarks import graph_peers as peers
 from benchmarks import graph_workloads as workloads
 from benchmarks.harness import OURS, Row, at_most, faster, faster_or_at, race, within
 
 APIS = {OURS: workloads.api_of("wireloop"), "LangGraph": workloads.api_of("langgraph")}
+BY_HAND = "by hand"
 IMPORTS = {
     OURS: "from wireloop.graph import StateGraph; import wireloop.graph.compiled",
     "LangGraph": "from langgraph.graph import StateGraph",
     "NeoGraph": "import neograph_engine",
     "PocketFlow": "import pocketflow",
+    "typing alone": "import typing",
 }
 
 
@@ -38,11 +41,16 @@ def rows() -> Iterator[Row]:
 
 def scheduling() -> Iterator[Row]:
     must = faster(3, "NeoGraph")
-    others = {"NeoGraph": peers.neograph_chain(), "PocketFlow": peers.pocketflow_chain()}
+    others = {
+        "NeoGraph": peers.neograph_chain(),
+        "PocketFlow": peers.pocketflow_chain(),
+        BY_HAND: floors.chain,
+    }
     figures = race(both(workloads.chain) | others, counts_to(3), batches=9)
     yield Row("seq: 3-node chain; per run", "µs", figures, must, faster(2, "PocketFlow"))
 
-    figures = race(both(workloads.fan_out) | {"NeoGraph": peers.neograph_fan_out()}, counts_to(5), batches=9)
+    others = {"NeoGraph": peers.neograph_fan_out(), BY_HAND: floors.fan_out}
+    figures = race(both(workloads.fan_out) | others, counts_to(5), batches=9)
     note = "NeoGraph runs the workers one after another."
     yield Row("par: 5 workers and a join; per run", "µs", figures, must, faster(6, "NeoGraph"), note=note)
 
@@ -50,7 +58,8 @@ def scheduling() -> Iterator[Row]:
     figures = race(both(workloads.loop, 1000) | others, counts_to(1000), per=1000)
     yield Row("loop: a node and a condition; per step", "µs", figures, must, faster(2, "PocketFlow"))
 
-    figures = race(both(workloads.sends, 1000), counts_to(1000), per=1000)
+    others = {BY_HAND: floors.sends(APIS[OURS].Send, 1000)}
+    figures = race(both(workloads.sends, 1000) | others, counts_to(1000), per=1000)
     yield Row("map: 1,000 Sends; per task", "µs", figures, faster(50, "LangGraph"), faster(150, "LangGraph"))
 
     small = "wireloop at 1,000"
