@@ -14,7 +14,7 @@ from typing import Any
 from wireloop.errors import ParentCommand, RunCancelled
 from wireloop.graph.layout import Values
 from wireloop.graph.node import StartNode, StepNode, Targets, commands_in
-from wireloop.graph.results import follow
+from wireloop.graph.results import follow, known_writes
 from wireloop.graph.run import BEGAN, NODE, RUN, TASK, StepRun
 from wireloop.graph.steps import close_step, open_step
 from wireloop.graph.task import StepTask
@@ -46,9 +46,12 @@ async def take_lone_steps(run: StepRun, node: StepNode) -> Values:
     """Take the step of `node`, and go on while each has one plain node. Returns the last one's changes."""
     on_loop = run.loop is not None and run.is_on_loop()
     while True:
-        if run.attended or on_loop or node.is_awaited:
-            on_loop = await _get_ready(run, node, on_loop)
-        began = beginning(on_loop) if node.retry or run.journal is not None else None
+        began = None
+        if on_loop or node.needs_more or not run.plain:
+            if run.attended or on_loop or node.is_awaited:
+                on_loop = await _get_ready(run, node, on_loop)
+            if node.retry or run.journal is not None:
+                began = beginning(on_loop)
         state = node.input_for(run) if (read := node.read) is None else read(run.values)
         ticket: Ticket = [run, node, state, run.step + 1, None, began, None]
         context = run.variables.copy()
@@ -62,16 +65,19 @@ async def take_lone_steps(run: StepRun, node: StepNode) -> Values:
                     update = context.run(node.body, state)
             except ParentCommand as signal:
                 update = commands_in(signal)
-
             if run.attended and run.abandoned:
                 raise RunCancelled
+
+            changes: Any = None
             goto = None
-            if type(update) is dict and update and (len(ticket) == TASK or ticket[TASK].calls is None):
+            if type(update) is dict and (len(ticket) == TASK or ticket[TASK].calls is None):
+                changes = update
                 for key in update:
                     if key not in node.quick_keys or type(update[key]) is Overwrite:
+                        update, changes = _previewed(ticket, update, on_loop)
                         break
-                else:
-                    goto = node.successors if spare is None else spare.run(_route, ticket, update, on_loop)
+            if changes:
+                goto = node.successors if spare is None else spare.run(_route, ticket, changes, on_loop)
             if goto is None:
                 await conclude(run.redeem(ticket), update)
                 on_loop = run.loop is not None and run.is_on_loop()
@@ -79,19 +85,19 @@ async def take_lone_steps(run: StepRun, node: StepNode) -> Values:
             run.redeem(ticket).raised = error
             break  # Or the next attempt would run as part of handling this error.
 
-        if run.plain and goto is not None:
-            run.advance(update, node.alone, goto)
+        if goto is not None and run.plain:
+            run.advance(changes, node.alone, goto)
         elif run.plain:
-            update = run.commit((ticket[TASK],))
+            changes = run.commit((ticket[TASK],))
         elif (
             goto is not None and len(ticket) == TASK and not (run.attended or (on_loop and run.writer.blocks))
         ):
-            _save(ticket, update, goto)
+            _save(ticket, update, changes, goto)
         else:
-            update = await close_step(run, (_finished(ticket, update, goto),))
+            changes = await close_step(run, (_finished(ticket, update, changes, goto),))
             on_loop = run.loop is not None and run.is_on_loop()
         if len(ready := run.ready) != 1 or run.sends or run.step >= run.stop or not (node := ready[0]).plain:
-            return update  # type: ignore[no-any-return]
+            return changes  # type: ignore[no-any-return]
 
     run.tasks = tasks = [ticket[TASK]]
     await run.executor.finish(tasks[0])
@@ -113,14 +119,14 @@ async def _get_ready(run: StepRun, node: StepNode, on_loop: bool) -> bool:
     return on_loop
 
 
-def _save(ticket: Ticket, update: Values, goto: Targets) -> None:
+def _save(ticket: Ticket, update: Values, changes: Values, goto: Targets) -> None:
     """End a step that only the journal hears of."""
     run, node = ticket[RUN], ticket[NODE]
-    run.advance(update, node.alone, goto)
+    run.advance(changes, node.alone, goto)
     try:
-        run.journal.commit_lone(run, node, update.items(), update, goto, perf_counter() - ticket[BEGAN][2])
+        run.journal.commit_lone(run, node, update.items(), changes, goto, perf_counter() - ticket[BEGAN][2])
     except BaseException:
-        run.tasks = (_finished(ticket, update, goto),)  # For the journal to blame.
+        run.tasks = (_finished(ticket, update, changes, goto),)  # For the journal to blame.
         raise
 
 
@@ -128,12 +134,12 @@ def beginning(on_loop: bool) -> Beginning:
     return current_strand() if on_loop else get_ident(), time(), perf_counter()
 
 
-def _finished(ticket: Ticket, update: Any, goto: Targets | None) -> StepTask:
+def _finished(ticket: Ticket, update: Any, changes: Any, goto: Targets | None) -> StepTask:
     """The task of a lone call that has returned `update`, which is yet to take it if `goto` is known."""
     run = ticket[RUN]
     task: StepTask = run.redeem(ticket)
     if goto is not None:
-        task.writes, task.changes, task.goto, task.finished = update.items(), update, goto, True
+        task.writes, task.changes, task.goto, task.finished = update.items(), changes, goto, True
     if ticket[BEGAN] is not None:
         task.duration_ms = (perf_counter() - task.began) * 1000
     if "task_end" in run.wanted and not task.invoker.instant:  # Nobody hears of the input's task.
@@ -141,12 +147,22 @@ def _finished(ticket: Ticket, update: Any, goto: Targets | None) -> StepTask:
     return task
 
 
-def _route(ticket: Ticket, update: Values, on_loop: bool) -> Targets | None:
+def _previewed(ticket: Ticket, update: Values, on_loop: bool) -> tuple[Values, Values | None]:
+    """`update` with ids on its messages, and the changes that a router must see, if `_route` can ask it."""
+    node = ticket[NODE]
+    if not (node.routers and node.folded_keys.issuperset(update)) or (on_loop and node.routers[0].may_block):
+        return update, None
+    if node.reducers.conversations:
+        update = dict(known_writes(node, [*update.items()]))
+    return update, node.reducers.fold(ticket[RUN], (update.items(),), True)
+
+
+def _route(ticket: Ticket, changes: Values, on_loop: bool) -> Targets | None:
     """Where the node's one router leads, or None if that must be asked off the loop."""
     run, router = ticket[RUN], ticket[NODE].routers[0]
     if on_loop and router.may_block:
         return None
-    state = run.values | update
+    state = run.values | changes
     label = router.body(state if router.reads_as_is else router.spec.view.read(state))
     if type(label) is str and label in router.routes:
         return router.routes[label]  # type: ignore[no-any-return]

@@ -54,9 +54,11 @@ class StepNode(Invoker["StepTask"]):
     __slots__ = (
         "body",
         "coroutine",
+        "folded_keys",
         "instant",
         "is_awaited",
         "known_keys",
+        "needs_more",
         "plain",
         "plain_keys",
         "quick_keys",
@@ -72,6 +74,8 @@ class StepNode(Invoker["StepTask"]):
     """Likewise its async function, or None."""
     is_awaited: bool
     """Whether a lone task of it is awaited in an async run."""
+    needs_more: bool
+    """Even in a plain run, its call takes a place or a start time."""
     plain: bool
     """The kernel adds nothing to its first attempt, so the scheduler may make that."""
     handler: StepNode | None = None
@@ -100,6 +104,7 @@ class StepNode(Invoker["StepTask"]):
         if self.is_graph and not (spec.timeout or spec.callee.target.executor.awaits):
             self._unawaited = Invoker(spec.name, self.function)
         self.is_awaited = self.coroutine is not None and self._unawaited is None
+        self.needs_more = self.is_awaited or bool(self.retry)
         self.plain = not (spec.timeout or spec.cache_policy or hooks)
         if spec.handler is not None:
             self.handler = StepNode(spec.handler, reducers)
@@ -110,6 +115,7 @@ class StepNode(Invoker["StepTask"]):
         self.alone: Targets = (self,)
         self.read = None if spec.view.managed else spec.view.read
         self.plain_keys, self.known_keys = reducers.plain_keys, reducers.known_keys
+        self.every_key = reducers.every_key
         self.successors: Targets = ()
         self.routers: tuple[StepRouter, ...] = ()
         self.awaits = self.afunction is not None
@@ -131,6 +137,8 @@ class StepNode(Invoker["StepTask"]):
         routers = self.routers
         one_route = not routers or (len(routers) == 1 and routers[0].is_quick and not self.successors)
         self.quick_keys = self.plain_keys if one_route else frozenset()
+        self.folded_keys = self.every_key if one_route else frozenset()
+        """Likewise, once the reducers have made its changes."""
 
     def input_for(self, run: StepRun) -> Any:
         """The input of a node that has no `read`."""
@@ -162,7 +170,7 @@ class StartNode(StepNode):
     def __init__(self, spec: NodeSpec, reducers: Reducers) -> None:
         Invoker.__init__(self, START, attrgetter("input"), instant=True)
         self.body, self.coroutine = lambda given: given, _given
-        self.is_awaited = False
+        self.is_awaited = self.needs_more = False
         self._describe(spec, reducers)
         self.is_bare = not spec.routers
         """Taking the input in runs none of the user's code."""
@@ -177,6 +185,7 @@ class StartNode(StepNode):
         self.accepts = view
         self.plain_keys = self.reducers.plain_keys.intersection(view.keys)
         self.known_keys = self.reducers.known_keys.intersection(view.keys)
+        self.every_key = self.reducers.every_key.intersection(view.keys)
         self._find_quick_keys()
 
     def perform(self, task: StepTask) -> Coroutine[Any, Any, Any]:

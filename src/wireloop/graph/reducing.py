@@ -51,7 +51,8 @@ class Reducers:
             if hasattr(channel.reducer, "merger")
         }
         """The keys that `add_messages` reduces."""
-        self.known_keys = frozenset(() if layout.root else self.channels.keys() - self.conversations.keys())
+        self.every_key = frozenset(() if layout.root else self.channels)
+        self.known_keys = self.every_key.difference(self.conversations)
         """A dict with only these keys is a node's writes as it stands."""
         self.plain_keys = self.known_keys & self.plain
         """One with only these is its changes too."""
@@ -61,7 +62,7 @@ class Reducers:
             key for key, channel in self.channels.items() if channel.reducer is operator.add
         )
         self._state = state
-        self._every_key: Values = dict.fromkeys(self.channels)
+        self._blank_state: Values = dict.fromkeys(self.channels)
         self._position = {key: position for position, key in enumerate(self.channels)}.__getitem__
 
     def fold(self, run: StepRun, results: Iterable[Iterable[Write]], preview: bool = False) -> Changes:
@@ -99,8 +100,8 @@ class Reducers:
 
     def ordered(self, values: Values) -> Values:
         """A copy of `values` in declaration order, so that a node's input can be a plain copy of that."""
-        if len(values) == len(self._every_key):
-            return self._every_key | values
+        if len(values) == len(self._blank_state):
+            return self._blank_state | values
         return {key: values[key] for key in sorted(values, key=self._position)}
 
     def validate(self, run: StepRun, changes: Values) -> None:

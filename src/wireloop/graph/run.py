@@ -47,9 +47,9 @@ class StepRun(Run):
 
     # What every call touches has a slot. The rest, as in the base, has its default on the class.
     __slots__ = (
-        *("cache", "executor", "halted", "has_output", "input", "interrupts", "joins", "last_output"),
-        *("lent_loop", "loop", "name", "output_keys", "plain", "ready", "saver", "sends", "step", "stop"),
-        *("attended", "control", "is_async", "journal", "store", "tasks", "values", "variables", "watch"),
+        *("attended", "cache", "claim", "control", "executor", "halted", "has_output", "input", "interrupts"),
+        *("is_async", "joins", "journal", "last_output", "lent_loop", "loop", "name", "output_keys", "plain"),
+        *("ready", "saver", "sends", "step", "stop", "store", "tasks", "values", "variables", "watch"),
     )
 
     rejected: tuple[Exception, str, Any] | None = None
@@ -93,7 +93,7 @@ class StepRun(Run):
         self.name = ""
         self.input: Any = None
         self.store: BaseStore | None = None
-        self.cache = self.saver = self.loop = self.lent_loop = None
+        self.cache = self.saver = self.claim = self.loop = self.lent_loop = None
         self.is_async = False
         self.journal: StepJournal | None = None
         self.control: RunControl | None = None

@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Sequence
 from contextvars import Context
 from operator import itemgetter
 from time import perf_counter
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from wireloop.errors import ParentCommand, RunCancelled
 from wireloop.graph.direct import beginning, conclude
@@ -17,9 +17,6 @@ from wireloop.graph.task import StepTask
 from wireloop.kernel.driver import relay
 from wireloop.kernel.overlap import Overlap
 from wireloop.kernel.task import Ticket, set_current
-
-if TYPE_CHECKING:
-    from wireloop.graph.journaling import StepJournal
 
 _node_of, _call_of = itemgetter(NODE), itemgetter(NODE, INDEX)
 
@@ -92,7 +89,7 @@ def _call_sibling(ticket: Ticket, awaits: bool = False) -> Awaitable[None] | Non
         update = context.run(node.body, input)
     except BaseException as error:
         return _finish_sibling(ticket, None, error)
-    return _keep(ticket, node, update)
+    return _keep(ticket, run, node, update)
 
 
 async def _place_sibling(ticket: Ticket) -> None:
@@ -106,30 +103,31 @@ async def _place_sibling(ticket: Ticket) -> None:
 async def _await_call(ticket: Ticket, context: Context) -> None:
     try:
         update = await relay(context.run(ticket[NODE].coroutine, ticket[INPUT]).__await__(), context)
-        rest = _keep(ticket, ticket[NODE], update)
+        rest = _keep(ticket, ticket[RUN], ticket[NODE], update)
     except BaseException as error:
         rest = _finish_sibling(ticket, None, error)
     if rest is not None:
         await rest
 
 
-def _keep(ticket: Ticket, node: StepNode, update: Any) -> Awaitable[None] | None:
+def _keep(ticket: Ticket, run: StepRun, node: StepNode, update: Any) -> Awaitable[None] | None:
     """Leave `update` in the ticket if it is all of the result; else return what makes the task take it."""
-    is_whole = update is None or (type(update) is dict and update and node.known_keys.issuperset(update))
-    if not is_whole or len(ticket) > TASK or node.routers:
+    if type(update) is dict and update and node.known_keys.issuperset(update):
+        writes = update
+    elif update is None:
+        writes = {}
+    else:
         return _finish_sibling(ticket, update)
-    if (journal := ticket[RUN].journal) is not None:
-        return _keep_recorded(ticket, journal, update)
-    ticket[UPDATE] = update or {}
-    return None
-
-
-def _keep_recorded(ticket: Ticket, journal: StepJournal, update: Values | None) -> Awaitable[None] | None:
-    seconds, writes = perf_counter() - ticket[BEGAN][2], update or {}
-    if ticket[RUN].attended or not journal.record_call(ticket[NODE], ticket[INDEX], writes, seconds):
+    if len(ticket) > TASK or node.routers or (run.journal is not None and not _record(ticket, writes)):
         return _finish_sibling(ticket, update)
     ticket[UPDATE] = writes
     return None
+
+
+def _record(ticket: Ticket, writes: Values) -> bool:
+    """Store a result that needs no task. False if it turns out to need one."""
+    run, seconds = ticket[RUN], perf_counter() - ticket[BEGAN][2]
+    return not run.attended and run.journal.record_call(ticket[NODE], ticket[INDEX], writes, seconds)
 
 
 async def _finish_sibling(ticket: Ticket, update: Any, raised: BaseException | None = None) -> None:

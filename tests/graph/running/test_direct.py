@@ -18,7 +18,7 @@ from wireloop.checkpoint.memory import InMemorySaver, MemoryStorage
 from wireloop.config import get_config
 from wireloop.errors import GraphRecursionError, InvalidUpdateError, NodeTimeoutError
 from wireloop.func import task
-from wireloop.graph import END, START, StateGraph
+from wireloop.graph import END, START, StateGraph, add_messages
 from wireloop.graph.ending import end_run
 from wireloop.runtime import get_runtime
 from wireloop.types import Send
@@ -369,3 +369,24 @@ def test_ctrl_c_as_a_thread_in_memory_is_freed_never_loses_it():
         finally:
             sys.setprofile(None)
     assert call > 0
+
+
+@saved_or_not
+def test_a_router_the_stream_and_the_state_agree_on_a_step_that_is_reduced_once(way, make_saver):
+    reduced, routed = [], []
+
+    class Chat(TypedDict):
+        messages: Annotated[list, add_messages]
+        total: Annotated[int, lambda total, more: reduced.append(more) or total + more]
+
+    def router(state):
+        routed.append((state["total"], state["messages"][-1].id))
+        return "a" if state["total"] < 4 else END
+
+    builder = StateGraph(Chat).add_node("a", lambda state: {"messages": ["hi"], "total": 2})
+    graph = way(builder.add_edge(START, "a").add_conditional_edges("a", router).compile(make_saver()))
+    chunks = [*graph.stream({"messages": []}, THREAD, stream_mode=["updates", "values"])]
+    told = [chunk["a"]["messages"][0].id for mode, chunk in chunks if mode == "updates"]
+    assert told == [message.id for message in chunks[-1][1]["messages"]]
+    assert routed == [(2, told[0]), (4, told[1])]
+    assert reduced == [2, 2]
