@@ -1,6 +1,7 @@
 """What the tests of running graphs share."""
 
 import asyncio
+import inspect
 
 import pytest
 
@@ -19,7 +20,7 @@ def finish(runnable, mode, *inputs, **options):
 
 def doing(function, *, outputs=("value",), inputs=("value",), **attributes):
     """A node class whose `forward` is `function(inputs, ctx)`. Named ports are optional."""
-    if asyncio.iscoroutinefunction(function):
+    if inspect.iscoroutinefunction(function):
 
         async def forward(self, inputs, ctx):
             return await function(inputs, ctx)

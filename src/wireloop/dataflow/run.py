@@ -118,7 +118,8 @@ class FlowRun(Run):
     def begin(self, executor: GraphExecutor) -> None:
         if self.status != "idle":
             raise RuntimeError("An executor runs once. Call Graph.run or Graph.executor again.")
-        self.status, self.executor, self.threads = "running", executor, (get_ident(),)
+        self.executor, self.threads = executor, (get_ident(),)
+        self.status = "running"  # Last, or for a moment another thread would find that it `has_ended`.
 
     def let_go(self) -> None:
         """Drop all that points back at the run, and wake those who wait for it."""
