@@ -49,7 +49,8 @@ class Calls:
         self._lock = Lock()
         self._queue: Overlap[TaskFuture[Any]] = Overlap(caller.run, self._fulfil, caller.run.max_concurrency)
         self.waiting = self._queue.waiting
-        self._ended, self._counted_from = 0, 0.0
+        self._moves, self._counted_from = 0, monotonic()
+        """How many calls have been queued or have ended, since when."""
         self._has_strands = False
         self._room: asyncio.Semaphore | None = None
 
@@ -84,6 +85,7 @@ class Calls:
             self._queue.start(future)
         else:
             self.waiting.append(future)
+            self._moves += 1
             monitor.watch(self)
         return future
 
@@ -113,11 +115,11 @@ class Calls:
     # Off the loop
 
     def widen(self) -> None:
-        """The monitor has seen the queue fail to shrink. That calls for threads only if calls end slowly."""
+        """The monitor has seen the queue fail to shrink. Threads help only if calls come and end slowly."""
         now = monotonic()
-        if self._ended * monitor.SLOW_SECONDS < now - self._counted_from:
+        if self._moves * monitor.SLOW_SECONDS < now - self._counted_from:
             self._queue.widen()
-        self._ended, self._counted_from = 0, now
+        self._moves, self._counted_from = 0, now
 
     def run_here(self, future: TaskFuture[Any]) -> None:
         """Run a call on this thread, unless another takes it first."""
@@ -153,7 +155,7 @@ class Calls:
         else:
             future.end()
             self._put_away(task)
-        self._ended += 1
+        self._moves += 1
         return None
 
     async def _perform(self, future: TaskFuture[Any]) -> None:
@@ -165,7 +167,7 @@ class Calls:
         else:
             future.end()
             self._put_away(task)
-        self._ended += 1
+        self._moves += 1
 
     # On the loop
 
