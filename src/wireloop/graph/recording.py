@@ -107,8 +107,6 @@ class StepRecorder:
             self._record_error(task, error, handled=task.invoker.handler is not None)
         else:
             self._writer.flush()
-        if isinstance(error, GraphBubbleUp) or rejects_answer(error):
-            task.signal = error  # Now, for the sake of the siblings that wait their turn.
 
     def _record_with_siblings(self, task: StepTask) -> None:
         """Store all results that are waiting in one transaction, but leave a refusal to its own task."""
