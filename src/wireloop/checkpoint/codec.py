@@ -8,13 +8,13 @@ pass for an object. A tree shares nothing mutable with the value that it was mad
 from __future__ import annotations
 
 from collections.abc import Callable
-from functools import cache, lru_cache
+from functools import lru_cache
 from itertools import chain
 from operator import is_
-from types import ModuleType
 from typing import Any, TypeVar
 
 from wireloop.checkpoint.errors import UnreadableValueError, UnstorableValueError
+from wireloop.lazy import loaded
 
 T = TypeVar("T")
 Matcher = Callable[[Any, Any], bool]
@@ -259,7 +259,7 @@ def thaw_part(tree: Any, kinds: dict[str, Kind]) -> Any:
 def _look_up(tag: Any, kinds: dict[str, Kind]) -> Kind:
     if type(tag) is not str:
         raise TypeError
-    kind = kinds[tag] = _registered_tags.get(tag) or _kinds().kind_tagged(tag)
+    kind = kinds[tag] = _registered_tags.get(tag) or loaded("checkpoint.kinds").kind_tagged(tag)
     return kind
 
 
@@ -333,12 +333,5 @@ _matchers = _Matchers()
 
 @lru_cache(maxsize=1024)
 def _kind_of(cls: type) -> Kind:
-    return _registered.get(cls) or _kinds().kind_of(cls)
-
-
-@cache
-def _kinds() -> ModuleType:
-    """Loaded on first need, with the modules that it covers: plain state never pays for them."""
-    from wireloop.checkpoint import kinds
-
-    return kinds
+    # Plain state never pays for loading the kinds, or the modules that they cover.
+    return _registered.get(cls) or loaded("checkpoint.kinds").kind_of(cls)

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import AsyncIterator, Callable, Coroutine, Iterator, Mapping, Sequence
-from functools import cache, partial
+from functools import partial
 from itertools import islice
-from types import ModuleType
 from typing import Any, TypeVar
 
 from wireloop.graph.configs import TASK_KEY, inherited_config, merge_configs
 from wireloop.graph.run import StepRun
 from wireloop.kernel.driver import call_async, drive
+from wireloop.lazy import loaded
 from wireloop.types import StateSnapshot, StateUpdate
 
 T = TypeVar("T")
@@ -21,28 +21,13 @@ _PAGE = 32
 _ADDRESS = frozenset({"thread_id", "checkpoint_ns", "checkpoint_id", TASK_KEY})
 
 
-@cache
-def _snapshots() -> ModuleType:
-    """Loaded on first need. An import statement would be a tenth of each `get_state`."""
-    from wireloop.graph import snapshots
-
-    return snapshots
-
-
-@cache
-def _updates() -> ModuleType:
-    from wireloop.graph import updates
-
-    return updates
-
-
 class ThreadMethods:
     config: dict[str, Any] | None
     checkpointer: Any
 
     def get_state(self, config: Config, *, subgraphs: bool = False) -> StateSnapshot:
         """The thread now, with the writes of the open step's finished tasks; or at the checkpoint named."""
-        snapshots, where = _snapshots(), self._where(config)
+        snapshots, where = loaded("graph.snapshots"), self._where(config)
         place = snapshots.place_named(where, self)
         state: StateSnapshot = snapshots.read_state(place, where.get("checkpoint_id"), subgraphs)
         return state
@@ -59,7 +44,7 @@ class ThreadMethods:
         limit: int | None = None,
     ) -> Iterator[StateSnapshot]:
         """The thread's checkpoints, newest first, across all branches. `filter` matches their metadata."""
-        snapshots, where = _snapshots(), self._where(config)
+        snapshots, where = loaded("graph.snapshots"), self._where(config)
         place = snapshots.place_named(where, self)
         bound = before["configurable"].get("checkpoint_id") if before else None
         history: Iterator[StateSnapshot] = snapshots.read_history(
@@ -106,19 +91,20 @@ class ThreadMethods:
         self, config: Config, supersteps: Sequence[Sequence[StateUpdate]]
     ) -> tuple[Coroutine[Any, Any, dict[str, Any]], StepRun]:
         merged = self._merged(config)
-        place = _snapshots().place_named(merged["configurable"], self)
+        snapshots = loaded("graph.snapshots")
+        place = snapshots.place_named(merged["configurable"], self)
         if not supersteps:
             raise ValueError("No supersteps provided")
         if not all(supersteps):
             raise ValueError("No updates provided")
         if place.graph is None:
             raise ValueError(
-                f"Subgraph {_snapshots().node_path(place.ns)} not found. Only a graph that is a node, or "
+                f"Subgraph {snapshots.node_path(place.ns)} not found. Only a graph that is a node, or "
                 "that a node's function refers to, can be updated."
             )
         run = StepRun(place.graph.executor, frozenset())
         run.name, run.store, run.config = place.graph.name, place.graph.store, merged
-        return _updates().update_thread(run, place, supersteps), run
+        return loaded("graph.updates").update_thread(run, place, supersteps), run
 
     def _merged(self, config: Config) -> dict[str, Any]:
         merged = merge_configs(inherited_config(None), self.config) if self.config else inherited_config(None)
@@ -137,6 +123,4 @@ class ThreadMethods:
     async def _read(self, read: Callable[[], T]) -> T:
         if not getattr(self.checkpointer, "blocking", False):
             return read()
-        from wireloop.graph.off_loop import read_off_loop
-
-        return await read_off_loop(read)
+        return await loaded("graph.off_loop").read_off_loop(read)  # type: ignore[no-any-return]
