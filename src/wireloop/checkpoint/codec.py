@@ -20,7 +20,9 @@ T = TypeVar("T")
 Matcher = Callable[[Any, Any], bool]
 
 MAX_DEPTH = 200
-ATOMS = frozenset({type(None), bool, int, float, str, bytes})
+SCALARS = frozenset({type(None), bool, int, float})
+"""So small that a record stores them again rather than point at them."""
+ATOMS = SCALARS | {str, bytes}
 _LONG = 8
 """From this length on, one pass in C over a list's types is quicker than a loop."""
 _MALFORMED = "its tag is malformed; the journal is damaged."

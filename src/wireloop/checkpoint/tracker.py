@@ -18,7 +18,7 @@ from wireloop.checkpoint.changes import (
     diff,
     patched,
 )
-from wireloop.checkpoint.codec import ATOMS, freeze, matches
+from wireloop.checkpoint.codec import ATOMS, SCALARS, freeze, matches
 from wireloop.checkpoint.errors import UnstorableValueError
 from wireloop.checkpoint.layout import GATHER, HOME, INHERIT, NODE, STAGED, TAKE, WRITES, Record, gathered
 from wireloop.checkpoint.log import State
@@ -26,7 +26,6 @@ from wireloop.checkpoint.packing import pack, same
 from wireloop.checkpoint.records import INPUT, Result
 
 _ABSENT: Any = object()
-_SCALARS = frozenset({type(None), bool, int, float})
 _NO_ITEMS: list[Any] = []
 _GATHERED: Patch = [GATHER]
 _DELETED: Patch = [DELETE]
@@ -76,7 +75,7 @@ class Tracker:
         task, node, writes, extra, duration, attempts = result
         stored = []
         for key, value in writes:
-            is_small = type(value) in _SCALARS or (type(value) is str and len(value) < _SHORT_TEXT)
+            is_small = type(value) in SCALARS or (type(value) is str and len(value) < _SHORT_TEXT)
             stored.append([key, [SET, value] if is_small else self._patch(key, value, node)])
         if type(extra) not in ATOMS:
             extra = freeze(extra, "result", node)
@@ -121,7 +120,7 @@ class Tracker:
         ordinary: dict[str, Patch] = {}
         writes = None
         for key, value in values.items():
-            if type(value) in _SCALARS or (type(value) is str and len(value) < _SHORT_TEXT):
+            if type(value) in SCALARS or (type(value) is str and len(value) < _SHORT_TEXT):
                 changes[key] = [SET, value]
                 continue
             # Searching the results for each of a few keys is quicker than indexing them.
@@ -295,7 +294,7 @@ class Tracker:
         large = {}
         for key, tree in trees.items():
             snapshot[key] = [SET, tree]
-            if type(tree) in _SCALARS or (type(tree) is str and len(tree) < _SHORT_TEXT) or key not in homes:
+            if type(tree) in SCALARS or (type(tree) is str and len(tree) < _SHORT_TEXT) or key not in homes:
                 continue
             home, size = self._large.get(key, (0, 0))
             if home != homes[key]:

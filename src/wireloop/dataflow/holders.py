@@ -6,15 +6,12 @@ from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
 from wireloop.checkpoint.changes import DELETE, SET
-from wireloop.checkpoint.codec import ATOMS
+from wireloop.checkpoint.codec import ATOMS, SCALARS
 from wireloop.dataflow.keys import LOST
 
 if TYPE_CHECKING:
     from wireloop.checkpoint.writer import Writer
     from wireloop.dataflow.changes import Changes
-
-SCALARS = frozenset({type(None), bool, int, float})
-"""A holder stores these itself."""
 
 
 class Home:

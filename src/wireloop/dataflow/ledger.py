@@ -8,11 +8,11 @@ from itertools import chain
 from typing import TYPE_CHECKING, Any
 
 from wireloop.checkpoint.changes import DELETE, SET
-from wireloop.checkpoint.codec import ATOMS
+from wireloop.checkpoint.codec import ATOMS, SCALARS
 from wireloop.dataflow.changes import Changes
 from wireloop.dataflow.containers import Accumulator, Address
 from wireloop.dataflow.gathered import Gathered
-from wireloop.dataflow.holders import SCALARS, Holders
+from wireloop.dataflow.holders import Holders
 from wireloop.dataflow.keys import LOST, key
 
 if TYPE_CHECKING:

@@ -21,7 +21,7 @@ from wireloop.graph.task import StepTask
 from wireloop.kernel.driver import call_async, drive
 from wireloop.kernel.interrupts import rejects_answer
 from wireloop.kernel.overlap import Overlap
-from wireloop.kernel.policies import RetryPolicy, retry_policies
+from wireloop.kernel.policies import RetryLookup, retry_policies
 from wireloop.kernel.suggest import did_you_mean
 
 if TYPE_CHECKING:
@@ -33,8 +33,6 @@ if TYPE_CHECKING:
     from wireloop.kernel.events import OnEvent
     from wireloop.kernel.hooks import Hook
     from wireloop.types import Send
-
-RetryLookup = Callable[[str], RetryPolicy | Sequence[RetryPolicy] | None]
 
 
 class NodeResult(NamedTuple):

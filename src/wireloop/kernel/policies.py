@@ -66,6 +66,9 @@ class RetryPolicy(NamedTuple):
         return wait + SystemRandom().random() if self.jitter else wait
 
 
+RetryLookup = Callable[[str], RetryPolicy | Sequence[RetryPolicy] | None]
+
+
 def retry_policies(given: RetryPolicy | Sequence[RetryPolicy] | None) -> tuple[RetryPolicy, ...]:
     policies = (given,) if isinstance(given, RetryPolicy) else given or ()
     if not isinstance(policies, Sequence) or not all(isinstance(one, RetryPolicy) for one in policies):

@@ -10,9 +10,9 @@ from wireloop.constants import END, START
 from wireloop.errors import BadInputError, Issue
 from wireloop.graph.topology.plan import Loader, Plan, Source
 from wireloop.graph.topology.registry import Condition, NodeFactory, Reducer, Registry
-from wireloop.graph.topology.run import MAX_STEPS, RetryLookup, TopologyResult, TopologyRun
+from wireloop.graph.topology.run import MAX_STEPS, TopologyResult, TopologyRun
 from wireloop.kernel.driver import call_async, drive
-from wireloop.kernel.policies import CachePolicy
+from wireloop.kernel.policies import CachePolicy, RetryLookup
 from wireloop.kernel.suggest import did_you_mean
 from wireloop.kernel.task import current_task
 

@@ -18,7 +18,7 @@ from wireloop.graph.topology.routing import Signals, no_such_node
 from wireloop.graph.topology.task import SENT, TopologyNode, TopologyTask
 from wireloop.kernel.interrupts import Interrupt
 from wireloop.kernel.overlap import Overlap
-from wireloop.kernel.policies import RetryPolicy, retry_policies
+from wireloop.kernel.policies import RetryLookup, retry_policies
 from wireloop.kernel.run import Run
 from wireloop.kernel.suggest import did_you_mean
 from wireloop.kernel.task import Task, Ticket
@@ -30,7 +30,6 @@ if TYPE_CHECKING:
     from wireloop.graph.topology.plan import Plan
 
 Status = Literal["completed", "interrupted", "step_limit", "barrier_stalled"]
-RetryLookup = Callable[[str], RetryPolicy | Sequence[RetryPolicy] | None]
 MAX_STEPS = 50
 _THREAD_STATUS = {
     "completed": "done",
