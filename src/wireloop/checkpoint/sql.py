@@ -164,9 +164,9 @@ class SqlStorage(Storage):
         if database.may_forget:
             fence += (lease.last_write, lease.last_write)
         if len(rows) <= _ROWS_IN_A_STATEMENT:
-            added = database.run(statements.append(len(rows), database.may_forget), (*values, *fence), sync)[
-                1
-            ]
+            added = database.execute(
+                statements.append(len(rows), database.may_forget), (*values, *fence), sync
+            )
         else:
             database.transaction(partial(_append_in_parts, values=values, fence=fence), sync)
             added = 0  # Unknown, so the rows are read back.
@@ -178,9 +178,8 @@ class SqlStorage(Storage):
         lease.appends += 1
 
     def _refuse_if_lost(self, lease: Lease) -> None:
-        if not self.database.query(f"SELECT {statements.NOTHING_LOST}", (lease.last_write, lease.last_write))[
-            0
-        ][0]:
+        ((is_whole,),) = self.database.query(f"SELECT {statements.NOTHING_LOST}", (lease.last_write,) * 2)
+        if not is_whole:
             raise StorageError(
                 f"{self.database.name} no longer has the latest steps of thread {lease.name!r}: its server "
                 "crashed before they were synced, or the thread was deleted. Resume the thread to go on "

@@ -266,7 +266,7 @@ class Run:
         """Have every `wait` of this run and its nested runs look again. Safe from any thread."""
         for waiter in self._members("_waiters"):
             waiter.wake()
-        for child in self._nested_runs() if hasattr(self, "_children") else ():
+        for child in self._nested_runs():
             child.wake()
 
     def cancel(self) -> None:

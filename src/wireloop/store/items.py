@@ -108,10 +108,7 @@ def check_namespace(namespace: Any) -> Namespace:
 
 def check_home(namespace: Any) -> Namespace:
     """As `check_namespace`, for the one that an item is put in."""
-    try:
-        return _check_labels(namespace) or _refuse_empty()
-    except TypeError:
-        return check_namespace(namespace) or _refuse_empty()
+    return check_namespace(namespace) or _refuse_empty()
 
 
 def _refuse_empty() -> NoReturn:
