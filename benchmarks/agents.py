@@ -12,7 +12,6 @@ from importlib import import_module
 from itertools import count
 from queue import SimpleQueue
 from threading import Thread
-from typing import TypedDict
 
 from langchain_core.callbacks import BaseCallbackHandler
 from langchain_core.language_models import BaseChatModel
@@ -22,6 +21,7 @@ from langchain_core.runnables import Runnable, RunnableLambda
 from langchain_core.tools import tool
 from langchain_core.utils.uuid import uuid7
 
+from benchmarks.graph_workloads import Counter, add_one, add_one_async
 from benchmarks.harness import OURS, Row, faster, faster_or_at, race, within
 from wireloop.checkpoint.memory import InMemorySaver
 from wireloop.func import entrypoint, task
@@ -212,23 +212,11 @@ def token_stream():
     return Row(f"stream of {TOKENS:,} tokens; per token", "µs", figures, NEAR_LANGCHAIN, FIVE_TIMES)
 
 
-class Counter(TypedDict):
-    n: int
-
-
 class EndCounter(BaseCallbackHandler):
     ended = 0
 
     def on_chain_end(self, outputs, **_):
         self.ended += 1
-
-
-def count_up(state):
-    return {"n": state["n"] + 1}
-
-
-async def acount_up(state):
-    return count_up(state)
 
 
 def counting_loop(node):
@@ -292,11 +280,11 @@ def watched_runs():
         return call
 
     for name, node, watching in (
-        ("invoke with a callback handler", count_up, handled),
-        ("ainvoke of sync nodes with a callback handler", count_up, ahandled),
-        ("ainvoke of async nodes with a callback handler", acount_up, ahandled),
-        ("astream_events of sync nodes", count_up, events),
-        ("astream_events of async nodes", acount_up, events),
+        ("invoke with a callback handler", add_one, handled),
+        ("ainvoke of sync nodes with a callback handler", add_one, ahandled),
+        ("ainvoke of async nodes with a callback handler", add_one_async, ahandled),
+        ("astream_events of sync nodes", add_one, events),
+        ("astream_events of async nodes", add_one_async, events),
     ):
         runnables = counting_loop(node) | {ALONE: BareChainRuns()}
         calls = {engine: watching(runnable) for engine, runnable in runnables.items()}
@@ -306,7 +294,7 @@ def watched_runs():
 
 
 def runnable_node():
-    node = RunnableLambda(count_up)
+    node = RunnableLambda(add_one)
 
     def alone():
         return reduce(lambda state, _: node.invoke(state), range(STEPS), {"n": 0})

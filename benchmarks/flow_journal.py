@@ -44,10 +44,7 @@ def short_runs() -> Row:
 
 
 def async_nodes() -> Row:
-    async def add_one(state):
-        return {"n": state["n"] + 1}
-
-    graph, their_graph = flows.loop(STEPS, flows.AddOneAsync), their_loop(add_one)
+    graph, their_graph = flows.loop(STEPS, flows.AddOneAsync), their_loop(theirs.add_one_async)
     saver, threads = InMemorySaver(), count()
 
     async def ours():

@@ -31,12 +31,12 @@ def compiled_chain(nodes):
     return lambda: invoking(chain_of(API, add_one, nodes))()
 
 
-def side_by_side(nodes, **options):
+def side_by_side(nodes):
     builder = API.StateGraph(Gathering).add_node("join", lambda state: {"n": len(state["items"])})
     names = [f"worker{number}" for number in range(nodes)]
     for name in names:
         builder.add_node(name, lambda state: {"items": [1]}).add_edge(START, name)
-    return invoking(builder.add_edge(names, "join").compile(**options))
+    return invoking(builder.add_edge(names, "join").compile())
 
 
 def late_barrier(sources):
