@@ -10,8 +10,6 @@ from collections.abc import Iterator
 from functools import partial, reduce
 from importlib import import_module
 from itertools import count
-from queue import SimpleQueue
-from threading import Thread
 
 from langchain_core.callbacks import BaseCallbackHandler
 from langchain_core.language_models import BaseChatModel
@@ -23,6 +21,7 @@ from langchain_core.utils.uuid import uuid7
 
 from benchmarks.graph_workloads import Counter, add_one, add_one_async
 from benchmarks.harness import OURS, Row, faster, faster_or_at, race, within
+from benchmarks.waiting_thread import visit
 from wireloop.checkpoint.memory import InMemorySaver
 from wireloop.func import entrypoint, task
 
@@ -327,15 +326,7 @@ def whole_messages():
         return race(each_engine(partial(make, node=node)) | floor, lambda made: len(made) == STEPS, per=STEPS)
 
     name, hop = "of the messages that a node returns; per step", "the node on a thread"
-    asked, answered = SimpleQueue(), SimpleQueue()
-
-    def serve():
-        for state in iter(asked.get, None):
-            answered.put(chat(state))
-
-    Thread(target=serve, daemon=True).start()
-    figures = timed(chat, **{hop: lambda: [asked.put({}) or answered.get() for _ in range(STEPS)]})
-    asked.put(None)
+    figures = timed(chat, **{hop: lambda: [visit(chat, {}) for _ in range(STEPS)]})
     note = "Each step runs beside the reader, since a node may stream tokens."
     yield Row(f"stream {name}", "µs", figures, faster_or_at(hop), THIRTY_TIMES, note=note)
     yield Row(f"astream {name}", "µs", timed(achat), FIVE_TIMES, THIRTY_TIMES)

@@ -4,15 +4,14 @@ import asyncio
 import operator
 import time
 from dataclasses import dataclass
-from functools import cache
 from importlib import import_module
 from itertools import count, pairwise
-from queue import SimpleQueue
-from threading import Thread
 from types import SimpleNamespace
 from typing import Annotated, TypedDict
 
 from pydantic import BaseModel
+
+from benchmarks.waiting_thread import avisit
 
 START, END = "__start__", "__end__"
 STEPS = 50
@@ -218,22 +217,10 @@ def streaming_async(mode, node=add_one_async):
 
 async def thread_hops():
     """What sync code costs an async caller at the least: a visit to a waiting thread each time."""
-    loop, state = asyncio.get_running_loop(), {"n": 0}
+    state = {"n": 0}
     for _ in range(STEPS):
-        _visits().put((loop, back := loop.create_future(), state))
-        state = await back
+        state = await avisit(add_one, state)
     return state
-
-
-@cache
-def _visits():
-    def serve():
-        for loop, back, state in iter(visits.get, None):
-            loop.call_soon_threadsafe(back.set_result, add_one(state))
-
-    visits = SimpleQueue()
-    Thread(target=serve, daemon=True).start()
-    return visits
 
 
 def write_and_add(state, writer):

@@ -1,6 +1,5 @@
 """Reading saved threads on SQLite: the latest state, and history."""
 
-import asyncio
 import sqlite3
 import tempfile
 from collections.abc import Iterator
@@ -8,8 +7,6 @@ from contextlib import ExitStack, closing
 from functools import partial
 from importlib import import_module
 from pathlib import Path
-from queue import SimpleQueue
-from threading import Thread
 from zlib import crc32
 
 import msgpack
@@ -18,6 +15,7 @@ from langchain_core.messages import AIMessage, HumanMessage
 from benchmarks.graph_workloads import Counter, Gathering, chain_of, loop_of, new_thread
 from benchmarks.harness import OURS, Row, at_most, faster_or_at, race, within
 from benchmarks.storage import APIS, FIVE_TIMES, STEPS, THEIRS, THIRTY_TIMES, THREAD, Files, counted, talk
+from benchmarks.waiting_thread import avisit
 from wireloop.checkpoint.layout import METADATA, SNAPSHOT, SOURCE, STEP, TIME, checkpoint_id, iso_time
 from wireloop.types import StateSnapshot
 
@@ -162,25 +160,16 @@ def again(files: Files) -> Iterator[Row]:
 
 def awaited(files: Files) -> Iterator[Row]:
     graph = counted(files, 3)
-    waits: SimpleQueue[asyncio.Future | None] = SimpleQueue()
-
-    def serve(query):
-        while wait := waits.get():
-            wait.get_loop().call_soon_threadsafe(wait.set_result, query())
 
     async def hop():
-        waits.put(wait := asyncio.get_running_loop().create_future())
-        return await wait
+        return await avisit(query)
 
     async def state():
         return (await graph.aget_state(THREAD)).values == {"n": 3}
 
     with connected(graph) as bare:
-        server = Thread(target=serve, args=[last_record(bare.cursor())], daemon=True)
-        server.start()
+        query = last_record(bare.cursor())
         figures = race({OURS: state, "floor": hop}, bool)
-        waits.put(None)
-        server.join()
     note = "The floor is that query on a waiting thread."
     yield Row("aget_state again, on SQLite", "µs", figures, within(1.5, "floor"), note=note)
 

@@ -6,7 +6,6 @@ time is the database's, not that no better statement exists. Both engines open S
 ours with a write-ahead log, and LangGraph's with a rollback journal, which syncs more often.
 """
 
-import asyncio
 import random
 import sqlite3
 import tempfile
@@ -24,6 +23,7 @@ from psycopg.conninfo import make_conninfo
 
 from benchmarks.agents import FIVE_TIMES, PACKAGES, THIRTY_TIMES, each_engine
 from benchmarks.harness import OURS, Row, faster_or_at, race, within
+from benchmarks.waiting_thread import avisit
 from tests.postgres import PostgresServer
 from wireloop.store.base import PutOp
 
@@ -241,7 +241,7 @@ def on_sql(kind, places, cursor) -> Iterator[Row]:
                 calls = {
                     OURS: awaiting(acall, stores[OURS]),
                     THEIRS: awaiting_theirs(acall, their_async_store.from_conn_string(places[THEIRS])),
-                    FLOOR: awaiting(asyncio.to_thread, floor),
+                    FLOOR: awaiting(avisit, floor),
                 }
                 yield Row(
                     f"store on {kind}: {name}, async", "µs", race(calls, check), NEAR_FLOOR, THIRTY_TIMES
