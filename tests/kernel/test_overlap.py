@@ -7,7 +7,7 @@ import pytest
 
 from tests.kernel.support import both_drivers, fire, play
 from tests.waiting import PATIENCE
-from wireloop.kernel import workers
+from wireloop import workers
 from wireloop.kernel.invoker import Invoker
 from wireloop.kernel.overlap import Overlap
 from wireloop.kernel.run import Run

@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any, Self, TypeVar
 
+from wireloop.lazy import loaded
+
 T = TypeVar("T")
 
 
@@ -20,9 +22,8 @@ class Closable:
     async def _off_loop(self, function: Callable[..., T], *arguments: Any) -> T:
         if not self.blocking:
             return function(*arguments)
-        import asyncio
-
-        return await asyncio.to_thread(function, *arguments)
+        result: T = await loaded("off_loop").off_loop(function, *arguments)
+        return result
 
     def __enter__(self) -> Self:
         return self

@@ -123,4 +123,4 @@ class ThreadMethods:
     async def _read(self, read: Callable[[], T]) -> T:
         if not getattr(self.checkpointer, "blocking", False):
             return read()
-        return await loaded("graph.off_loop").read_off_loop(read)  # type: ignore[no-any-return]
+        return await loaded("off_loop").off_loop(read)  # type: ignore[no-any-return]

@@ -11,8 +11,8 @@ from functools import partial
 from queue import Empty, SimpleQueue
 from typing import Any
 
+from wireloop import workers
 from wireloop.errors import BadInputError
-from wireloop.kernel import workers
 from wireloop.kernel.ctrl_c import ctrl_c_deferred
 from wireloop.kernel.files import parse_json
 from wireloop.kernel.keys import environment_without_keys

@@ -124,7 +124,8 @@ def run_sync(awaitable: Awaitable[T]) -> T:
 
 
 def _tidy(run: Run, pressed: bool) -> None:
-    from wireloop.kernel import monitor, workers
+    from wireloop import workers
+    from wireloop.kernel import monitor
 
     if run.lent_loop is not None:
         run.lent_loop.give_back(retire=pressed)

@@ -10,13 +10,13 @@ from queue import SimpleQueue
 from threading import Lock, Thread, local
 from typing import TYPE_CHECKING, Any, TypeVar
 
+from wireloop import workers
 from wireloop.errors import RunCancelled
 from wireloop.forking import after_fork
-from wireloop.kernel import workers
 from wireloop.kernel.ctrl_c import ctrl_c_deferred
 from wireloop.kernel.driver import STOPS, SWITCH, Steps, advance, relay
 from wireloop.kernel.waiting import ThreadWaiter, outlast, settle
-from wireloop.kernel.workers import Outcome
+from wireloop.workers import Outcome
 
 if TYPE_CHECKING:
     from wireloop.kernel.run import Run

@@ -14,9 +14,10 @@ from collections.abc import Awaitable, Callable, Sequence
 from contextvars import copy_context
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
+from wireloop import workers
 from wireloop.errors import RunCancelled
 from wireloop.forking import after_fork
-from wireloop.kernel import monitor, workers
+from wireloop.kernel import monitor
 from wireloop.kernel.ctrl_c import ctrl_c_deferred
 from wireloop.kernel.driver import drive, running_loop
 from wireloop.kernel.waiting import outlast

@@ -15,13 +15,13 @@ from time import monotonic
 from types import coroutine
 from typing import Any
 
+from wireloop import workers
 from wireloop.errors import RunCancelled
-from wireloop.kernel import workers
 from wireloop.kernel.driver import LEG_ENDED, drive
 from wireloop.kernel.run import Run
 from wireloop.kernel.waiting import LoopWaiter, ThreadWaiter, Waiter, outlast
-from wireloop.kernel.workers import Outcome
 from wireloop.lazy import loaded
+from wireloop.workers import Outcome
 
 # Chunks that come closer together than this would spend more time in thread switches than in the making.
 BURST_SECONDS = 0.0002

@@ -13,13 +13,13 @@ from wireloop.kernel.events import RunEvent, logger
 from wireloop.kernel.hooks import Hook
 from wireloop.kernel.jsonable import summarise, to_json
 from wireloop.kernel.wording import headline
-from wireloop.kernel.workers import Outcome, borrow
 from wireloop.server.board import Board, Shot
 from wireloop.server.feed import Bell
 from wireloop.server.frames import Narrator
 from wireloop.server.history import keep_definition
 from wireloop.server.steering import FlowSteering, SuperStepSteering
 from wireloop.targets import RunReport, Target
+from wireloop.workers import Outcome, borrow
 
 STOP_SECONDS = 5
 CANCEL_SECONDS = 1
