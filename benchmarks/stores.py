@@ -11,9 +11,11 @@ import sqlite3
 import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing
+from copy import deepcopy
 from functools import partial
 from importlib import import_module
 from itertools import cycle, islice
+from threading import Lock
 from time import time
 from typing import NamedTuple
 from unittest.mock import patch
@@ -30,6 +32,7 @@ from wireloop.store.base import PutOp
 ITEMS, USER, TEXT = 2_000, ("users", "u7"), "word " * 20
 THEIRS, FLOOR = "LangGraph", "floor"
 WORDS = {"prefix": "wireloop_", "commit_mode": "true", "binary": "?"}
+CONTAINERS = frozenset((dict, list, tuple, set))
 NEAR_FLOOR = faster_or_at(FLOOR)
 
 
@@ -104,32 +107,39 @@ def awaiting(acall, store):
 
 
 class Found:
-    __slots__ = ("created", "key", "namespace", "updated", "value")
+    __slots__ = ("created", "key", "namespace", "score", "updated", "value")
 
 
 class ByHand:
-    """The least that copies flat values in and out, and keeps their times. It checks and locks nothing."""
+    """The least that keeps times, shares no value with a caller, and is thread-safe. It checks nothing."""
 
     def __init__(self):
-        self.shelves = {}
+        self.shelves, self.lock = {}, Lock()
 
     def put(self, namespace, key, value):
-        shelf, now = self.shelves.get(namespace) or self.shelves.setdefault(namespace, {}), time()
-        shelf[key] = namespace, key, value.copy(), shelf[key][3] if key in shelf else now, now
+        is_nested = False
+        for field in value.values():
+            if type(field) in CONTAINERS:
+                is_nested = True
+        value, now = deepcopy(value) if is_nested else value.copy(), time()
+        with self.lock:
+            shelf = self.shelves.get(namespace) or self.shelves.setdefault(namespace, {})
+            shelf[key] = namespace, key, value, shelf[key][3] if key in shelf else now, now, is_nested
 
     def get(self, namespace, key):
         item = Found()
-        item.namespace, item.key, value, item.created, item.updated = self.shelves[namespace][key]
-        item.value = value.copy()
+        item.namespace, item.key, value, item.created, item.updated, is_nested = self.shelves[namespace][key]
+        item.value = deepcopy(value) if is_nested else value.copy()
         return item
 
     def search(self, namespace):
         items = []
-        for entry in islice(self.shelves[namespace].values(), 10):
-            item = Found()
-            item.namespace, item.key, value, item.created, item.updated = entry
-            item.value = value.copy()
-            items.append(item)
+        with self.lock:
+            for entry in islice(self.shelves[namespace].values(), 10):
+                item = Found()
+                item.namespace, item.key, value, item.created, item.updated, is_nested = entry
+                item.value, item.score = deepcopy(value) if is_nested else value.copy(), None
+                items.append(item)
         return items
 
     async def aput(self, namespace, key, value):
@@ -142,10 +152,15 @@ class ByHand:
         return self.search(namespace)
 
     def batch(self, puts):
-        now = time()
-        for namespace, key, value, _, _ in puts:
-            shelf = self.shelves[namespace]
-            shelf[key] = namespace, key, value.copy(), shelf[key][3] if key in shelf else now, now
+        with self.lock:
+            now = time()
+            for namespace, key, value, _, _ in puts:
+                is_nested, shelf = False, self.shelves[namespace]
+                for field in value.values():
+                    if type(field) in CONTAINERS:
+                        is_nested = True
+                value = deepcopy(value) if is_nested else value.copy()
+                shelf[key] = namespace, key, value, shelf[key][3] if key in shelf else now, now, is_nested
         return [None] * len(puts)
 
 

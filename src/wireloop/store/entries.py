@@ -44,34 +44,16 @@ class _Batch(NamedTuple):
             yield None, [*chain(*self.texts)]
 
 
-class _ThroughBatches:
-    """Gives back the methods of `BaseStore`, each of which makes a batch of one."""
-
-    get, aget = BaseStore.get, BaseStore.aget
-    put, aput = BaseStore.put, BaseStore.aput
-    search, asearch = BaseStore.search, BaseStore.asearch
-    list_namespaces, alist_namespaces = BaseStore.list_namespaces, BaseStore.alist_namespaces
-
-
-def _is_built_in(cls: type) -> bool:
-    return cls.__module__.startswith("wireloop.")
-
-
 class EntryStore(Closable, BaseStore):
-    """Reads that embed nothing are served directly, at a fraction of the cost of a batch of one."""
-
-    def __init_subclass__(cls, **options: Any) -> None:
-        """A user's subclass has no such short cuts, so that its `batch` and `abatch` see every operation."""
-        super().__init_subclass__(**options)
-        if not (_is_built_in(cls) or issubclass(cls, _ThroughBatches)):
-            place = [*map(_is_built_in, cls.__bases__), True].index(True)
-            cls.__bases__ = (*cls.__bases__[:place], _ThroughBatches, *cls.__bases__[place:])
+    """Calls that embed nothing are served directly, at a fraction of the cost of a batch of one."""
 
     def __init__(self, *, index: IndexConfig | None = None, ttl: None = None) -> None:
         if ttl is not None:
             refuse("ttl=")
         self.index_config = index
         self._index = Index(index) if index else None
+        self._is_subclassed = not type(self).__module__.startswith("wireloop.")
+        """Then nothing is served directly, so that the user's `batch` and `abatch` see every operation."""
 
     def search(
         self,
@@ -83,13 +65,9 @@ class EntryStore(Closable, BaseStore):
         limit: int = 10,
         offset: int = 0,
     ) -> list[SearchItem]:
-        if query and self._index:
+        if self._is_subclassed or (query and self._index):
             return super().search(namespace_prefix, query=query, filter=filter, limit=limit, offset=offset)
-        if limit < 0 or offset < 0:
-            raise _bad_page(limit, offset)
-        count = offset + limit
-        entries = self._scan(namespace_prefix, filter, count if count < NO_LIMIT else NO_LIMIT)
-        return self._items(entries[offset:] if offset else entries)
+        return self._page(namespace_prefix, filter, limit, offset)
 
     def list_namespaces(
         self,
@@ -100,23 +78,11 @@ class EntryStore(Closable, BaseStore):
         limit: int = 100,
         offset: int = 0,
     ) -> list[Namespace]:
-        if limit < 0 or offset < 0:
-            raise _bad_page(limit, offset)
-        prefix = check_namespace(prefix) if prefix else ()
-        if not (suffix or "*" in prefix) and max_depth is None:
-            found = self._namespaces(prefix, offset + limit)
-            return found[offset:] if offset else found
-        found = self._namespaces(prefix[: prefix.index("*")] if "*" in prefix else prefix, NO_LIMIT)
-        if "*" in prefix:
-            found = [labels for labels in found if _begins_with(labels, prefix)]
-        if suffix:
-            backwards = check_namespace(suffix)[::-1]
-            found = [labels for labels in found if _begins_with(labels[::-1], backwards)]
-        if max_depth is not None:
-            found = [*dict.fromkeys([labels[:max_depth] for labels in found])]
-        return found[offset : offset + limit]
-
-    _search, _list = search, list_namespaces  # For a batch, whatever a subclass makes of the public names.
+        if self._is_subclassed:
+            return super().list_namespaces(
+                prefix=prefix, suffix=suffix, max_depth=max_depth, limit=limit, offset=offset
+            )
+        return self._list(max_depth, limit, offset, prefix, suffix)
 
     def batch(self, ops: Iterable[Op]) -> list[Any]:
         """Its puts are checked first, embedded in one call, and on SQL committed together."""
@@ -171,14 +137,45 @@ class EntryStore(Closable, BaseStore):
         if isinstance(op, SearchOp):
             if op.query and self._index:
                 return self._most_similar(op, vectors[op.query])
-            return self._search(op.namespace_prefix, filter=op.filter, limit=op.limit, offset=op.offset)
+            return self._page(op.namespace_prefix, op.filter, op.limit, op.offset)
         if isinstance(op, ListNamespacesOp):
             ends: dict[str, Any] = dict(op.match_conditions or ())
             if len(ends) < len(op.match_conditions or ()):
                 raise ValueError(f"A listing takes one prefix and one suffix, not {op.match_conditions}.")
-            return self._list(**ends, max_depth=op.max_depth, limit=op.limit, offset=op.offset)
+            return self._list(op.max_depth, op.limit, op.offset, **ends)
         refuse_foreign(op, "An operation of the batch")
         raise TypeError(f"A batch takes GetOp, SearchOp, ListNamespacesOp and PutOp, not {op!r:.80}.")
+
+    def _page(self, prefix: Namespace, filter: Filter | None, limit: int, offset: int) -> list[SearchItem]:
+        if limit < 0 or offset < 0:
+            raise _bad_page(limit, offset)
+        count = offset + limit
+        entries = self._scan(prefix, filter, count if count < NO_LIMIT else NO_LIMIT)
+        return self._items(entries[offset:] if offset else entries)
+
+    def _list(
+        self,
+        max_depth: int | None,
+        limit: int,
+        offset: int,
+        prefix: Namespace | None = None,
+        suffix: Namespace | None = None,
+    ) -> list[Namespace]:
+        if limit < 0 or offset < 0:
+            raise _bad_page(limit, offset)
+        prefix = check_namespace(prefix) if prefix else ()
+        if not (suffix or "*" in prefix) and max_depth is None:
+            found = self._namespaces(prefix, offset + limit)
+            return found[offset:] if offset else found
+        found = self._namespaces(prefix[: prefix.index("*")] if "*" in prefix else prefix, NO_LIMIT)
+        if "*" in prefix:
+            found = [labels for labels in found if _begins_with(labels, prefix)]
+        if suffix:
+            backwards = check_namespace(suffix)[::-1]
+            found = [labels for labels in found if _begins_with(labels[::-1], backwards)]
+        if max_depth is not None:
+            found = [*dict.fromkeys([labels[:max_depth] for labels in found])]
+        return found[offset : offset + limit]
 
     def _most_similar(self, op: SearchOp, query: bytes) -> list[SearchItem]:
         """The best first, and then those that were not embedded."""

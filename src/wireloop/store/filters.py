@@ -2,6 +2,7 @@
 
 import operator
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from string import ascii_letters
 from typing import Any
 
 from wireloop.store.items import VALUE, Entry
@@ -17,6 +18,8 @@ _COMPARISONS = {
     "$lt": operator.lt,
     "$lte": operator.le,
 }
+NO_NUMBER_BEGINS = frozenset(ascii_letters) - frozenset("inIN")
+"""Spares most text the exception that `float` raises."""
 _SCALARS = frozenset((str, int, float, bool, type(None)))
 
 
@@ -108,7 +111,7 @@ def as_number(value: Any) -> Any:
     """Numbers, and text that spells one, compare as numbers; other values compare as themselves."""
     if not isinstance(value, str):
         return value if isinstance(value, (int, float)) else None
-    if value[:1].isalpha() and value[0] not in "inIN":  # Most text is spared the cost of an exception.
+    if value[:1] in NO_NUMBER_BEGINS:
         return None
     try:
         return float(value)

@@ -1,5 +1,6 @@
 """What a store holds and returns, and the namespaces that group it."""
 
+from collections.abc import Callable
 from datetime import UTC, datetime
 from functools import lru_cache
 from typing import Any, Final, NoReturn
@@ -94,8 +95,16 @@ class SearchItem(Item):
         return {**super().dict(), "score": self.score}
 
 
-blank = object.__new__
-"""Makes an item for a built-in store to fill in. Calling `__init__` would double the cost of a `get`."""
+class BlankItem(Item):
+    """For a built-in store to fill in. A call of `Item.__init__` would double the cost of a `get`."""
+
+    __slots__ = ()
+    __init__: Callable[..., None] = object.__init__
+
+
+class BlankSearchItem(SearchItem):
+    __slots__ = ()
+    __init__: Callable[..., None] = object.__init__
 
 
 def check_namespace(namespace: Any) -> Namespace:

@@ -7,17 +7,18 @@ from itertools import chain, islice
 from time import time
 from typing import Any
 
-from wireloop.store.base import IndexConfig
+from wireloop.store.base import BaseStore, IndexConfig
 from wireloop.store.entries import EntryStore, Put
 from wireloop.store.filters import Filter, passing
 from wireloop.store.items import (
     CREATED,
+    BlankItem,
+    BlankSearchItem,
     Entry,
     Item,
     Namespace,
     SearchItem,
     Value,
-    blank,
     check_home,
     check_namespace,
 )
@@ -40,6 +41,7 @@ class InMemoryStore(EntryStore):
 
     def __init__(self, *, index: IndexConfig | None = None, ttl: None = None) -> None:
         super().__init__(index=index, ttl=ttl)
+        self._is_plain = not (self._index or self._is_subclassed)
         self._lock = allocate_lock()
         self._shelves: dict[Namespace, Shelf] = {}
         # For each prefix, the namespaces under it, so that a search never looks at other users' items.
@@ -54,18 +56,24 @@ class InMemoryStore(EntryStore):
         vars(self).update(state, _lock=allocate_lock())
 
     def get(self, namespace: Namespace, key: str) -> Item | None:
+        if self._is_subclassed:
+            return BaseStore.get(self, namespace, key)
         try:
-            shelf = self._shelves[namespace]
+            entry = self._shelves[namespace].get(key if type(key) is str else str(key))
         except (KeyError, TypeError):
-            shelf = self._shelves.get(check_namespace(namespace), {})
-        if (entry := shelf.get(key if type(key) is str else str(key))) is None:
+            return self._get(namespace, key)
+        if entry is None:
             return None
-        item = blank(Item)
+        item = BlankItem()
         item.namespace, item.key, value, item._created, item._updated, _, is_nested = entry
         item.value = _copy_nested(value) if is_nested else value.copy()
         return item
 
-    _get = get
+    def _get(self, namespace: Namespace, key: str) -> Item | None:
+        if (entry := self._shelves.get(check_namespace(namespace), {}).get(str(key))) is None:
+            return None
+        namespace, key, value, created, updated, _, _ = entry
+        return Item(namespace, key, _copy_nested(value), created, updated)
 
     def put(
         self,
@@ -76,7 +84,7 @@ class InMemoryStore(EntryStore):
         *,
         ttl: None = None,
     ) -> None:
-        if self._index is None and ttl is None and type(value) is dict:
+        if self._is_plain and ttl is None and type(value) is dict:
             self._keep_all(((namespace, str(key), self._payload_of(value), None),))
         else:
             super().put(namespace, key, value, index, ttl=ttl)
@@ -84,7 +92,7 @@ class InMemoryStore(EntryStore):
     # With nothing to embed there is nothing to await.
 
     async def aget(self, namespace: Namespace, key: str) -> Item | None:
-        return self.get(namespace, key)
+        return await super().aget(namespace, key) if self._is_subclassed else self.get(namespace, key)
 
     async def aput(
         self,
@@ -95,9 +103,10 @@ class InMemoryStore(EntryStore):
         *,
         ttl: None = None,
     ) -> None:
-        if self._index:
-            return await super().aput(namespace, key, value, index, ttl=ttl)
-        self.put(namespace, key, value, index, ttl=ttl)
+        if self._is_plain and ttl is None and type(value) is dict:
+            self._keep_all(((namespace, str(key), self._payload_of(value), None),))
+        else:
+            await super().aput(namespace, key, value, index, ttl=ttl)
 
     async def asearch(
         self,
@@ -109,13 +118,15 @@ class InMemoryStore(EntryStore):
         limit: int = 10,
         offset: int = 0,
     ) -> list[SearchItem]:
-        if query and self._index:
+        if self._is_subclassed or (query and self._index):
             return await super().asearch(
                 namespace_prefix, query=query, filter=filter, limit=limit, offset=offset
             )
-        return self.search(namespace_prefix, filter=filter, limit=limit, offset=offset)
+        return self._page(namespace_prefix, filter, limit, offset)
 
     async def alist_namespaces(self, **options: Any) -> list[Namespace]:
+        if self._is_subclassed:
+            return await super().alist_namespaces(**options)
         return self.list_namespaces(**options)
 
     def _payload_of(self, value: Value) -> tuple[Value, bool]:
@@ -179,7 +190,7 @@ class InMemoryStore(EntryStore):
     def _items(self, entries: list[Entry]) -> list[SearchItem]:
         items = []
         for entry in entries:
-            item = blank(SearchItem)
+            item = BlankSearchItem()
             item.namespace, item.key, value, item._created, item._updated, _, is_nested = entry
             item.value, item.score = _copy_nested(value) if is_nested else value.copy(), None
             items.append(item)

@@ -19,12 +19,13 @@ from wireloop.store.filters import Filter, passing
 from wireloop.store.items import (
     NO_LIMIT,
     VALUE,
+    BlankItem,
+    BlankSearchItem,
     Entry,
     Item,
     Namespace,
     SearchItem,
     Value,
-    blank,
     check_namespace,
 )
 from wireloop.store.summaries import clues, encode, summarise
@@ -117,7 +118,10 @@ class SqlStore(EntryStore):
         return self._database
 
     def get(self, namespace: Namespace, key: str) -> Item | None:
-        item = blank(Item)
+        return super().get(namespace, key) if self._is_subclassed else self._get(namespace, key)
+
+    def _get(self, namespace: Namespace, key: str) -> Item | None:
+        item = BlankItem()
         item.namespace = namespace = check_namespace(namespace)
         item.key = key = str(key)
         if not (rows := self._ready().query(_GET, (_path(namespace), encode(key)))):
@@ -125,8 +129,6 @@ class SqlStore(EntryStore):
         payload, item._created, item._updated = rows[0]
         item.value = _value_of(payload)
         return item
-
-    _get = get
 
     def _payload_of(self, value: Value) -> tuple[bytes | None, bytes]:
         """The summary and the bytes. What is not plain data may equal anything, so it has no summary."""
@@ -190,7 +192,7 @@ class SqlStore(EntryStore):
             values = _values_of(values)
         items = []
         for entry, value in zip(entries, values, strict=True):
-            item = blank(SearchItem)
+            item = BlankSearchItem()
             item.namespace, item.key = _labels(entry[0]), entry[1].decode("utf-8", "surrogatepass")
             item.value, item._created, item._updated, item.score = value, entry[3], entry[4], None
             items.append(item)

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from struct import Struct
 from typing import Any
 
-from wireloop.store.filters import Filter, as_number, conditions
+from wireloop.store.filters import NO_NUMBER_BEGINS, Filter, as_number, conditions
 from wireloop.store.items import Value
 
 _LONGEST_TEXT = 16
@@ -27,7 +27,7 @@ def summarise(value: Value) -> bytes:
     for name, field in value.items():
         if (kind := type(field)) is str:
             texts += _text_part(name, field)
-            if (number := as_number(field)) is not None:
+            if field[:1] not in NO_NUMBER_BEGINS and (number := as_number(field)) is not None:
                 numbers += _number_part(name, number)
         elif kind in _NUMBERS:
             numbers += _number_part(name, field)
