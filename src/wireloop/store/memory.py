@@ -64,7 +64,7 @@ class InMemoryStore(EntryStore):
             return self._get(namespace, key)
         if entry is None:
             return None
-        item = BlankItem()
+        item: Item = BlankItem()
         item.namespace, item.key, value, item._created, item._updated, _, is_nested = entry
         item.value = _copy_nested(value) if is_nested else value.copy()
         return item

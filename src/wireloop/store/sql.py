@@ -121,7 +121,7 @@ class SqlStore(EntryStore):
         return super().get(namespace, key) if self._is_subclassed else self._get(namespace, key)
 
     def _get(self, namespace: Namespace, key: str) -> Item | None:
-        item = BlankItem()
+        item: Item = BlankItem()
         item.namespace = namespace = check_namespace(namespace)
         item.key = key = str(key)
         if not (rows := self._ready().query(_GET, (_path(namespace), encode(key)))):
