@@ -8,6 +8,7 @@ import re
 import pytest
 
 from tests.graph.random_graphs import api, build
+from wireloop.errors import GraphRecursionError, InvalidUpdateError
 
 SEEDS = range(int(os.environ.get("WIRELOOP_SEEDS", 60)))
 MODES = ["values", "updates", "custom", "tasks", "checkpoints"]
@@ -134,6 +135,29 @@ def test_with_no_saver_or_stream_the_result_is_langgraphs_too(seed):
     expected, found = unsaved_result("langgraph", seed), unsaved_result("wireloop", seed)
     conflict_beside_question = expected == "InvalidUpdateError" and "__interrupt__" in found
     assert found == expected or conflict_beside_question
+
+
+def own_chunks(seed, has_saver, **listening):
+    lib, chunks = api("wireloop"), []
+    graph = build(lib, seed).compile(lib.InMemorySaver() if has_saver else None)
+    call = {"log": ["input"], "total": 1}, {"recursion_limit": 9, "thread_id": "t", "max_concurrency": 1}
+    options = {"stream_mode": ["updates", "values", "custom"], **listening}
+
+    async def read():
+        async for chunk in graph.astream(*call, **options):
+            chunks.append(plain(chunk))
+
+    try:
+        asyncio.run(read()) if seed % 2 else chunks.extend(map(plain, graph.stream(*call, **options)))
+    except (InvalidUpdateError, GraphRecursionError) as error:
+        chunks.append(type(error))
+    return chunks
+
+
+@pytest.mark.parametrize("has_saver", [False, True])
+@pytest.mark.parametrize("seed", SEEDS)
+def test_a_stream_that_alone_listens_gives_the_chunks_that_events_do(seed, has_saver):
+    assert own_chunks(seed, has_saver) == own_chunks(seed, has_saver, on_event=lambda event: None)
 
 
 def overlaps(graph):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection, Mapping
 from datetime import UTC, datetime
+from functools import cache
 from typing import TYPE_CHECKING, Any
 
 from wireloop.constants import END, START, TAG_HIDDEN
@@ -35,7 +36,12 @@ _KINDS = {
 }
 
 
+_MODES = {mode: frozenset({mode}) for mode in _KINDS}
+
+
 def modes_in(given: Any) -> frozenset[str]:
+    if type(given) is str and given in _MODES:
+        return _MODES[given]
     for mode in (modes := listed(given)):
         if mode == "tools":
             refuse("stream_mode='tools'")
@@ -43,27 +49,40 @@ def modes_in(given: Any) -> frozenset[str]:
     return frozenset(modes)
 
 
+@cache
+def _kinds_for(modes: frozenset[str], attempts: bool) -> frozenset[str]:
+    kinds = [kind for mode in modes for kind in _KINDS[mode]]
+    return frozenset([*kinds, "node_retry", "node_error"] if attempts else kinds)
+
+
 class Chunks:
     """Turns the events of a run into chunks of the chosen modes, and hands each to `put`."""
 
+    attempts = typed = subgraphs = False
+    _keys: str | Collection[str] | None = None
+
     def __init__(self, run: StepRun, modes: frozenset[str], options: Mapping[str, Any]) -> None:
         self.modes = modes
-        self.attempts = options.get("attempts", False)
-        self.typed = self.attempts or options.get("version") == "v2"
-        self.subgraphs = options.get("subgraphs", False)
-        self._namespace = run.namespace
-        self._keys = options.get("output_keys")
-        self.kinds = {kind for mode in modes for kind in _KINDS[mode]}
+        if options:
+            self.attempts = bool(options.get("attempts"))
+            self.typed = self.attempts or options.get("version") == "v2"
+            self.subgraphs = options.get("subgraphs", False)
+            self._keys = options.get("output_keys")
+        self._depth = run.depth
         if "messages" in modes:
             self._messages = MessageStream()
-        if self.attempts:
-            self.kinds |= {"node_retry", "node_error"}
-        run.listen(self.hear, self.kinds)
+        # A subgraph's models must not pass for its node's, so it listens for them even if they are not shown.
+        run.listen(self.hear, _kinds_for(modes, self.attempts), nested=self.subgraphs or "messages" in modes)
 
     def put(
-        self, event: RunEvent, mode: str, data: Any, interrupts: tuple[Interrupt, ...] | None = None
+        self,
+        run: Any,
+        mode: str,
+        data: Any,
+        event: RunEvent | None = None,
+        interrupts: tuple[Interrupt, ...] | None = None,
     ) -> None:
-        """Take one chunk. `interrupts` is not None if it reports a pause."""
+        """Take one chunk of `run`. `interrupts` is not None if it reports a pause."""
         raise NotImplementedError
 
     def fail(self, error: Exception) -> None:
@@ -71,57 +90,55 @@ class Chunks:
         raise error
 
     def hear(self, event: RunEvent) -> None:
-        shown = self.subgraphs or event.namespace == self._namespace
-        if shown and (type(event.run) is StepRun or event.kind == "custom"):
+        run: Any = event.run
+        if (self.subgraphs or run.depth == self._depth) and (type(run) is StepRun or event.kind == "custom"):
             try:
-                _VIEWS[event.kind](self, event)
+                _VIEWS[event.kind](self, run, event)
             except Exception as error:
                 self.fail(error)
 
-    def _custom(self, event: RunEvent) -> None:
-        self.put(event, "custom", event.data)
+    def _custom(self, run: StepRun, event: RunEvent) -> None:
+        self.put(run, "custom", event.data, event)
 
-    def _message(self, event: RunEvent) -> None:
+    def _message(self, run: StepRun, event: RunEvent) -> None:
         for chunk in self._messages.chunks(event):
-            self.put(event, "messages", chunk)
+            self.put(run, "messages", chunk, event)
 
-    def _failed_attempt(self, event: RunEvent) -> None:
+    def _failed_attempt(self, run: StepRun, event: RunEvent) -> None:
         data = {
             "id": event.task.id,
             "name": event.node_id,
             "attempt": event.attempt,
             "error": event.exception,
         }
-        self.put(event, "attempt_failed", data)
+        self.put(run, "attempt_failed", data, event)
 
-    def _breakpoint(self, event: RunEvent) -> None:
-        if event.namespace == self._namespace:
-            self.put(event, "updates", {INTERRUPT: ()}, ())
+    def _breakpoint(self, run: StepRun, event: RunEvent) -> None:
+        if run.depth == self._depth:
+            self.put(run, "updates", {INTERRUPT: ()}, event, ())
 
-    def _values(self, event: RunEvent) -> None:
-        keys = self._keys_of(event)
+    def _values(self, run: StepRun, event: RunEvent) -> None:
+        keys = self._keys_of(run)
         if keys is None or event.data is None or any(key in event.data for key in listed(keys)):
-            self._put_values(event, event.outputs)
+            self._put_values(run, event, event.outputs)
 
     def _put_values(
-        self, event: RunEvent, values: Values | None, asked: tuple[Interrupt, ...] | None = None
+        self, run: StepRun, event: RunEvent, values: Values | None, asked: tuple[Interrupt, ...] | None = None
     ) -> None:
-        run: Any = event.run
-        data = picked(run.values if values is None else values, self._keys_of(event))
-        if self.typed and self._keys_of(event) is None:
+        keys = self._keys_of(run)
+        data = picked(run.values if values is None else values, keys)
+        if self.typed and keys is None:
             state = run.executor.start.spec.view
             known = state.pick(data)
-            data = (
-                data if (built := state.coerce(known)) is known else built
-            )  # A class has no room for other keys.
+            if (built := state.coerce(known)) is not known:  # A class has no room for other keys.
+                data = built
         elif asked and not self.typed:
             data = with_interrupts(data, asked)
-        self.put(event, "values", data, asked)
+        self.put(run, "values", data, event, asked)
 
-    def _keys_of(self, event: RunEvent) -> str | Collection[str] | None:
-        if self._keys is not None and event.namespace == self._namespace:
-            return self._keys  # type: ignore[no-any-return]
-        run: Any = event.run
+    def _keys_of(self, run: StepRun) -> str | Collection[str] | None:
+        if self._keys is not None and run.depth == self._depth:
+            return self._keys
         layout = run.executor.layout
         if layout.root:
             return ROOT
@@ -129,25 +146,25 @@ class Chunks:
             return [key for key in layout.channels if key in run.output_keys]  # It was invoked for these.
         return None
 
-    def _task_pause(self, event: RunEvent) -> None:
+    def _task_pause(self, run: StepRun, event: RunEvent) -> None:
         if asked := _questions_of(event.task):
             if "updates" in self.modes:
-                self.put(event, "updates", {INTERRUPT: asked}, asked)
+                self.put(run, "updates", {INTERRUPT: asked}, event, asked)
             if "values" in self.modes:
-                self._put_values(event, None, asked)
+                self._put_values(run, event, None, asked)
 
-    def _task_end(self, event: RunEvent) -> None:
+    def _task_end(self, run: StepRun, event: RunEvent) -> None:
         task, modes = event.task, self.modes
-        if _is_hidden(task) or task.for_parent:
+        if task.invoker.name == START or task.for_parent or is_hidden(run):
             return
         known = task.replayed or task.cached
         if task.finished and "updates" in modes:
-            update = {task.name: _update_of(task.writes, RETURN if task.caller else self._keys_of(event))}
-            self.put(event, "updates", update | {"__metadata__": {"cached": True}} if known else update)
+            update = {task.name: _update_of(task.writes, RETURN if task.caller else self._keys_of(run))}
+            self.put(run, "updates", update | {"__metadata__": {"cached": True}} if known else update, event)
         if ("tasks" in modes or "debug" in modes) and not known:
-            self._put_task_result(event)
+            self._put_task_result(run, event)
 
-    def _put_task_result(self, event: RunEvent) -> None:
+    def _put_task_result(self, run: StepRun, event: RunEvent) -> None:
         task = event.task
         asked = _questions_of(task)
         if task.signal is None or asked:
@@ -159,31 +176,33 @@ class Chunks:
                 "result": {END: result[ROOT]} if PREVIOUS in result else result,
                 "interrupts": [*map(interrupt_dict, asked)],
             }
-            self._put_detail(event, "tasks", "task_result", payload)
+            self._put_detail(run, event, "tasks", "task_result", payload)
 
-    def _step_start(self, event: RunEvent) -> None:
-        for task in sorted(event.data, key=_by_edge):
-            if not _is_hidden(task):
+    def _step_start(self, run: StepRun, event: RunEvent) -> None:
+        if is_hidden(run):
+            return
+        for task in sorted(event.data, key=_by_edge) if len(event.data) > 1 else event.data:
+            if task.invoker.name != START:
                 payload = {"id": task.id, "name": task.name, "input": task.input, "triggers": task.triggers}
                 if metadata := _own_metadata(task):
                     payload["metadata"] = metadata
-                self._put_detail(event, "tasks", "task", payload)
+                self._put_detail(run, event, "tasks", "task", payload)
 
-    def _checkpoint(self, event: RunEvent) -> None:
-        assert isinstance(event.run, StepRun)
-        self._put_detail(
-            event, "checkpoints", "checkpoint", checkpoint_chunk(event.run, self._keys_of(event))
-        )
+    def _checkpoint(self, run: StepRun, event: RunEvent) -> None:
+        self._put_detail(run, event, "checkpoints", "checkpoint", checkpoint_chunk(run, self._keys_of(run)))
 
-    def _put_detail(self, event: RunEvent, mode: str, kind: str, payload: dict[str, Any]) -> None:
+    def _put_detail(
+        self, run: StepRun, event: RunEvent, mode: str, kind: str, payload: dict[str, Any]
+    ) -> None:
         if mode in self.modes:
-            self.put(event, mode, payload)
+            self.put(run, mode, payload, event)
         if "debug" in self.modes:
             now = datetime.now(UTC).isoformat()
-            self.put(event, "debug", {"step": event.step, "timestamp": now, "type": kind, "payload": payload})
+            wrapped = {"step": event.step, "timestamp": now, "type": kind, "payload": payload}
+            self.put(run, "debug", wrapped, event)
 
 
-_VIEWS: dict[str, Callable[[Chunks, RunEvent], None]] = {
+_VIEWS: dict[str, Callable[[Chunks, StepRun, RunEvent], None]] = {
     "custom": Chunks._custom,
     **dict.fromkeys(_KINDS["messages"], Chunks._message),
     "node_retry": Chunks._failed_attempt,
@@ -211,8 +230,8 @@ def _questions_of(task: StepTask) -> tuple[Interrupt, ...]:
     return task.signal.interrupts if isinstance(task.signal, GraphInterrupt) else ()
 
 
-def _is_hidden(task: StepTask) -> bool:
-    return task.invoker.name == START or (task.run.has_config and TAG_HIDDEN in task.run.config["tags"])
+def is_hidden(run: StepRun) -> bool:
+    return run.has_config and TAG_HIDDEN in run.config["tags"]
 
 
 def _by_edge(task: StepTask) -> bool:
@@ -221,6 +240,8 @@ def _by_edge(task: StepTask) -> bool:
 
 def _own_metadata(task: StepTask) -> dict[str, Any]:
     config = task.run.config
+    if not (config["metadata"] or config["tags"] or task.invoker.spec.metadata):
+        return {}
     given = {**config["metadata"], **(task.invoker.spec.metadata or {})}
     own = {
         key: value for key, value in given.items() if key != "thread_id" and not key.startswith("langgraph_")

@@ -22,8 +22,8 @@ def show(run: StepRun, options: Mapping[str, Any], *, debug: bool) -> None:
 
 
 class Printer(Chunks):
-    def put(self, event: RunEvent, mode: str, data: Any, interrupts: Any = None) -> None:
-        where = f" [graph={event.namespace}]" if event.namespace else ""
+    def put(self, run: Any, mode: str, data: Any, event: Any = None, interrupts: Any = None) -> None:
+        where = f" [graph={run.namespace}]" if run.namespace else ""
         print(f"[{mode}]{where} {data!r}")
 
 

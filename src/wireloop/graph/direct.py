@@ -48,7 +48,9 @@ async def take_lone_steps(run: StepRun, node: StepNode) -> Values:
     while True:
         began = None
         if on_loop or node.needs_more or not run.plain:
-            if run.attended or on_loop or node.is_awaited:
+            if run.attended:
+                await open_step(run)
+            if on_loop or node.is_awaited or (run.attended and run.loop is not None):
                 on_loop = await _get_ready(run, node, on_loop)
             if node.retry or run.journal is not None:
                 began = beginning(on_loop)
@@ -93,8 +95,22 @@ async def take_lone_steps(run: StepRun, node: StepNode) -> Values:
             goto is not None and len(ticket) == TASK and not (run.attended or (on_loop and run.writer.blocks))
         ):
             _save(ticket, update, changes, goto)
+        elif (
+            goto is not None
+            and run.shows is not None
+            and (run.journal is None or _saves_here(ticket, on_loop))
+        ):
+            run.shows.show_update(run, node, update)
+            if run.journal is None:
+                run.advance(changes, node.alone, goto)
+            else:
+                _save(ticket, update, changes, goto)
+            run.shows.show_values(run, changes)
         else:
-            changes = await close_step(run, (_finished(ticket, update, changes, goto),))
+            task = _finished(ticket, update, changes, goto)
+            if "task_end" in run.wanted and not node.instant:  # Nobody hears of the input's task.
+                task.emit("task_end")
+            changes = await close_step(run, (task,))
             on_loop = run.loop is not None and run.is_on_loop()
         if len(ready := run.ready) != 1 or run.sends or run.step >= run.stop or not (node := ready[0]).plain:
             return changes  # type: ignore[no-any-return]
@@ -105,9 +121,8 @@ async def take_lone_steps(run: StepRun, node: StepNode) -> Values:
 
 
 async def _get_ready(run: StepRun, node: StepNode, on_loop: bool) -> bool:
-    """Wait until the step may begin, and go where `node` is called. Says whether that is on the loop."""
-    if run.attended:
-        await open_step(run)
+    """Go where `node` is called, and say whether that is on the loop."""
+    if run.attended:  # A stream's next leg may begin elsewhere.
         on_loop = run.loop is not None and run.is_on_loop()
     elif on_loop and run.is_due_to_yield():
         await run.let_others_run()
@@ -119,8 +134,12 @@ async def _get_ready(run: StepRun, node: StepNode, on_loop: bool) -> bool:
     return on_loop
 
 
+def _saves_here(ticket: Ticket, on_loop: bool) -> bool:
+    return len(ticket) == TASK and not (on_loop and ticket[RUN].writer.blocks)
+
+
 def _save(ticket: Ticket, update: Values, changes: Values, goto: Targets) -> None:
-    """End a step that only the journal hears of."""
+    """End a saved step that has no task."""
     run, node = ticket[RUN], ticket[NODE]
     run.advance(changes, node.alone, goto)
     try:
@@ -142,8 +161,6 @@ def _finished(ticket: Ticket, update: Any, changes: Any, goto: Targets | None) -
         task.writes, task.changes, task.goto, task.finished = update.items(), changes, goto, True
     if ticket[BEGAN] is not None:
         task.duration_ms = (perf_counter() - task.began) * 1000
-    if "task_end" in run.wanted and not task.invoker.instant:  # Nobody hears of the input's task.
-        task.emit("task_end")
     return task
 
 

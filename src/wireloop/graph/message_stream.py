@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from wireloop.graph.message_forms import is_message, new_message_id, to_chunk
@@ -23,35 +23,45 @@ class MessageStream:
     """Makes the chunks of one stream from events, which the kernel hands over one at a time."""
 
     def __init__(self) -> None:
-        self._seen: set[str] = set()
+        self._seen: set[str | None] = set()
         """The ids of the messages that were streamed, or were in some node's input."""
         self._scanned: dict[object, list[Any]] = {}
 
-    def chunks(self, event: RunEvent) -> list[Chunk]:
-        task = event.task
-        if event.kind == "message":
+    def chunks(self, event: RunEvent) -> Sequence[Chunk]:
+        kind, task = event.kind, event.task
+        if kind == "message":
             message, metadata, is_whole = event.data
-            return [(message, metadata)] if self._is_new(message) or not is_whole else []
-        if event.kind == "node_start":
+            return [(message, metadata)] if self._is_new(message) or not is_whole else ()
+        if kind == "node_start":
             self._note_input(event.inputs)
-            return []
-        if event.kind == "token":
+            return ()
+        if kind == "token":
             if type(event.data) is RelayedToken:
-                return []
+                return ()
             return [(to_chunk(event.data, f"run-{task.id}-{task.attempt}"), shown_metadata(task))]
-        made = () if event.cached or task.for_parent else _messages_in(event.outputs)
-        return [(message, shown_metadata(task)) for message in made if self._is_new(message)]
+        chunks = []
+        if not (event.cached or task.for_parent):
+            for message in _messages_in(event.outputs):
+                if self._is_new(message):
+                    chunks.append((message, shown_metadata(task)))
+        return chunks
 
     def _note_input(self, state: Any) -> None:
         for key, items in _lists_in(state):
-            scanned = self._scanned.get(key, ())
-            start = len(scanned) if items[: len(scanned)] == scanned else 0
-            if not (start or _has_message(items)):
+            scanned = self._scanned.get(key)
+            if scanned and items[: len(scanned)] == scanned:
+                items = items[len(scanned) :]
+            elif _has_message(items):
+                scanned = self._scanned[key] = []
+            else:
                 continue
-            ids = [item.id for item in items[start:] if is_message(item)]
-            self._seen.update(ids)
-            if ids and None not in ids:  # A message with no id may be given one later.
-                self._scanned[key] = list(items)
+            for item in items:
+                if is_message(item):
+                    self._seen.add(item.id)
+            if None in self._seen:  # A message with no id may be given one later.
+                self._seen.remove(None)
+            else:
+                scanned += items
 
     def _is_new(self, message: Any) -> bool:
         """Whether the reader lacks `message`, which from now on has an id and counts as seen."""
@@ -81,29 +91,41 @@ def _has_message(items: list[Any]) -> bool:
     return any(map(is_message, dict(zip(map(type, items), items, strict=False)).values()))
 
 
-def _messages_in(update: Any) -> Iterator[Any]:
+def _messages_in(update: Any) -> list[Any]:
     """The message objects in a node's result. A subgraph's commands carry only messages that it had."""
+    found = []
     for _, items in _lists_in(update):
         if isinstance(items, FromSubgraph):
             continue
-        if any(isinstance(item, Command) for item in items):
-            for item in items:
-                yield from _messages_in(item.update if isinstance(item, Command) else item)
+        for item in items:
+            if isinstance(item, Command):
+                for part in items:
+                    found += _messages_in(part.update if isinstance(part, Command) else part)
+                break
         else:
-            yield from filter(is_message, items)
+            found += filter(is_message, items)
+    return found
 
 
-def _lists_in(state: Any) -> Iterator[tuple[object, list[Any]]]:
+def _lists_in(state: Any) -> list[tuple[object, list[Any]]]:
     """Each place in a state or an update where messages may be, as a list."""
-    if is_message(state) or isinstance(state, list | tuple):
-        state = {None: state}
-    elif not isinstance(state, dict):
-        fields = getattr(type(state), "model_fields", None) or getattr(state, "__dataclass_fields__", ())
-        state = {name: getattr(state, name) for name in fields}
+    if type(state) is not dict:
+        state = _as_dict(state)
+    places = []
     for key, value in state.items():
         if isinstance(value, list):
-            yield key, value
+            places.append((key, value))
         elif isinstance(value, tuple):
-            yield key, list(value)
+            places.append((key, [*value]))
         elif is_message(value):
-            yield key, [value]
+            places.append((key, [value]))
+    return places
+
+
+def _as_dict(state: Any) -> dict[Any, Any]:
+    if is_message(state) or isinstance(state, list | tuple):
+        return {None: state}
+    if isinstance(state, dict):
+        return state
+    fields = getattr(type(state), "model_fields", None) or getattr(state, "__dataclass_fields__", ())
+    return {name: getattr(state, name) for name in fields}

@@ -61,6 +61,8 @@ class StepRun(Run):
     """Listeners and hooks have heard of its start."""
     direct = False
     """Only the scheduler listens to this run, so it may call a plain node itself, as in a plain run."""
+    shows: StreamView | None = None
+    """Its stream, if nothing else listens and a plain call's result may be shown to it without an event."""
     phase = "node_interrupt"
     """Where it paused, as the journal names it."""
 

@@ -40,12 +40,16 @@ async def run_graph(run: StepRun, input: Any) -> None:
         while (ready := run.ready) or run.sends:
             if len(ready) == 1 and not run.sends and ready[0].plain and (run.plain or _is_direct(run)):
                 changes = await take_lone_steps(run, ready[0])
-            elif run.executor.needs_kernel or not (run.plain or _is_only_saved(run)):
+            elif run.executor.needs_kernel or not (run.plain or _takes_calls(run)):
                 changes = await _take_step(run)
             else:
+                if run.shows is not None:
+                    await open_step(run)
                 if (rest := (siblings := Siblings()).begin(run)) is not None:
                     await rest
                 changes, run.tasks = siblings.commit(run), ()
+                if run.shows is not None:
+                    run.shows.show_values(run, changes)
             if run.step >= run.stop:
                 raise _out_of_steps(run)
         if run.executor.reducers.model is not None and run.journal is None:
@@ -107,6 +111,8 @@ async def _begin_run(run: StepRun) -> None:
     run.direct = not (run.hooks or run.watch or run.step_timeout) and _KERNEL_KINDS.isdisjoint(run.wanted)
     if run.journal is None or run.wanted or run.interrupt_before or run.interrupt_after or run.control:
         run.attend()
+    if run.stream is not None and run.direct and len(run.listeners) == 1 and not run.interrupt_after:
+        run.shows = run.stream if run.stream.needs_no_tasks(run) else None
     if run.wanted or run.hooks or run.graph_hooks:
         await announce(run, "graph_start", node_count=len(run.executor.nodes) - 1)
         run.begun = True
@@ -120,11 +126,13 @@ def _is_direct(run: StepRun) -> bool:
     return run.direct and (run.journal is None or not run.journal.recorded)
 
 
-def _is_only_saved(run: StepRun) -> bool:
-    """Whether the next step has siblings that only the journal hears of, and that never wait for it."""
-    if run.attended or run.journal is None or len(run.ready) + len(run.sends) < 2:
+def _takes_calls(run: StepRun) -> bool:
+    """Whether the next step has siblings that only a stream and a journal hear of, and that never wait."""
+    if len(run.ready) + len(run.sends) < 2:
         return False
-    return _is_direct(run) and run.journal.takes_calls
+    if run.attended and (run.shows is None or any(send.timeout is not None for send in run.sends)):
+        return False
+    return run.shows is not None if run.journal is None else _is_direct(run) and run.journal.takes_calls
 
 
 async def _take_step(run: StepRun) -> Values:

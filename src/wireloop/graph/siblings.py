@@ -1,4 +1,4 @@
-"""Steps of several tasks, called with tickets as in `direct`, in a run that is plain or only saved."""
+"""Steps of several tasks, called with tickets as in `direct`, in a run that is plain, saved or streamed."""
 
 from __future__ import annotations
 
@@ -121,13 +121,15 @@ def _keep(ticket: Ticket, run: StepRun, node: StepNode, update: Any) -> Awaitabl
     if len(ticket) > TASK or node.routers or (run.journal is not None and not _record(ticket, writes)):
         return _finish_sibling(ticket, update)
     ticket[UPDATE] = writes
+    if run.attended and run.shows is not None:
+        run.shows.show_update(run, node, writes)
     return None
 
 
 def _record(ticket: Ticket, writes: Values) -> bool:
     """Store a result that needs no task. False if it turns out to need one."""
     run, seconds = ticket[RUN], perf_counter() - ticket[BEGAN][2]
-    return not run.attended and run.journal.record_call(ticket[NODE], ticket[INDEX], writes, seconds)
+    return not run.cancelled and run.journal.record_call(ticket[NODE], ticket[INDEX], writes, seconds)
 
 
 async def _finish_sibling(ticket: Ticket, update: Any, raised: BaseException | None = None) -> None:
@@ -136,7 +138,7 @@ async def _finish_sibling(ticket: Ticket, update: Any, raised: BaseException | N
         update, raised = commands_in(raised), None
     if raised is not None:
         task.raised, raised = raised, None  # Its traceback will hold this frame.
-    elif task.run.journal is not None:
+    elif task.run.journal is not None or task.run.shows is not None:
         task.returned = (update,)
     else:
         try:

@@ -6,48 +6,75 @@ import sys
 from collections.abc import Awaitable, Mapping
 from typing import TYPE_CHECKING, Any
 
-from wireloop.graph.chunks import Chunks, modes_in
+from wireloop.graph.chunks import Chunks, is_hidden, modes_in
 from wireloop.graph.run import StepRun
 from wireloop.kernel.streaming import Outbox
 
 if TYPE_CHECKING:
+    from wireloop.graph.layout import Values
+    from wireloop.graph.node import StepNode
     from wireloop.kernel.events import RunEvent
     from wireloop.kernel.interrupts import Interrupt
 
 _WHILE_NODES_RUN = frozenset({"custom", "messages"})
+_OF_RESULTS = frozenset({"updates", "values", "custom"})
 
 
 class StreamView(Chunks):
     """The chunks of one `stream` call, in the shape that it asked for."""
 
+    failure: Exception | None = None
+
     def __init__(self, run: StepRun, stream_mode: Any, options: Mapping[str, Any]) -> None:
-        super().__init__(run, modes_in(stream_mode), options)
+        Chunks.__init__(self, run, modes := modes_in(stream_mode), options)
         self.outbox = Outbox()
         self._names_mode = not isinstance(stream_mode, str)
-        self._live = self.subgraphs or self.attempts or not self.modes.isdisjoint(_WHILE_NODES_RUN)
+        self._is_bare = not (self._names_mode or self.typed or self.subgraphs)
+        self._live = self.subgraphs or self.attempts or not modes.isdisjoint(_WHILE_NODES_RUN)
         self._live = self._live or ("wireloop.func" in sys.modules and run.executor.calls_tasks)
         self._claims = run.saver is not None and run.parent is None
         self._held: list[Any] = []
-        self.failure: Exception | None = None
         run.stream = self
+
+    def needs_no_tasks(self, run: StepRun) -> bool:
+        """Whether `show_update` and `show_values` give the chunks of a plain step as its events would."""
+        is_plain = self.modes <= _OF_RESULTS and not (
+            self.attempts or (self.typed and "values" in self.modes)
+        )
+        return is_plain and self._keys_of(run) is None and not is_hidden(run)
+
+    def show_update(self, run: StepRun, node: StepNode, update: Values) -> None:
+        if "updates" in self.modes and not node.instant:
+            self.put(run, "updates", {node.name: update.copy() or None})
+
+    def show_values(self, run: StepRun, changes: Values) -> None:
+        if changes and "values" in self.modes:
+            self.put(run, "values", run.values.copy())
 
     def fail(self, error: Exception) -> None:
         self.failure = self.failure or error  # The kernel would only log it, and the reader miss a chunk.
 
     def put(
-        self, event: RunEvent, mode: str, data: Any, interrupts: tuple[Interrupt, ...] | None = None
+        self,
+        run: Any,
+        mode: str,
+        data: Any,
+        event: RunEvent | None = None,
+        interrupts: tuple[Interrupt, ...] | None = None,
     ) -> None:
         chunk: Any
-        if self.typed:
-            chunk = {"type": mode, "ns": event.namespace, "data": data}
+        if self._is_bare:
+            chunk = data
+        elif self.typed:
+            chunk = {"type": mode, "ns": run.namespace, "data": data}
             if mode == "values":
                 chunk["interrupts"] = interrupts or ()
-            if self.attempts and event.task is not None:
+            if self.attempts and event is not None and event.task is not None:
                 chunk["task"], chunk["attempt"] = event.task.id, event.attempt
         elif self.subgraphs:
-            chunk = (event.namespace, mode, data) if self._names_mode else (event.namespace, data)
+            chunk = (run.namespace, mode, data) if self._names_mode else (run.namespace, data)
         else:
-            chunk = (mode, data) if self._names_mode else data
+            chunk = mode, data
         # Whoever reads of a pause may answer at once, so that waits until the thread is free.
         if self._claims and (interrupts is not None or (self._held and mode not in _WHILE_NODES_RUN)):
             self._held.append(chunk)
@@ -67,9 +94,12 @@ class StreamView(Chunks):
         """Wait until the reader wants the next step. Meanwhile another call may take the thread."""
         if self._held or self.failure:
             self.release()
-        start = run.executor.start
-        live = self._live and not (run.ready is start.alone and start.is_bare)
-        waiting = self.outbox.hand_over(run, live or len(run.ready) + len(run.sends) > 1)
+        ready = run.ready
+        if len(ready) + len(run.sends) > 1:
+            live = True
+        else:
+            live = self._live and not (ready is run.executor.start.alone and run.executor.start.is_bare)
+        waiting = self.outbox.hand_over(run, live)
         return _parked(run, waiting) if self._claims else waiting
 
 

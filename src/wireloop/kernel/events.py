@@ -132,8 +132,10 @@ def logger() -> Logger:
 class Listener:
     """Hands events to a callback, plain or async, one at a time. Its errors are logged and change nothing."""
 
-    def __init__(self, callback: OnEvent, kinds: Collection[str], run: Run) -> None:
+    def __init__(self, callback: OnEvent, kinds: Collection[str], run: Run, nested: bool = True) -> None:
         self.callback, self.kinds = callback, kinds
+        self.nested = nested
+        """Whether it also hears of the runs inside `run`."""
         self._lock = RLock()
         self.unawaited: deque[tuple[RunEvent, Awaitable[object]]] = deque()
         self._is_awaiting = False

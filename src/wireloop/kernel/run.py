@@ -93,7 +93,10 @@ class Run:
         self.parent, self.place_in_parent = parent, parent.place_of_child()
         self.thread_id, self.saver, self.durability = outer.thread_id, outer.saver, outer.durability
         self.claim = outer.claim
-        self.hooks, self.listeners, self.wanted = outer.hooks, outer.listeners, outer.wanted
+        self.hooks = outer.hooks
+        if outer.listeners:
+            self.listeners = [listener for listener in outer.listeners if listener.nested]
+            self.wanted = {kind for listener in self.listeners for kind in listener.kinds}
         children = outer._shared("_children", set)
         children.add(ref(self, children.discard))
         self.cancelled = outer.cancelled
@@ -161,10 +164,10 @@ class Run:
 
     # Events
 
-    def listen(self, callback: OnEvent, kinds: Collection[str] | None = None) -> None:
-        """Send `callback` this run's events and its nested runs': of `kinds`, or of `callback.kinds`."""
+    def listen(self, callback: OnEvent, kinds: Collection[str] | None = None, nested: bool = True) -> None:
+        """Send `callback` this run's events and its `nested` runs': of `kinds`, or of `callback.kinds`."""
         kinds = kinds_of(callback) if kinds is None else kinds
-        self.listeners = (*self.listeners, Listener(callback, kinds, self))
+        self.listeners = (*self.listeners, Listener(callback, kinds, self, nested))
         self.wanted = {*self.wanted, *kinds}
         self.plain = False
 

@@ -17,7 +17,7 @@ from typing import Any
 
 from wireloop import workers
 from wireloop.errors import RunCancelled
-from wireloop.kernel.driver import LEG_ENDED, drive
+from wireloop.kernel.driver import LEG_ENDED, drive, signal
 from wireloop.kernel.run import Run
 from wireloop.kernel.waiting import LoopWaiter, ThreadWaiter, Waiter, outlast
 from wireloop.lazy import loaded
@@ -60,7 +60,9 @@ class Outbox:
 
         Say `live` if chunks can be made while a node is still running, before the next hand-over.
         """
-        if (self._chunks or live or self._live) and not run.cancelled:
+        # `is_unread` is set before a chunk is taken, so it is looked at after the chunks.
+        goes_on = not self._chunks and live == self._live and not self.is_unread
+        if not (goes_on or run.cancelled):
             self._live = live
             yield LEG_ENDED
         if run.cancelled:
@@ -146,6 +148,7 @@ class Outbox:
                 elif self._live:
                     self._running = True
                     beside = loop.create_task(leg())
+                    await signal(None)  # A leg that never waits is over after this one turn of the loop.
                 else:
                     await leg()
             self._end.unwrap()

@@ -18,9 +18,11 @@ from tests.graph.running.support import (
     side_by_side,
 )
 from tests.waiting import PATIENCE
+from wireloop.checkpoint.errors import UnstorableValueError
 from wireloop.config import get_stream_writer
+from wireloop.errors import NodeTimeoutError
 from wireloop.graph import START, StateGraph
-from wireloop.types import Command, GraphOutput
+from wireloop.types import Command, GraphOutput, Send
 
 NEW = {"log": []}
 
@@ -182,3 +184,41 @@ def test_an_error_handler_ends_a_task_but_starts_none(way):
         ("a", True),
         ("__error_handler__a", True),
     ]
+
+
+def test_steps_that_make_no_chunk_need_no_word_from_the_reader_but_one_that_does_waits_for_it(way):
+    runs = Runs()
+    quiet, loud = (
+        runs.counting("quiet", logs("q")),
+        runs.counting("loud", lambda _: get_stream_writer()("hi")),
+    )
+    chunks = way(chain(a=quiet, b=quiet, c=loud, d=quiet, e=loud).compile()).stream(NEW, stream_mode="custom")
+    assert next(chunks) == "hi"
+    chunks.close()
+    assert runs == {"quiet": 2, "loud": 1}
+
+
+def test_an_update_chunk_is_not_the_nodes_own_dict(way):
+    result = {"value": 1}
+    for builder in (chain, side_by_side):
+        chunks = [*way(builder(a=lambda _: result, b=lambda _: None).compile()).stream(NEW)]
+        assert {"b": None} in chunks
+        (update,) = [chunk["a"] for chunk in chunks if "a" in chunk]
+        assert update == result and update is not result
+
+
+def test_an_update_that_cannot_be_saved_is_streamed_once(way):
+    chunks = []
+    with pytest.raises(UnstorableValueError):
+        chunks += way(saved(chain(a=lambda _: {"value": threading.Lock()}))).stream(NEW, THREAD)
+    assert [[*chunk] for chunk in chunks] == [["a"]]
+
+
+def test_streamed_sends_keep_their_timeouts():
+    async def stall(_):
+        await asyncio.sleep(PATIENCE)
+
+    builder = StateGraph(State).add_node(stall)
+    graph = builder.add_conditional_edges(START, lambda _: [Send("stall", 0, timeout=0.01)] * 2).compile()
+    with pytest.raises(NodeTimeoutError):
+        asyncio.run(graph.ainvoke(NEW, stream_mode="updates"))
