@@ -16,14 +16,14 @@ from benchmarks.graph_workloads import Counter, Gathering, chain_of, loop_of, ne
 from benchmarks.harness import OURS, Row, at_most, faster_or_at, race, within
 from benchmarks.storage import APIS, FIVE_TIMES, STEPS, THEIRS, THIRTY_TIMES, THREAD, Files, counted, talk
 from benchmarks.waiting_thread import avisit
-from wireloop.checkpoint.layout import METADATA, SNAPSHOT, SOURCE, STEP, TIME, checkpoint_id, iso_time
+from wireloop.checkpoint.layout import AGE, METADATA, SNAPSHOT, SOURCE, STEP, TIME, checkpoint_id, iso_time
 from wireloop.types import StateSnapshot
 
 PACKAGES = {OURS: "wireloop", THEIRS: "langgraph"}
-NEWEST_TWO = """
+NEWEST = """
     SELECT record.id, body FROM wireloop_logs AS log, wireloop_records AS record
     WHERE thread = ? AND ns = '' AND record.id > log.id << 30 AND record.id < (log.id + 1) << 30
-    ORDER BY record.id DESC LIMIT 2"""
+    ORDER BY record.id DESC LIMIT 1"""
 
 
 def rows() -> Iterator[Row]:
@@ -53,22 +53,17 @@ def long_thread(files: Files) -> Iterator[Row]:
 
 
 def state_by_hand(cursor, config) -> StateSnapshot:
-    """The least that reads a finished counter: its last two records, checked and unpacked."""
-    thread_id, configs, records = config["configurable"]["thread_id"], [], []
-    for key, body in cursor.execute(NEWEST_TWO, (thread_id,)).fetchall():
-        number, data = key % (1 << 30), body[:-4]
-        assert crc32(data, number) == int.from_bytes(body[-4:])
-        records.append(record := msgpack.unpackb(data))
-        place = {
-            "thread_id": thread_id,
-            "checkpoint_ns": "",
-            "checkpoint_id": checkpoint_id(record[TIME], number),
-        }
-        configs.append({"configurable": place})
-    head = records[0]
-    values = {key: patch[1] for key, patch in head[SNAPSHOT].items()}
+    """The least that reads a finished counter: its last record, checked and unpacked."""
+    thread_id = config["configurable"]["thread_id"]
+    ((key, body),) = cursor.execute(NEWEST, (thread_id,)).fetchall()
+    number, data = key % (1 << 30), body[:-4]
+    assert crc32(data, number) == int.from_bytes(body[-4:], "little")
+    head = msgpack.unpackb(data)
+    place = {"thread_id": thread_id, "checkpoint_ns": ""}
+    own = {"configurable": {**place, "checkpoint_id": checkpoint_id(head[TIME], number)}}
+    parent = {"configurable": {**place, "checkpoint_id": checkpoint_id(head[TIME] - head[AGE], number - 1)}}
     metadata = {**head[METADATA], "source": head[SOURCE], "step": head[STEP]}
-    return StateSnapshot(values, (), configs[0], metadata, iso_time(head[TIME]), configs[1], (), ())
+    return StateSnapshot(head[SNAPSHOT], (), own, metadata, iso_time(head[TIME]), parent, (), ())
 
 
 def short_threads(files: Files) -> Iterator[Row]:

@@ -19,8 +19,11 @@ CHECKPOINT, RESULT, ERROR, INTERRUPTS, ANSWERS, STOP, AMENDMENT = range(7)
 
 # The fields of a checkpoint. In any other record, BACK leads to the checkpoint whose step it belongs to.
 TYPE, BACK, LINE, TIME, STEP, SOURCE, CHANGES, RESULTS = range(8)
-NEXT, BARRIERS, FRONTIER, METADATA, SNAPSHOT = range(8, 13)
+NEXT, BARRIERS, FRONTIER, METADATA, SNAPSHOT, AGE, CALL, HOMES = range(8, 16)
 # LINE is the number of the checkpoint since which the log has neither branched nor gone back in its steps.
+# SNAPSHOT is the whole state, or else the number of the nearest ancestor that has it (0 if none does).
+# AGE is the time since the parent. CALL is the number of the checkpoint whose metadata this one shares.
+# HOMES is there only beside a snapshot that leaves out large values: how far back each of them is whole.
 
 # The fields of a task's result, whether it is a record's third item or lies within a checkpoint.
 TASK, NODE, WRITES, EXTRA, DURATION, ATTEMPTS = range(6)
@@ -34,14 +37,11 @@ INHERIT = 8
 """`[INHERIT, key, patch]`: the enclosing graph's value of `key`, patched."""
 STAGED = 9
 """`[STAGED, key]`: the value that the checkpoint which began this step gave to `key`."""
-HOME = 10
-"""`[HOME, back]`, in a snapshot: the value is whole in that earlier checkpoint."""
 
 RECORD_COST = 200
 """What it costs to replay a record, beyond its size, counted in bytes."""
 
 
-@lru_cache(maxsize=8)  # Each is asked for again, as its child's parent.
 def checkpoint_id(time: int, number: int) -> str:
     """Shaped like a UUID. It sorts by time, and says where in its log the checkpoint is."""
     return f"{time.to_bytes(8).hex('-', 2).replace('-', '', 1)}-8000-{number.to_bytes(6).hex()}"
@@ -64,6 +64,14 @@ def iso_time(microseconds: int) -> str:
 @lru_cache(maxsize=8)
 def _iso_second(second: int) -> str:
     return strftime("%Y-%m-%dT%H:%M:%S", gmtime(second))
+
+
+def add_snapshot(record: Record, trees: dict[str, Any], metadata: Any, homes: dict[str, int]) -> None:
+    """Put the whole state in a checkpoint, but for the values of `homes`, which lie that far back."""
+    record[METADATA], record[SNAPSHOT] = metadata, trees
+    if homes:
+        record[SNAPSHOT] = trees | dict.fromkeys(homes)
+        record.append(homes)
 
 
 def outline(result: Record) -> Record:

@@ -8,13 +8,14 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from wireloop.checkpoint.changes import EXTEND, KEEP, SET, Owned, Patch, apply, patched
-from wireloop.checkpoint.errors import DamagedJournalError, UnknownCheckpointError
+from wireloop.checkpoint.errors import UnknownCheckpointError
 from wireloop.checkpoint.layout import (
     BACK,
+    CALL,
     CHANGES,
     CHECKPOINT,
     GATHER,
-    HOME,
+    HOMES,
     INHERIT,
     LINE,
     METADATA,
@@ -29,10 +30,8 @@ from wireloop.checkpoint.layout import (
     WRITES,
     Record,
     gathered,
-    parse_checkpoint_id,
 )
-from wireloop.checkpoint.pages import WALK_WINDOW, Pages, damaged
-from wireloop.checkpoint.storage import Storage
+from wireloop.checkpoint.pages import WALK_WINDOW, Pages
 
 Content = tuple[dict[str, Any], Any]
 """The trees of a state, and its metadata."""
@@ -43,11 +42,11 @@ class State:
 
     __slots__ = ("base_size", "cost", "homes", "metadata", "number", "snapshot_due", "time", "trees")
 
-    def __init__(self) -> None:
-        self.number = 0
-        self.time = 0
-        self.trees: dict[str, Any] = {}
-        self.metadata: Any = {}
+    def __init__(self, number: int, time: int, trees: dict[str, Any], metadata: Any) -> None:
+        self.number = number
+        self.time = time
+        self.trees = trees
+        self.metadata = metadata
         self.homes: dict[str, int] = {}
         """For each key that one checkpoint holds whole, the number of that checkpoint."""
         self.cost = 0
@@ -77,26 +76,10 @@ class Log(Pages):
     _enclosing: dict[str, Any] | None = None
     _walked: Mapping[int, Content] = {}
     """At the checkpoints just before the one that a walk through history has reached."""
-    _metadata: dict[int, Any] | None = None
-
-    @staticmethod
-    def open(storage: Storage, thread: str, ns: str) -> Log | None:
-        """The log of a namespace, unless that has no record."""
-        try:
-            found = storage.tail(thread, ns)
-        except DamagedJournalError as error:
-            raise damaged(thread, f"its last records cannot be read ({error})") from error
-        return found and Log(storage, thread, found[0], found[1])
 
     def has_checkpoint(self, time: int, number: int) -> bool:
         record = self.find(number)
         return record is not None and record[TYPE] == CHECKPOINT and record[TIME] == time
-
-    def locate(self, checkpoint_id: str) -> int:
-        time, number = parse_checkpoint_id(checkpoint_id)
-        if not self.has_checkpoint(time, number):
-            raise unknown_checkpoint(self.thread, self.info.ns, checkpoint_id)
-        return number
 
     def branch(self, end: int | None = None) -> Iterator[int]:
         """The numbers of a checkpoint, by default the head, and of its ancestors."""
@@ -128,25 +111,21 @@ class Log(Pages):
         return result
 
     def metadata(self, number: int) -> Any:
-        """A checkpoint's metadata, which is its parent's unless it has its own. This replays no state."""
-        known, found = self.known, self._metadata
-        if found is None:
-            found = self._metadata = {}
-        if number in found:
-            return found[number]
-        if known and known.number == number and known.time == self.record(number)[TIME]:
-            return known.metadata
-        heirs = []
-        while number not in found:
-            record = self.find(number) or self.record(number)
-            if record[METADATA] is not None or record[BACK] <= 0:
-                found[number] = record[METADATA] or {}
-            else:
-                heirs.append(number)
-                number -= record[BACK]
-        for heir in heirs:
-            found[heir] = found[number]
-        return found[number]
+        """A checkpoint's metadata. This replays no state, unless the log has been pruned."""
+        record = self.record(number)
+        if record[METADATA] is not None:
+            return record[METADATA]
+        if not record[CALL]:
+            return {}
+        holder = self.find(record[CALL])
+        return self.state(number).metadata if holder is None else holder[METADATA]
+
+    def calls(self, below: int | None) -> Iterator[tuple[int, int]]:
+        """The first and last numbers of each stretch of checkpoints that share metadata, newest first."""
+        while last := next(self.checkpoints(below), 0):
+            record = self.record(last)
+            below = min(max(record[CALL], record[LINE]), last)
+            yield below, last
 
     def find_step(self, step: int) -> int | None:
         """The newest checkpoint of `step` on the head's branch, found by halving each line of the branch."""
@@ -178,12 +157,10 @@ class Log(Pages):
             raise ValueError("a checkpoint's line starts after it")
         # Most steps take one record, and then the first look is the right one.
         guess = min(end, end - record[STEP] + step)
-        if (
-            guess >= start
-            and self._step_at(guess) == step
-            and (guess == end or self._step_at(guess + 1) > step)
-        ):
-            return start, self._checkpoint_at(guess)
+        if guess >= start:
+            self._fetch_span(max(guess - 1, 1), guess + 1)
+            if self._step_at(guess) == step and (guess == end or self._step_at(guess + 1) > step):
+                return start, self._checkpoint_at(guess)
         line = range(start, end + 1)
         return start, self._checkpoint_at(start + bisect_right(line, step, key=self._step_at) - 1)
 
@@ -203,7 +180,7 @@ class Log(Pages):
         if self._enclosing is None:
             ns, number = self.info.anchor or ("", 0)
             (info,) = self._storage.logs(self.thread, ns)
-            self._enclosing = Log(self._storage, self.thread, info).state(number).trees
+            self._enclosing = Log(self._storage, self.thread, info, {}).state(number).trees
         return self._enclosing
 
     def walk_to(self, number: int) -> Content:
@@ -216,44 +193,42 @@ class Log(Pages):
 
     def state(self, number: int, walked: dict[int, Content] | None = None) -> State:
         """The state at a checkpoint. Those just before it are put in `walked`."""
-        records, known = self._records, self.known
-        known_number = known.number if known else 0
+        known = self.known
+        known_number = known.number if known and known.number <= number else 0
         path: list[int] = []
+        record = self.record(number)
         while True:
-            record = records.get(number) or self.find(number) or self.record(number)
             if number == known_number and known and known.time == record[TIME]:
                 state = known.copy() if path else known
                 break
-            if record[SNAPSHOT] is not None:
-                state = self._restored(number, record)
+            if type(record[SNAPSHOT]) is dict:
+                state = self._restored(number, record, bool(path))
                 break
+            if not path:
+                self._fetch_span(max(record[SNAPSHOT], record[LINE], known_number), number)
             path.append(number)
             if record[BACK] <= 0:
                 if record[BACK]:
                     raise ValueError("a checkpoint's parent comes after it")
-                state = State()
+                state = State(0, 0, {}, {})
                 break
             number -= record[BACK]
+            record = self.find(number) or self.record(number)
         if path:
             self._replay(state, path, walked)
         self.known = state
         return state
 
-    def _restored(self, number: int, record: Record) -> State:
-        state = State()
-        state.number, state.time, state.metadata = number, record[TIME], record[METADATA] or {}
-        holders = {number: len(self._rows[number])}
-        trees, homes = state.trees, state.homes
-        for key, patch in record[SNAPSHOT].items():
-            if patch[0] == SET:
-                trees[key], homes[key] = patch[1], number
-            elif patch[0] == HOME:
-                home = homes[key] = number - patch[1]
+    def _restored(self, number: int, record: Record, is_to_change: bool) -> State:
+        trees = record[SNAPSHOT].copy() if is_to_change or len(record) > HOMES else record[SNAPSHOT]
+        state = State(number, record[TIME], trees, record[METADATA] or {})
+        homes = state.homes = dict.fromkeys(trees, number)
+        state.base_size = len(self._rows[number])
+        if len(record) > HOMES:
+            for key, back in record[HOMES].items():
+                home = homes[key] = number - back
                 trees[key] = self._whole(home, key)
-                holders[home] = len(self._rows[home])
-            else:
-                raise ValueError("a snapshot holds a value that is not whole")
-        state.base_size = sum(holders.values())
+            state.base_size = sum([len(self._rows[holder]) for holder in {number, *homes.values()}])
         return state
 
     def _replay(self, state: State, path: list[int], walked: dict[int, Content] | None) -> None:
@@ -323,8 +298,8 @@ class Log(Pages):
         if number not in self._rows:
             self._fetch(number, 1)
         record = self.record(number)
-        if record[SNAPSHOT] is not None and record[SNAPSHOT][key][0] == SET:
-            return record[SNAPSHOT][key][1]
+        if type(record[SNAPSHOT]) is dict and not (len(record) > HOMES and key in record[HOMES]):
+            return record[SNAPSHOT][key]
         change = record[CHANGES][key]
         operation, tree = change if change[0] == SET else self._resolve(number, key, change, None)
         if operation != SET:

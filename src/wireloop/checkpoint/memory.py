@@ -54,6 +54,7 @@ class _Thread:
 
 class MemoryStorage(Storage):
     blocking = False
+    lends_rows = True
 
     def __init__(self) -> None:
         self._lock = threading.RLock()
@@ -148,16 +149,13 @@ class MemoryStorage(Storage):
             span = range(start, start + count) if forward else range(start, start - count, -1)
             return [(number, rows[number]) for number in span if number in rows]
 
-    def tail(self, thread: str, ns: str) -> tuple[LogInfo, dict[int, bytes]] | None:
+    def tail(self, thread: str, ns: str, also: range | None) -> tuple[LogInfo, dict[int, bytes]] | None:
         with self._lock:
             log = self._threads[thread].logs.get(ns) if thread in self._threads else None
-            if log is None or not (last := log.last):
+            if log is None or not log.last:
                 return None
-            rows = log.rows
-            newest = {last: rows[last]}
-            if last - 2 in rows and last - 1 in rows:  # Enough for a checkpoint, its question and its stop.
-                newest[last - 1], newest[last - 2] = rows[last - 1], rows[last - 2]
-            return tuple.__new__(LogInfo, (log.id, ns, last, log.prunings, log.anchor)), newest
+            # The rows can be lent as they are: a log only gains rows, and pruning gives it a new dict.
+            return tuple.__new__(LogInfo, (log.id, ns, log.last, log.prunings, log.anchor)), log.rows
 
     def watch(self, log: LogInfo, ending: Sequence[tuple[int, bytes]]) -> Callable[[], bool]:
         logs, id, last, prunings = self._logs, log.id, log.last, log.prunings

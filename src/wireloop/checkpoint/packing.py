@@ -11,6 +11,8 @@ import msgpack
 from wireloop.checkpoint.errors import DamagedJournalError
 
 _LARGEST_KEPT_BUFFER = 1 << 24
+_CRC_OF_SEALED = 0x2144DF1C
+"""The CRC-32 of any bytes that are followed by their own."""
 
 
 def _tag_big_int(number: int) -> dict[str, str]:
@@ -47,12 +49,10 @@ def same(left: Any, right: Any) -> bool:
 
 def seal(data: bytes, position: int = 0) -> bytes:
     """Add a checksum that also covers `position`, so that sound bytes in the wrong place are caught."""
-    return data + crc32(data, position).to_bytes(4, "big")
+    return data + crc32(data, position).to_bytes(4, "little")
 
 
 def unseal(sealed: bytes, position: int = 0) -> bytes:
-    if type(sealed) is bytes:
-        data = sealed[:-4]
-        if sealed[-4:] == crc32(data, position).to_bytes(4, "big"):
-            return data
+    if type(sealed) is bytes and crc32(sealed, position) == _CRC_OF_SEALED:
+        return sealed[:-4]
     raise DamagedJournalError("Stored bytes are damaged: their checksum is wrong. Restore a backup.")

@@ -17,7 +17,7 @@ _PAGE_BYTES = 2 << 20
 _FEW_RECORDS = 16
 _LARGE_RECORD = 16 << 10
 WALK_WINDOW = 128
-"""How many records a walk through history keeps behind it, and how many states it gets from one replay."""
+"""How many records a walk through history may keep behind it, and how many states one replay gives it."""
 
 
 class _Checked:
@@ -34,6 +34,12 @@ class _Checked:
             raise damaged(self._thread, f"a record is malformed ({error!r})") from error
 
 
+def blame(thread: str, error: Exception) -> NoReturn:
+    """Raise one of `NONSENSE` as `Pages.checked` would. Unlike a `with`, a `try` is free until it fails."""
+    with _Checked(thread):
+        raise error
+
+
 def damaged(thread: str, reason: str) -> DamagedJournalError:
     return DamagedJournalError(
         f"The journal of thread {thread!r} is damaged: {reason}. Restore a backup, or delete the thread."
@@ -46,13 +52,12 @@ class Pages:
     _head = 0
     _page = 0
 
-    def __init__(
-        self, storage: Storage, thread: str, info: LogInfo, rows: dict[int, bytes] | None = None
-    ) -> None:
+    def __init__(self, storage: Storage, thread: str, info: LogInfo, rows: dict[int, bytes]) -> None:
+        """`rows` are those at hand. They may be all, lent by a storage that has them in memory."""
         self.thread = thread
         self.info = info
         self._storage = storage
-        self._rows = rows or {}
+        self._rows = rows
         self._records: dict[int, Record] = {}
 
     @property
@@ -60,9 +65,7 @@ class Pages:
         return _Checked(self.thread)
 
     def blame(self, error: Exception) -> NoReturn:
-        """Raise one of `NONSENSE` as `checked` would. Unlike a `with`, a `try` is free until it fails."""
-        with self.checked:
-            raise error
+        blame(self.thread, error)
 
     def _fetch(self, start: int, count: int, forward: bool = False) -> list[tuple[int, bytes]]:
         try:
@@ -72,64 +75,76 @@ class Pages:
         self._rows.update(rows)
         return rows
 
-    def find(self, number: int, forward: bool = False) -> Record | None:
-        record = self._records.get(number)
-        if record is None and 0 < number <= self.info.last:
-            row = self._rows.get(number) or self._fetch_page(number, forward)
-            if row is not None:
-                record = self._records[number] = unpack(row)
-        return record
+    def _fetch_span(self, first: int, last: int) -> None:
+        """Bring the records from `first` to `last` in one read, but for those at hand at its upper end."""
+        rows, last = self._rows, min(last, self.info.last)
+        if first not in rows:
+            while last in rows:
+                last -= 1
+            if 0 < first <= last:
+                self._fetch(last, last - first + 1)
 
-    def _fetch_page(self, number: int, forward: bool) -> bytes | None:
+    def find(self, number: int, forward: bool = False) -> Record | None:
+        if number in self._records:
+            return self._records[number]
+        if 0 < number <= self.info.last and (number in self._rows or self._fetch_page(number, forward)):
+            record: Record = unpack(self._rows[number])
+            self._records[number] = record
+            return record
+        return None
+
+    def _fetch_page(self, number: int, forward: bool) -> bool:
+        """Whether there is a record of that number."""
         if not self._page:
-            self._page = 8 if self._size() < _LARGE_RECORD else 2
+            self._page = 8 if len(self._rows.get(self.info.last, b"")) < _LARGE_RECORD else 2
         page = self._fetch(number, self._page, forward)
         if sum(map(len, map(itemgetter(1), page))) < _PAGE_BYTES:
             self._page = min(2 * self._page, _LARGEST_PAGE)
-        return self._rows.get(number)
+        return number in self._rows
 
     def record(self, number: int) -> Record:
-        record = self._records.get(number) or self.find(number)
+        if number in self._records:
+            return self._records[number]
+        record = self.find(number)
         if record is None:
             raise damaged(self.thread, f"record {number} is missing (unless it was pruned during this read)")
         return record
 
-    def prefetch(self, number: int) -> None:
-        """See to it that asking for a record later does not block."""
-        if number not in self._rows and self._storage.blocking:
-            self._fetch(number, 1)
-
-    def watch(self) -> Callable[[], bool]:
-        """A test of whether storage has just these records from the head on, as when they were fetched."""
-        ending = sorted([row for row in self._rows.items() if self.head() <= row[0] <= self.info.last])
-        return self._storage.watch(self.info, ending)
-
-    def light_size(self) -> int | None:
-        """The bytes of the records that are held, if those are few."""
-        return self._size() if len(self._rows) <= _FEW_RECORDS else None
-
-    def _size(self) -> int:
-        return sum(map(len, self._rows.values()))
+    def watch(self) -> tuple[Callable[[], bool], int] | None:
+        """If few records were read: a test of whether the log still ends as it did, and their size."""
+        if len(self._records) > _FEW_RECORDS:
+            return None
+        rows = self._rows = {number: self._rows[number] for number in sorted(self._records)}
+        ending = [row for row in rows.items() if row[0] >= self.head()]
+        return self._storage.watch(self.info, ending), sum(map(len, rows.values()))
 
     def head(self) -> int:
         """The checkpoint that the thread stands at: the newest, or an older one that a run went back to."""
         if not self._head:
             number = self.info.last
-            last = self.record(number)
+            last = self.find(number) or self.record(number)
             self._head = number if last[TYPE] == CHECKPOINT else number - last[BACK]
         return self._head
 
     def checkpoints(self, below: int | None = None) -> Iterator[int]:
         """The numbers of the checkpoints, newest first."""
-        rows, records = self._rows, self._records
-        number = self.info.last if below is None else below - 1
+        number = kept = self.info.last if below is None else below - 1
         while number > 0:
-            record = records.get(number) or self.find(number)
+            record = self.find(number)
             if record is None:  # Pruned; a checkpoint that a child graph needs may lie further back.
                 number = next((found for found, _ in self._fetch(number, 1)), 0)
                 continue
             if record[TYPE] == CHECKPOINT:
                 yield number
-            if (passed := number + WALK_WINDOW) in records:  # A walk must not come to hold the whole log.
-                del records[passed], rows[passed]
+            if kept - number >= WALK_WINDOW:
+                self._drop(range(number + 1, kept + 1))
+                kept = number
             number -= 1
+
+    def _drop(self, numbers: range) -> None:
+        """A walk must not come to hold the whole log."""
+        records, fetched = self._records, {} if self._storage.lends_rows else self._rows
+        for number in numbers:
+            if number in records:
+                del records[number]
+                fetched.pop(number, None)

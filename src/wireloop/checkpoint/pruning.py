@@ -10,10 +10,10 @@ from typing import NamedTuple
 
 from wireloop.checkpoint import layout
 from wireloop.checkpoint.base import BaseCheckpointSaver
-from wireloop.checkpoint.changes import SET, UNCHANGED
+from wireloop.checkpoint.changes import UNCHANGED
 from wireloop.checkpoint.claim import Claim
 from wireloop.checkpoint.errors import ThreadBusyError, UnknownThreadError
-from wireloop.checkpoint.layout import BACK, HOME, SNAPSHOT, TIME
+from wireloop.checkpoint.layout import BACK, HOMES, TIME
 from wireloop.checkpoint.log import Log
 from wireloop.checkpoint.packing import pack
 from wireloop.checkpoint.records import PRIVATE
@@ -94,10 +94,8 @@ def _named(saver: BaseCheckpointSaver, thread_ids: Iterable[object]) -> Iterable
 
 
 def _cut_thread(saver: BaseCheckpointSaver, claim: Claim, keep_last: int) -> int:
-    storage = saver.storage
-    logs = {
-        info.ns: Log(storage, claim.thread_id, info) for info in storage.logs(claim.thread_id) if info.last
-    }
+    storage, thread = saver.storage, claim.thread_id
+    logs = {info.ns: Log(storage, thread, info, {}) for info in storage.logs(thread) if info.last}
     cuts: dict[str, int] = {}
     anchors: dict[str, set[int]] = {}
     dropped: dict[str, Log] = {}
@@ -156,10 +154,10 @@ def _is_needed(child: Log, parent: Log, anchor: int, cut: int) -> bool:
 def _standing_alone(log: Log, cut: int, spared: set[int]) -> dict[int, bytes]:
     """The checkpoints that lean on records below `cut`, each rewritten as a snapshot that does not."""
     rows = {}
-    new_homes: dict[tuple[str, int | None], int] = {}
+    new_homes: dict[tuple[str, int], int] = {}
     for number in sorted([*spared, *takewhile(cut.__le__, log.checkpoints())]):
         record = list(log.record(number))
-        homes = [number - patch[1] for patch in (record[SNAPSHOT] or {}).values() if patch[0] == HOME]
+        homes = [number - back for back in record.pop().values()] if len(record) > HOMES else []
         if number in spared or (record[BACK] and number - record[BACK] < cut):
             record[BACK] = 0
             record[layout.CHANGES] = dict.fromkeys(record[layout.CHANGES], UNCHANGED)
@@ -167,10 +165,10 @@ def _standing_alone(log: Log, cut: int, spared: set[int]) -> dict[int, bytes]:
         elif min(homes, default=cut) >= cut:
             continue
         state = log.state(number)
-        record[layout.METADATA], record[SNAPSHOT] = state.metadata, {}
-        for key, tree in state.trees.items():
-            old_home = state.homes.get(key)
-            home = new_homes.setdefault((key, old_home), number) if old_home else number
-            record[SNAPSHOT][key] = [SET, tree] if home == number else [HOME, number - home]
+        pointers = {}
+        for key, old_home in state.homes.items():
+            if (home := new_homes.setdefault((key, old_home), number)) != number:
+                pointers[key] = number - home
+        layout.add_snapshot(record, state.trees, state.metadata, pointers)
         rows[number] = pack(record)
     return rows

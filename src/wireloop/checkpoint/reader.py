@@ -5,18 +5,28 @@ from __future__ import annotations
 import threading
 from collections import OrderedDict
 from collections.abc import Callable, Iterator, Mapping
-from itertools import islice
+from contextlib import suppress
+from itertools import takewhile
 from typing import Any
 
 from wireloop.checkpoint.codec import thaw, to_json
-from wireloop.checkpoint.errors import NONSENSE, UnknownCheckpointError, UnknownThreadError
+from wireloop.checkpoint.errors import (
+    NONSENSE,
+    DamagedJournalError,
+    ForeignThreadError,
+    UnknownCheckpointError,
+    UnknownThreadError,
+)
 from wireloop.checkpoint.layout import SOURCE, STEP, TIME, parse_checkpoint_id
 from wireloop.checkpoint.log import Log, State, unknown_checkpoint
+from wireloop.checkpoint.pages import WALK_WINDOW, blame, damaged
 from wireloop.checkpoint.storage import Storage
 from wireloop.checkpoint.view import Checkpoint
 
 _REMEMBERED_STATES = 256
 _REMEMBERED_BYTES = 64 << 20
+_WORTH_REMEMBERING = 400
+"""A state that is smaller, with its replay, is as soon read again."""
 _OWN_FIELDS = {"source": SOURCE, "step": STEP}
 
 _Head = tuple[Checkpoint, Callable[[], bool]]
@@ -32,6 +42,8 @@ class Reader:
         self.storage = storage
         self._recent: OrderedDict[tuple[str, str], _Recent] = OrderedDict()
         self._recent_bytes = 0
+        self._read_once: set[tuple[int, int]] = set()
+        """The id and last number of the logs whose heads were read lately."""
         self._lock = threading.Lock()
 
     def remember(
@@ -39,8 +51,8 @@ class Reader:
     ) -> None:
         size, watched = state.size(), None
         # After a replay the log holds all that it has read, which is too much to keep.
-        if head is not None and (held := head.log.light_size()):
-            size, watched = size + 2 * held, (head, head.log.watch())
+        if head is not None and (watch := head.log.watch()):
+            size, watched = size + 2 * watch[1], (head, watch[0])
         # Without waiting: this is only a saving, and a forked child may have inherited the lock held.
         if not self._lock.acquire(False):
             return
@@ -60,32 +72,40 @@ class Reader:
             self._recent.clear()
             self._recent_bytes = 0
 
-    def log(self, thread: str, ns: str, importing: bool = False) -> Log | None:
-        """A namespace's log, unless it has no record."""
-        log = Log.open(self.storage, thread, ns)
-        if log is None:
-            if not ns and not importing:
-                self.storage.refuse_foreign(thread)
-        elif (recent := self._recent.get((thread, ns))) and recent[0] == (log.info.id, log.info.prunings):
+    def log(self, thread: str, ns: str, also: range | None = None) -> Log | None:
+        """A namespace's log, unless it has no record. The records numbered in `also` come with it."""
+        try:
+            found = self.storage.tail(thread, ns, also)
+        except DamagedJournalError as error:
+            raise damaged(thread, f"some records cannot be read ({error})") from error
+        if found is None:
+            return None
+        info, rows = found
+        log = Log(self.storage, thread, info, rows)
+        if (recent := self._recent.get((thread, ns))) and recent[0] == (info.id, info.prunings):
             log.known = recent[1]
         return log
+
+    def log_to_import_into(self, thread: str, ns: str) -> Log | None:
+        with suppress(ForeignThreadError):
+            return self.log(thread, ns)
+        return None
 
     def open(
         self, thread: str, ns: str, checkpoint_id: str | None, *, live: bool, plain: bool = False
     ) -> tuple[Log | None, Checkpoint | None]:
         """The log and one of its checkpoints. If `live`, the head shows changes that its open step made."""
-        log = self.log(thread, ns)
-        if log is None:
-            if checkpoint_id:
-                raise unknown_checkpoint(thread, ns, checkpoint_id)
-            return None, None
+        time, number = parse_checkpoint_id(checkpoint_id) if checkpoint_id else (0, 0)
+        log = self.log(thread, ns, range(number, number + 2) if number else None)
         try:
-            number = head = log.head()
-            if checkpoint_id:
-                number = log.locate(checkpoint_id)
-            return log, Checkpoint(log, number, live and number == head, plain).fetch()
+            if checkpoint_id and not (log and log.has_checkpoint(time, number)):
+                raise unknown_checkpoint(thread, ns, checkpoint_id)
+            if log is None:
+                return None, None
+            head = log.head()
+            return log, Checkpoint(log, number or head, live and number in (0, head), plain).fetch()
         except NONSENSE as error:
-            log.blame(error)
+            blame(thread, error)
 
     def latest(self, thread: str, ns: str) -> Checkpoint | None:
         """The live head. It is shared, so take a `copy` before asking for an attribute that keeps values.
@@ -97,11 +117,15 @@ class Reader:
             return watched[0]
         log, head = self.open(thread, ns, None, live=True)
         if log and head:
-            # Most threads are read once, and keeping all their heads would cost more than reading them.
-            is_wanted_again = recent is not None and recent[1] is head.stored
-            self.remember(
-                (thread, ns), (log.info.id, log.info.prunings), head.stored, head if is_wanted_again else None
-            )
+            # Most heads are read once, and keeping them all would cost more than reading them.
+            ending, read_once = (log.info.id, log.info.last), self._read_once
+            is_wanted_again = ending in read_once
+            if len(read_once) >= _REMEMBERED_STATES:
+                read_once.clear()
+            read_once.add(ending)
+            if is_wanted_again or head.stored.size() >= _WORTH_REMEMBERING:
+                version = log.info.id, log.info.prunings
+                self.remember((thread, ns), version, head.stored, head if is_wanted_again else None)
         return head
 
     def history(
@@ -113,20 +137,31 @@ class Reader:
         filter: Mapping[str, Any],
         plain: bool,
     ) -> Iterator[Checkpoint]:
-        log = self.log(thread, ns)
+        time, below = (0, 0) if before is None else parse_checkpoint_id(before)
+        page = 0 if filter or limit is None else min(limit, WALK_WINDOW)
+        log = self.log(thread, ns, range(below - page, below + 1) if below else None)
         if log is None or (limit is not None and limit <= 0):
             return
+        if before is not None and not below:
+            raise unknown_checkpoint(thread, ns, before)
         walking = limit is None or limit > 1 or bool(filter)
-        if before is not None:
-            numbers = _numbers_before(log, before)
-        elif type(filter.get("step")) is int and not log.info.prunings:
-            numbers, walking = log.checkpoints_of(filter["step"]), False
-        else:
-            numbers = log.checkpoints()
-        numbers = islice(_matching(log, numbers, filter, plain) if filter else numbers, limit)
         try:
+            if not (below and log.has_checkpoint(time, below)):
+                below = log.info.last + 1
+            if type(filter.get("step")) is int and not log.info.prunings:
+                numbers, walking = log.checkpoints_of(filter["step"]), False
+                numbers = (number for number in numbers if _has(log.metadata(number), filter, plain))
+            else:
+                numbers = _of_matching_calls(log, below, filter, plain) if filter else log.checkpoints(below)
+            own = [(field, filter[key]) for key, field in _OWN_FIELDS.items() if key in filter]
             for number in numbers:
+                if before is not None and (number >= below or log.record(number)[TIME] >= time):
+                    continue
+                if own and any(log.record(number)[field] != wanted for field, wanted in own):
+                    continue
                 yield Checkpoint(log, number, False, plain, walking).fetch()
+                if limit is not None and not (limit := limit - 1):
+                    return
         except NONSENSE as error:
             log.blame(error)
 
@@ -148,28 +183,21 @@ class Reader:
         raise UnknownCheckpointError(f"Thread {thread!r} has no step {step}; its latest is {latest}{pruned}.")
 
 
-def _numbers_before(log: Log, before: str) -> Iterator[int]:
-    time, number = parse_checkpoint_id(before)
-    if not number:
-        raise unknown_checkpoint(log.thread, log.info.ns, before)
-    is_here = log.has_checkpoint(time, number)
-    for earlier in log.checkpoints(number if is_here else None):
-        if log.record(earlier)[TIME] < time:
-            yield earlier
+def _of_matching_calls(log: Log, below: int, filter: Mapping[str, Any], plain: bool) -> Iterator[int]:
+    """The caller's metadata belongs to a call, so the steps of one that does not match are never read."""
+    for first, last in log.calls(below):
+        if _has(log.metadata(last), filter, plain):
+            yield from takewhile(first.__le__, log.checkpoints(last + 1))
 
 
-def _matching(log: Log, numbers: Iterator[int], filter: Mapping[str, Any], plain: bool) -> Iterator[int]:
-    """Those whose metadata has all that `filter` has. Metadata that many share is decoded once."""
-    own = [(_OWN_FIELDS[key], wanted) for key, wanted in filter.items() if key in _OWN_FIELDS]
-    shared = [(key, wanted) for key, wanted in filter.items() if key not in _OWN_FIELDS]
-    judged, is_wanted = None, True
-    for number in numbers:
-        if shared and (tree := log.metadata(number)) is not judged:
-            metadata = to_json(tree) if plain else thaw(tree, "metadata")
-            judged, is_wanted = tree, all(metadata.get(key) == wanted for key, wanted in shared)
-        if is_wanted:
-            for field, wanted in own:
-                if log.record(number)[field] != wanted:
-                    break
-            else:
-                yield number
+def _has(metadata: Any, filter: Mapping[str, Any], plain: bool) -> bool:
+    """Whether the tree of a caller's `metadata` has its part of `filter`."""
+    if "$" in metadata:  # Its keys are not all plain.
+        metadata = to_json(metadata) if plain else thaw(metadata, "metadata")
+        return all(key in _OWN_FIELDS or metadata.get(key) == wanted for key, wanted in filter.items())
+    for key, wanted in filter.items():
+        if key not in _OWN_FIELDS:
+            tree = metadata.get(key)
+            if (to_json(tree) if plain else thaw(tree, "metadata")) != wanted:
+                return False
+    return True

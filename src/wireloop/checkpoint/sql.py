@@ -42,6 +42,7 @@ class SqlStorage(Storage):
         self._database = database
         self._is_set_up = False
         self._foreign_table: str | None = None
+        self._tail, self._tail_and_part = statements.tails(database.joins_laterally)
 
     @property
     def database(self) -> Database:
@@ -245,20 +246,25 @@ class SqlStorage(Storage):
             rows = self._database.query(statements.READ_BACKWARD, (base, base + start, count))
         return [(key - base, unseal(body, key - base)) for key, body in rows]
 
-    def tail(self, thread: str, ns: str) -> tuple[LogInfo, dict[int, bytes]] | None:
-        database = self.database
-        found = database.query(
-            statements.LATERAL_TAIL if database.joins_laterally else statements.TAIL,
-            (_text(thread), ns and _text(ns)),
-        )
-        if not found:
+    def tail(self, thread: str, ns: str, also: range | None) -> tuple[LogInfo, dict[int, bytes]] | None:
+        if not self._is_set_up:
+            self.set_up()
+        place = _text(thread), ns and _text(ns)
+        if also is None:
+            found = self._database.query(self._tail, place)
+        else:
+            span = max(also.start, 1), min(also.stop, SPAN) - 1
+            found = self._database.query(self._tail_and_part, (*place, *place, *span))
+        if not found or found[0][0] is None:
+            if found and not ns:
+                self.refuse_foreign(thread)
             return None
         rows = {}
-        for row in found:
-            number = row[0] % SPAN
-            rows[number] = unseal(row[1], number)
-        key, _, prunings, parent, anchor = row
-        fields = key // SPAN, ns, max(rows), prunings, None if parent is None else (parent, anchor)
+        for key, body, prunings, parent, anchor in found:  # noqa: B007
+            number = key % SPAN
+            rows[number] = unseal(body, number)
+        last = max(rows) if len(rows) > 1 else number
+        fields = key // SPAN, ns, last, prunings, None if parent is None else (parent, anchor)
         return tuple.__new__(LogInfo, fields), rows
 
     def watch(self, log: LogInfo, ending: Sequence[tuple[int, bytes]]) -> Callable[[], bool]:

@@ -46,17 +46,23 @@ LOGS = f"""
     SELECT id, ns, prunings, anchor_ns, anchor_number, (
         SELECT MAX(record.id) FROM {{prefix}}records AS record WHERE {_IN_LOG})
     FROM {{prefix}}logs AS log WHERE thread = ?"""
-# A head and its parent. Where a second trip costs more, also enough for the records of a pause.
-TAIL = f"""
-    SELECT record.id, body, prunings, anchor_ns, anchor_number
-    FROM {{prefix}}logs AS log, {{prefix}}records AS record
-    WHERE thread = ? AND ns = ? AND {_IN_LOG} ORDER BY record.id DESC LIMIT 2"""
-# Postgres would sort the whole log to apply a LIMIT to a plain join.
-LATERAL_TAIL = f"""
-    SELECT record.id, body, prunings, anchor_ns, anchor_number
-    FROM (SELECT * FROM {{prefix}}logs WHERE thread = ? AND ns = ?) AS log, LATERAL (
-        SELECT * FROM {{prefix}}records AS record WHERE {_IN_LOG} ORDER BY record.id DESC LIMIT 6
-    ) AS record"""
+_OF_LOG = "SELECT record.id, body, prunings, anchor_ns, anchor_number FROM"
+_JOINED = f"{_OF_LOG} {{prefix}}logs AS log, {{prefix}}records AS record WHERE thread = ? AND ns = ?"
+_NO_RECORD = "SELECT NULL, NULL, NULL, NULL, NULL"
+# The end of a log. Failing that, a row of nulls says that the thread may be in LangGraph's table.
+_TAIL = f"""
+    SELECT * FROM ({_JOINED} AND {_IN_LOG} ORDER BY record.id DESC LIMIT 1)
+    UNION ALL {_NO_RECORD} FROM sqlite_master WHERE name = 'checkpoints' LIMIT 1"""
+# Postgres would sort the whole log to apply a LIMIT to a plain join. A second trip costs more there, so this
+# also brings enough for the records of a pause.
+_LATERAL_TAIL = f"""
+    WITH tail AS (
+        {_OF_LOG} (SELECT * FROM {{prefix}}logs WHERE thread = ? AND ns = ?) AS log, LATERAL (
+            SELECT * FROM {{prefix}}records AS record WHERE {_IN_LOG} ORDER BY record.id DESC LIMIT 6
+        ) AS record)
+    SELECT * FROM tail UNION ALL {_NO_RECORD} FROM pg_class
+    WHERE relname = 'checkpoints' AND NOT EXISTS (SELECT 1 FROM tail)"""
+_PART = f"{_JOINED} AND record.id BETWEEN log.id * {SPAN} + ? AND log.id * {SPAN} + ?"
 CREATE_LOG = f"""
     INSERT INTO {{prefix}}logs (thread, ns, prunings, anchor_ns, anchor_number)
     SELECT ?, ?, ?, ?, CAST(? AS BIGINT) WHERE EXISTS ({OWNED}) AND {{commit_mode}}
@@ -65,6 +71,12 @@ FIND_LOG = "SELECT id FROM {prefix}logs WHERE thread = ? AND ns = ?"
 _READ = "SELECT id, body FROM {prefix}records WHERE id BETWEEN ? AND ? ORDER BY id"
 BODIES = "SELECT body FROM {prefix}records WHERE id BETWEEN ? AND ? ORDER BY id"
 READ_FORWARD, READ_BACKWARD = f"{_READ} LIMIT ?", f"{_READ} DESC LIMIT ?"
+
+
+def tails(joins_laterally: bool) -> tuple[str, str]:
+    """The statement for a log's end, and one that also brings a part of the log."""
+    tail = _LATERAL_TAIL if joins_laterally else _TAIL
+    return tail, f"SELECT * FROM ({tail}) AS tail UNION ALL {_PART}"
 
 
 def _pairs(rows: int) -> str:

@@ -85,6 +85,8 @@ class Storage(ABC):
     """Threads, their logs, and numbered records. Each method is atomic, and safe from any thread."""
 
     blocking = True
+    lends_rows = False
+    """Whether `tail` gives the storage's own dict of all the rows, from which none may be taken."""
     joins_release = False
     """Whether `append_and_release` is worth trying."""
 
@@ -144,8 +146,11 @@ class Storage(ABC):
         """Up to `count` numbered records, going backward or forward from `start`."""
 
     @abstractmethod
-    def tail(self, thread: str, ns: str) -> tuple[LogInfo, dict[int, bytes]] | None:
-        """A log and at least its newest record, by number; None if it has no record."""
+    def tail(self, thread: str, ns: str, also: range | None) -> tuple[LogInfo, dict[int, bytes]] | None:
+        """A log with its newest record, those numbered in `also`, and perhaps more; None if it has none.
+
+        Where the root's log is lacking, this does as `refuse_foreign`.
+        """
 
     @abstractmethod
     def watch(self, log: LogInfo, ending: Sequence[tuple[int, bytes]]) -> Callable[[], bool]:

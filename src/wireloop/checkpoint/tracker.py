@@ -20,7 +20,17 @@ from wireloop.checkpoint.changes import (
 )
 from wireloop.checkpoint.codec import ATOMS, SCALARS, freeze, matches
 from wireloop.checkpoint.errors import UnstorableValueError
-from wireloop.checkpoint.layout import GATHER, HOME, INHERIT, NODE, STAGED, TAKE, WRITES, Record, gathered
+from wireloop.checkpoint.layout import (
+    GATHER,
+    INHERIT,
+    NODE,
+    RECORD_COST,
+    STAGED,
+    TAKE,
+    WRITES,
+    Record,
+    gathered,
+)
 from wireloop.checkpoint.log import State
 from wireloop.checkpoint.packing import pack, same
 from wireloop.checkpoint.records import INPUT, Result
@@ -32,10 +42,14 @@ _DELETED: Patch = [DELETE]
 
 CHEAP_REPLAY = 12_000
 """A replay that costs less than this is not worth a snapshot while the run goes on."""
+CHEAP_SMALL_REPLAY = 1500
+"""The same for a small state, whose snapshot is next to no work."""
 _REPLAY_TO_SNAPSHOT = 4
 """A snapshot is taken once it is this many times smaller than the replay that it saves. That bounds both the
 cost of loading, by the size of the state, and the space that snapshots take, by the size of the log."""
 _WORTH_A_POINTER = 256
+_MAY_BE_SMALL = 2500
+"""Above this `State.size`, a state is not packed just to see whether it is small."""
 _SAMPLE = 16
 _FEW_KEYS = 16
 _SHORT_TEXT = 24
@@ -283,27 +297,36 @@ class Tracker:
                 return _GATHERED, patch
         return patch, ordinary
 
-    def snapshot(self) -> dict[str, Patch] | None:
-        """The whole state, if storing it now is worth the space. A large unchanged value is pointed at."""
+    def takes_small_snapshot(self) -> bool:
+        """Whether the whole state is smaller than a value worth pointing at. If so, the caller stores it."""
+        state = self.state
+        if state.base_size + state.cost > _MAY_BE_SMALL:
+            return False
+        if (size := len(pack((state.trees, state.metadata)))) >= _WORTH_A_POINTER:
+            return False
+        state.cost, state.base_size, state.snapshot_due = 0, size, _REPLAY_TO_SNAPSHOT * size - RECORD_COST
+        return True
+
+    def snapshot(self) -> dict[str, int] | None:
+        """None unless the whole state is worth its space now; else how far back its large values lie."""
         state = self.state
         trees, homes = state.trees, state.homes
         # A list that has been growing is usually too large, and packing it just to learn so is slow.
         if self._is_too_large(sum([_rough_size(trees[key]) for key in trees.keys() - homes.keys()])):
             return None
-        snapshot: dict[str, Patch] = {}
+        pointers = {}
         large = {}
         for key, tree in trees.items():
-            snapshot[key] = [SET, tree]
             if type(tree) in SCALARS or (type(tree) is str and len(tree) < _SHORT_TEXT) or key not in homes:
                 continue
             home, size = self._large.get(key, (0, 0))
             if home != homes[key]:
                 home, size = homes[key], len(pack(tree))
             if size >= _WORTH_A_POINTER:
-                large[key], snapshot[key] = (home, size), [HOME, state.number - home]
+                large[key], pointers[key] = (home, size), state.number - home
         rewritten = sum([large[key][1] for key in large if self._large.get(key, large[key]) != large[key]])
         self._large = large
-        size = len(pack(snapshot))
+        size = len(pack((trees | dict.fromkeys(pointers), pointers)))
         if self._is_too_large(size):
             return None
         state.homes, state.base_size = dict.fromkeys(trees, state.number), size
@@ -312,7 +335,7 @@ class Tracker:
             state.base_size += own_size
         # A large value that is written again and again would otherwise bring on a snapshot each time.
         state.cost, state.snapshot_due = 0, _REPLAY_TO_SNAPSHOT * (size + rewritten)
-        return snapshot
+        return pointers
 
     def _is_too_large(self, size: int) -> bool:
         """Whether a snapshot of `size` bytes would not pay yet. If so, the next look is put off."""

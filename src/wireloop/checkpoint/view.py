@@ -10,6 +10,7 @@ from wireloop.checkpoint.changes import SET, Patch, apply, patched
 from wireloop.checkpoint.codec import ATOMS, thaw, to_json
 from wireloop.checkpoint.errors import NONSENSE
 from wireloop.checkpoint.layout import (
+    AGE,
     AMENDMENT,
     ANSWERS,
     BACK,
@@ -79,7 +80,7 @@ class Checkpoint:
     ) -> None:
         """Its tasks are those of the step that led to `child`, if given, and else of the first one tried."""
         self.log, self.number = log, number
-        self._record = record = log.record(number)
+        self.record = record = log.record(number)
         self._decode: Callable[[Any, str], Any] = _as_json if plain else thaw
         self._walking = walking
         self.step: int = record[STEP]
@@ -124,8 +125,6 @@ class Checkpoint:
         else:
             state = self.stored = log.state(number)
             self._content = state.trees, state.metadata
-        if back := self._record[BACK]:
-            log.prefetch(number - back)
         return self
 
     def _unamended(self) -> dict[str, Any]:
@@ -152,10 +151,10 @@ class Checkpoint:
     def names(self) -> tuple[str, str | None, str]:
         """Its `id`, `parent_id` and `created_at`."""
         if self._names is None:
-            number, time, back = self.number, self._record[TIME], self._record[BACK]
+            number, time, back = self.number, self.record[TIME], self.record[BACK]
             try:
                 own = checkpoint_id(time, number)
-                parent = checkpoint_id(self.log.record(number - back)[TIME], number - back) if back else None
+                parent = checkpoint_id(time - self.record[AGE], number - back) if back else None
                 self._names = own, parent, iso_time(time)
             except NONSENSE as error:
                 self.log.blame(error)
@@ -190,7 +189,7 @@ class Checkpoint:
     @property
     def changed(self) -> tuple[str, ...]:
         """The keys that were written on the way here."""
-        return tuple(self._record[layout.CHANGES])
+        return tuple(self.record[layout.CHANGES])
 
     @property
     def trace(self) -> tuple[str, ...]:
@@ -202,7 +201,13 @@ class Checkpoint:
     def line(self) -> int:
         """The line that a child would continue; 0 if the log has moved on since this checkpoint."""
         is_newest = self.number + len(self.step_records) == self.log.info.last
-        return self._record[layout.LINE] if is_newest else 0
+        return self.record[layout.LINE] if is_newest else 0
+
+    @property
+    def base(self) -> int:
+        """The nearest checkpoint that has a snapshot, which may be this one; 0 if there is none."""
+        snapshot = self.record[layout.SNAPSHOT]
+        return self.number if type(snapshot) is dict else int(snapshot)
 
     def trees(self) -> dict[str, Any]:
         """The state as plain trees. They are shared, and must not be changed."""

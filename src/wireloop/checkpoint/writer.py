@@ -16,7 +16,7 @@ from wireloop.checkpoint.log import State
 from wireloop.checkpoint.packing import pack
 from wireloop.checkpoint.records import PRIVATE, Question, Result
 from wireloop.checkpoint.storage import Anchor
-from wireloop.checkpoint.tracker import CHEAP_REPLAY, Tracker, Writes
+from wireloop.checkpoint.tracker import CHEAP_REPLAY, CHEAP_SMALL_REPLAY, Tracker, Writes
 from wireloop.errors import JournalError
 
 if TYPE_CHECKING:
@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 
 Barriers = Mapping[str, Collection[str]]
 
-_NOTHING = State()
+_NOTHING = State(0, 0, {}, {})
 
 
 class Writer:
@@ -39,7 +39,7 @@ class Writer:
     __slots__ = (
         *("_anchor", "_at_exit", "_batching", "_cheap_replay", "_claim", "_enclosing", "_last", "_line"),
         *("_has_unstored_changes", "_log_id", "_opened_at", "_origin", "_parent", "_prunings", "_recorded"),
-        "_rows",
+        *("_base", "_call", "_rows"),
         *("_stored", "_tracker", "_unsaved", "_unsaved_results", "blocks", "lock", "ns", "start", "step"),
     )
 
@@ -61,7 +61,8 @@ class Writer:
         self.blocks = claim.storage.blocking and not (self._at_exit and not ns)
         """Whether a write may wait for storage: its own, or that of a nested graph, which has the lock."""
         # In a database a replay costs more, and a snapshot adds little to a write.
-        self._cheap_replay = CHEAP_REPLAY // 3 if claim.storage.blocking else CHEAP_REPLAY
+        self._cheap_replay = 0 if claim.storage.blocking else CHEAP_SMALL_REPLAY
+        """It rises once the state is found not to be small."""
         self._anchor: Anchor | None = (parent.ns, parent._tracker.state.number) if parent else None
         # Until the call ends, an "exit" run has stored no checkpoint for a child's values to lean on.
         self._enclosing = parent._tracker.shared_trees() if parent and not self._at_exit else {}
@@ -76,10 +77,10 @@ class Writer:
             if claim.lease.may_be_foreign and not (self.ns or fresh):
                 reader.storage.refuse_foreign(thread)
         elif fresh:
-            log, start = reader.log(thread, self.ns, importing=True), None
+            log, start = reader.log_to_import_into(thread, self.ns), None
         else:
             log, start = reader.open(thread, self.ns, checkpoint_id, live=True)
-        self._log_id = self._prunings = self._line = 0
+        self._log_id = self._prunings = self._line = self._call = self._base = 0
         self._stored = self._last = 0
         """The numbers of the last record in storage, and of the last one made."""
         self._rows: list[bytes] = []
@@ -106,7 +107,7 @@ class Writer:
         return start
 
     def _go_on_from(self, start: Checkpoint) -> None:
-        self._line = start.line
+        self._line, self._call, self._base = start.line, start.record[layout.CALL], start.base
         if start.amended:
             self._tracker.load_amendments(start.amended)
         for number, record in start.step_records if start.is_head else ():
@@ -193,14 +194,15 @@ class Writer:
                 if self._unsaved is None:
                     self._parent = (state.time, parent)
                 if metadata is not None:
-                    state.metadata = metadata
+                    state.metadata, self._call = metadata, number
                 if not self._line or step < (self.step or 0):
                     self._line = number
                 if recorded:
                     self._recorded = {}
                 self._last = self._opened_at = number
                 self.step, self._has_unstored_changes = step, False
-                state.time = time = claim.tick()
+                before, time = state.time, claim.tick()
+                state.time = time
                 record: Record = [
                     CHECKPOINT,
                     parent and number - parent,
@@ -214,13 +216,15 @@ class Writer:
                     _plain_barriers(barriers) if barriers else None,
                     frontier,
                     metadata,
-                    None,
+                    self._base,
+                    parent and time - before,
+                    self._call,
                 ]
                 if self._at_exit:
                     self._unsaved, self._unsaved_results, self._rows = record, step_results, []
                     return
-                if (state.cost >= self._cheap_replay or (not next and results)) and self._add_snapshot(
-                    record
+                if (state.cost >= self._cheap_replay or not next) and self._add_snapshot(
+                    record, not next and bool(results)
                 ):
                     row = pack(record)
                 else:
@@ -232,17 +236,23 @@ class Writer:
                 if not claim.excuses(error):
                     raise
 
-    def _add_snapshot(self, record: Record) -> bool:
+    def _add_snapshot(self, record: Record, rests: bool) -> bool:
         """Put the whole state in the newest checkpoint, if that is worth the space."""
-        state = self._tracker.state
+        tracker, state, blocking = self._tracker, self._tracker.state, self._claim.storage.blocking
         # Where a run comes to rest, other processes will load it, and its sync to disk dwarfs the cost.
-        is_worth_a_look = state.cost >= self._cheap_replay or (self._claim.storage.blocking and not self.ns)
+        rests = rests and blocking and not self.ns
+        is_worth_a_look = rests or state.cost >= self._cheap_replay
         if state.cost < state.snapshot_due or not (is_worth_a_look and record[layout.BACK]):
             return False
-        snapshot = self._tracker.snapshot()
-        if snapshot is not None:
-            record[METADATA], record[layout.SNAPSHOT] = state.metadata, snapshot
-        return snapshot is not None
+        homes: dict[str, int] | None = {}
+        if not tracker.takes_small_snapshot():
+            self._cheap_replay = CHEAP_REPLAY // 3 if blocking else CHEAP_REPLAY
+            homes = tracker.snapshot() if rests or state.cost >= self._cheap_replay else None
+        if homes is None:
+            return False
+        layout.add_snapshot(record, state.trees, state.metadata, homes)
+        self._base = state.number
+        return True
 
     def record(self, result: Result, hold: bool = False) -> None:
         """Store the result of a task whose step goes on."""
@@ -415,10 +425,11 @@ class Writer:
         """One checkpoint for all the steps of an "exit" run."""
         origin, state = self._origin, self._tracker.state
         record[layout.BACK] = origin.number and state.number - origin.number
+        record[layout.AGE] = origin.number and state.time - origin.time
         record[layout.CHANGES], record[METADATA] = self._tracker.changes_since(origin), state.metadata
         record[layout.RESULTS] = [layout.outline(result) for _, result in self._unsaved_results]
         self._unsaved_results = []
-        if self._add_snapshot(record):
+        if self._add_snapshot(record, True):
             return pack(record)
         state.cost += len(row := pack(record)) + RECORD_COST
         return row
