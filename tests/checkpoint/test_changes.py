@@ -7,8 +7,9 @@ from hypothesis import given
 
 from tests.checkpoint.values import storable
 from tests.fuzzing import seeded
-from wireloop.checkpoint.changes import apply, diff, patched
+from wireloop.checkpoint.changes import apply, patched
 from wireloop.checkpoint.codec import freeze
+from wireloop.checkpoint.diffing import diff
 from wireloop.checkpoint.packing import pack
 
 ITEMS = [{"id": n, "text": f"{n:>200}"} for n in range(100)]
@@ -51,6 +52,67 @@ def test_a_small_change_to_a_large_value_is_a_small_patch(old, new):
     patch = diff(freeze(old), freeze(new))
     assert len(pack(patch)) < 80
     assert pack(patched(freeze(old), patch)) == pack(freeze(new))
+
+
+def rows(seed, count=400):
+    rng = random.Random(seed)
+    return [{"id": n, "text": rng.randbytes(60).hex(), "score": rng.random()} for n in range(count)]
+
+
+ROWS, OTHER_ROWS = rows(1), rows(2)
+NUMBERS = [row["score"] for row in rows(3, 4000)]
+LOG = "a long line of the log\n" * 10_000
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "share"),
+    [
+        (ROWS, random.Random(1).sample(ROWS, len(ROWS)), 0.1),
+        (ROWS, [*ROWS[100:], *OTHER_ROWS[:100]], 0.26),
+        (ROWS, [*OTHER_ROWS[:100], *ROWS], 0.22),
+        (ROWS, [{**row, "score": 0.5} for row in ROWS], 0.25),
+        (ROWS, [{**row, "id": float(row["id"])} for row in ROWS], 0.25),
+        (ROWS, [*ROWS[:200], dict(reversed(ROWS[200].items())), *ROWS[201:]], 0.01),
+        (NUMBERS, [*NUMBERS[7:], *[0.5] * 7], 0.01),
+        ([0] * 9000, [int(n % 1000 == 7) for n in range(9000)], 0.03),
+        ([0.0] * 9000, [-0.0 if n == 50 else 0.0 for n in range(9000)], 0.01),
+        ([float("nan"), *ROWS], [float("nan"), *ROWS, 1], 0.01),
+        ([LOG, *ROWS[:40]], [f"{LOG}more", *OTHER_ROWS[:40]], 0.03),
+        (
+            {"log": LOG} | {f"metric {n}": n for n in range(50)},
+            {"log": f"{LOG}more"} | {f"metric {n}": -n - 1 for n in range(50)},
+            0.01,
+        ),
+    ],
+    ids=lambda value: type(value).__name__,
+)
+def test_a_patch_to_a_long_value_holds_little_more_than_what_is_new(old, new, share):
+    patch = diff(freeze(old), freeze(new))
+    assert len(pack(patch)) < share * len(pack(freeze(new)))
+    assert pack(patched(freeze(old), patch)) == pack(freeze(new))
+
+
+def test_a_patch_turns_any_long_list_into_any_edit_of_it():
+    rng, old = random.Random(3), [*ROWS[:60]]
+    choices = [
+        0,
+        False,
+        0.0,
+        -0.0,
+        1,
+        True,
+        float("nan"),
+        [],
+        {"a": 1, "b": 1},
+        {"b": 1, "a": True},
+        *ROWS[:9],
+    ]
+    for _ in range(600):
+        start, other = rng.randrange(len(old) + 1), rng.randrange(len(old) + 1)
+        added = rng.choice([old[other : other + 9], rng.choices(choices, k=rng.randrange(20))])
+        new = copy.deepcopy(old[:start] + added + old[start + rng.randrange(16) :])
+        assert pack(patched(old, diff(old, new))) == pack(new)
+        old = new
 
 
 TEXT = random.Random(1).randbytes(50_000).hex()

@@ -15,10 +15,10 @@ from wireloop.checkpoint.changes import (
     Owned,
     Patch,
     apply,
-    diff,
     patched,
 )
 from wireloop.checkpoint.codec import ATOMS, SCALARS, freeze, matches
+from wireloop.checkpoint.diffing import diff
 from wireloop.checkpoint.errors import UnstorableValueError
 from wireloop.checkpoint.layout import (
     GATHER,
