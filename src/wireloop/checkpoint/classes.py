@@ -232,7 +232,10 @@ def _slots(cls: Any) -> dict[str, Any]:
 
 
 def _attributes(slots: dict[str, Any], declared: KeysView[str], value: Any) -> dict[str, Any]:
-    attributes = dict(getattr(value, "__dict__", ()))
+    attributes: dict[str, Any] = getattr(value, "__dict__", {})
+    if not slots and attributes.keys() == declared:
+        return attributes
+    attributes = attributes.copy()
     attributes.pop("__orig_class__", None)  # Left by `Box[int](...)`; it is typing, not content.
     for name in slots:
         if hasattr(value, name):
@@ -243,6 +246,10 @@ def _attributes(slots: dict[str, Any], declared: KeysView[str], value: Any) -> d
 
 
 def _build_dataclass(cls: Any, slots: dict[str, Any], declared: KeysView[str], stored: dict[str, Any]) -> Any:
+    value = object.__new__(cls)
+    if not slots and stored and stored.keys() == declared:
+        vars(value).update(stored)
+        return value
     absent = stored.pop("~absent", ())
     if not declared <= stored.keys():
         for field in dataclasses.fields(cls):
@@ -254,7 +261,6 @@ def _build_dataclass(cls: Any, slots: dict[str, Any], declared: KeysView[str], s
                 stored[field.name] = field.default
             elif field.init and (field.name in slots or not hasattr(cls, field.name)):
                 raise missing_field(cls, field.name)
-    value = object.__new__(cls)
     for name, slot in slots.items():
         if name in stored:
             slot.__set__(value, stored.pop(name))

@@ -8,7 +8,6 @@ pass for an object. A tree shares nothing mutable with the value that it was mad
 from __future__ import annotations
 
 from collections.abc import Callable
-from functools import lru_cache
 from itertools import chain
 from operator import is_
 from typing import Any, TypeVar
@@ -17,6 +16,7 @@ from wireloop.checkpoint.errors import UnreadableValueError, UnstorableValueErro
 from wireloop.lazy import loaded
 
 T = TypeVar("T")
+Freezer = Callable[[Any, int], Any]
 Matcher = Callable[[Any, Any], bool]
 
 MAX_DEPTH = 200
@@ -25,6 +25,7 @@ SCALARS = frozenset({type(None), bool, int, float})
 ATOMS = SCALARS | {str, bytes}
 _LONG = 8
 """From this length on, one pass in C over a list's types is quicker than a loop."""
+_TOO_DEEP = f"it contains itself, or is nested more than {MAX_DEPTH} levels deep."
 _MALFORMED = "its tag is malformed; the journal is damaged."
 _OWN_NAMES = (
     (r"^~input:", "the input "),
@@ -98,7 +99,7 @@ def register_codec(
     """
     kind = Kind(f"!{name or f'{cls.__module__}.{cls.__qualname__}'}", encode, decode)
     _registered[cls] = _registered_tags[kind.tag] = kind
-    _kind_of.cache_clear()
+    _freezers.clear()
     _matchers.clear()
 
 
@@ -107,7 +108,7 @@ def freeze(value: Any, name: str = "value", node: str | None = None) -> Any:
     if type(value) in ATOMS:
         return value
     try:
-        return _freeze(value, MAX_DEPTH)
+        return _freezers[type(value)](value, MAX_DEPTH)
     except Unfit as unfit:
         place = _in_users_words(unfit.path(name)) + (f" from node {node!r}" if node else "")
         raise UnstorableValueError(f"Cannot store {place}: {unfit.reason}") from unfit.__cause__
@@ -154,59 +155,73 @@ def to_json(tree: Any) -> Any:
     return display.view(tree)
 
 
-def _freeze(value: Any, room: int) -> Any:
+def _freeze_list(value: Any, room: int) -> Any:
     if room <= 0:
-        raise Unfit(f"it contains itself, or is nested more than {MAX_DEPTH} levels deep.")
-    cls: type = type(value)
-    if cls is list or cls is tuple:
-        items = [*value]
-        tree: Any = items if cls is list else {"$": "tuple", "v": items}
-        if len(items) >= _LONG and ATOMS.issuperset(map(type, items)):
-            return tree
-        index = 0
-        try:
-            for item in items:
-                if type(item) not in ATOMS:
-                    items[index] = _freeze(item, room - (1 if cls is list else 2))
-                index += 1  # `enumerate` would double the cost of a short list.
-        except Unfit as unfit:
-            raise unfit.inside(index) from unfit.__cause__
-        return tree
-    if cls is dict:
-        for key in value:
-            if type(key) is not str:
-                return _freeze_pairs(value, room)
-        if "$" in value:
-            return _freeze_pairs(value, room)
-        tree = value.copy()
-        try:
-            for key, item in tree.items():
-                cls = type(item)
-                if cls not in ATOMS:
-                    is_empty = (cls is dict or cls is list) and not item
-                    tree[key] = item.copy() if is_empty else _freeze(item, room - 1)
-        except Unfit as unfit:
-            raise unfit.inside(key) from unfit.__cause__
-        return tree
-    kind = _kind_of(cls)
+        raise Unfit(_TOO_DEEP)
+    items = [*value]
+    if len(items) >= _LONG and ATOMS.issuperset(map(type, items)):
+        return items
+    index = 0
     try:
-        payload = kind.encode(value)
-        return {"$": kind.tag, "v": payload if type(payload) in ATOMS else _freeze(payload, room - 1)}
+        for item in items:
+            if type(item) not in ATOMS:
+                items[index] = _freezers[type(item)](item, room - 1)
+            index += 1  # `enumerate` would double the cost of a short list.
     except Unfit as unfit:
-        raise unfit.inside_payload(kind.shape) from unfit.__cause__
-    except Exception as error:
-        raise Unfit(f"encoding this {cls.__qualname__} raised {error!r}.") from error
+        raise unfit.inside(index) from unfit.__cause__
+    return items
+
+
+def _freeze_tuple(value: Any, room: int) -> Any:
+    return {"$": "tuple", "v": _freeze_list(value, room - 1)}
+
+
+def _freeze_dict(value: Any, room: int) -> Any:
+    if room <= 0:
+        raise Unfit(_TOO_DEEP)
+    for key in value:
+        if type(key) is not str:
+            return _freeze_pairs(value, room)
+    if "$" in value:
+        return _freeze_pairs(value, room)
+    tree = value.copy()
+    try:
+        for key, item in tree.items():
+            if type(item) not in ATOMS:
+                tree[key] = _freezers[type(item)](item, room - 1)
+    except Unfit as unfit:
+        raise unfit.inside(key) from unfit.__cause__
+    return tree
 
 
 def _freeze_pairs(mapping: dict[Any, Any], room: int) -> Any:
     flat = []
     for key, item in list(mapping.items()):
         try:
-            flat.append(key if type(key) in ATOMS else _freeze(key, room - 1))
-            flat.append(item if type(item) in ATOMS else _freeze(item, room - 1))
+            flat.append(key if type(key) in ATOMS else _freezers[type(key)](key, room - 1))
+            flat.append(item if type(item) in ATOMS else _freezers[type(item)](item, room - 1))
         except Unfit as unfit:
             raise unfit.inside(key) from unfit.__cause__
     return {"$": "dict", "v": flat}
+
+
+def _object_freezer(cls: type) -> Freezer:
+    kind = _kind_of(cls)
+    tag, encode = kind.tag, kind.encode
+
+    def freeze_object(value: Any, room: int) -> Any:
+        if room <= 0:
+            raise Unfit(_TOO_DEEP)
+        try:
+            if type(payload := encode(value)) not in ATOMS:
+                payload = _freezers[type(payload)](payload, room - 1)
+        except Unfit as unfit:
+            raise unfit.inside_payload(kind.shape) from unfit.__cause__
+        except Exception as error:
+            raise Unfit(f"encoding this {cls.__qualname__} raised {error!r}.") from error
+        return {"$": tag, "v": payload}
+
+    return freeze_object
 
 
 def thaw_part(tree: Any, kinds: dict[str, Kind]) -> Any:
@@ -311,7 +326,9 @@ def _dict_matches(mapping: Any, tree: Any) -> bool:
     return True
 
 
-def _object_matcher(kind: Kind) -> Matcher:
+def _object_matcher(cls: type) -> Matcher:
+    kind = _kind_of(cls)
+
     def object_matches(value: Any, tree: Any) -> bool:
         if tree["$"] != kind.tag:
             return False
@@ -321,19 +338,25 @@ def _object_matcher(kind: Kind) -> Matcher:
     return kind.matcher(kind.tag, object_matches) if kind.matcher else object_matches
 
 
-class _Matchers(dict[type, Matcher]):
-    def __missing__(self, cls: type) -> Matcher:
-        if len(self) >= 1024:  # Classes may be made without end.
-            self.clear()
-        matcher = _atom_matches if cls in ATOMS else _PLAIN_MATCHERS.get(cls)
-        return self.setdefault(cls, matcher or _object_matcher(_kind_of(cls)))
-
-
-_PLAIN_MATCHERS: dict[type, Matcher] = {list: _list_matches, tuple: _tuple_matches, dict: _dict_matches}
-_matchers = _Matchers()
-
-
-@lru_cache(maxsize=1024)
 def _kind_of(cls: type) -> Kind:
     # Plain state never pays for loading the kinds, or the modules that they cover.
     return _registered.get(cls) or loaded("checkpoint.kinds").kind_of(cls)
+
+
+class _ByClass(dict[type, T]):
+    """A function for each class: one of the `plain` ones, or else made on first use."""
+
+    def __init__(self, plain: dict[type, T], make: Callable[[type], T]) -> None:
+        self._plain, self._make = plain, make
+
+    def __missing__(self, cls: type) -> T:
+        if len(self) >= 1024:  # Classes may be made without end.
+            self.clear()
+        return self.setdefault(cls, self._plain.get(cls) or self._make(cls))
+
+
+_freezers = _ByClass[Freezer]({list: _freeze_list, tuple: _freeze_tuple, dict: _freeze_dict}, _object_freezer)
+_matchers = _ByClass[Matcher](
+    {list: _list_matches, tuple: _tuple_matches, dict: _dict_matches} | dict.fromkeys(ATOMS, _atom_matches),
+    _object_matcher,
+)

@@ -43,12 +43,19 @@ def _encode_defaultdict(value: Any) -> list[Any]:
     )
 
 
-def _encode_time(value: Any) -> list[Any]:
+def _encode_time(value: Any) -> Any:
+    if not value.fold and (value.tzinfo is None or value.tzinfo is datetime.UTC):
+        return value.isoformat()
     return [value.replace(tzinfo=None).isoformat(), value.fold, value.tzinfo]
 
 
 def _time_decoder(cls: Any) -> Callable[[Any], Any]:
-    return lambda parts: cls.fromisoformat(parts[0]).replace(fold=parts[1], tzinfo=parts[2])
+    def decode(parts: Any) -> Any:
+        if type(parts) is str:
+            return cls.fromisoformat(parts)
+        return cls.fromisoformat(parts[0]).replace(fold=parts[1], tzinfo=parts[2])
+
+    return decode
 
 
 def _encode_zone(zone: zoneinfo.ZoneInfo) -> str:

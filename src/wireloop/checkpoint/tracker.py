@@ -51,7 +51,6 @@ _WORTH_A_POINTER = 256
 _MAY_BE_SMALL = 2500
 """Above this `State.size`, a state is not packed just to see whether it is small."""
 _SAMPLE = 16
-_FEW_KEYS = 16
 _SHORT_TEXT = 24
 """A text shorter than this is stored wherever it is needed, as a number is."""
 
@@ -59,7 +58,7 @@ Writes = Collection[tuple[str, Any]]
 StepResults = Sequence[tuple[Writes | None, Record]]
 """Each result's live writes, if it was encoded just now, and its stored form."""
 Write = tuple[int, int, Any, Patch]
-"""The index of a result, the index of one of its writes, the live value if known to be current, its patch."""
+"""The index of a result, the index of one of its writes, the live value or `_ABSENT`, and its patch."""
 
 
 class Tracker:
@@ -137,21 +136,13 @@ class Tracker:
             if type(value) in SCALARS or (type(value) is str and len(value) < _SHORT_TEXT):
                 changes[key] = [SET, value]
                 continue
-            # Searching the results for each of a few keys is quicker than indexing them.
+            writes = self._index(results) if writes is None else writes
             found = None
-            if key in appended:
-                if len(values) <= _FEW_KEYS:
-                    found = self._gathered(key, value, results)
-            elif not (merged and key in merged) and (len(values) <= _FEW_KEYS or not results):
-                found = self._taken(key, value, results)
-            if found is None:
-                writes = self._index(results) if writes is None else writes
-                if key in appended and key not in self.amended:
-                    found = self._appended(key, value, writes)
-                elif merged and key in merged and key not in self.amended:
-                    found = self._merged(key, value, merged[key], writes)
-                found = found or self._replaced(key, value, writes)
-            changes[key], ordinary[key] = found
+            if key in appended and key not in self.amended:
+                found = self._appended(key, value, writes)
+            elif merged and key in merged and key not in self.amended:
+                found = self._merged(key, value, merged[key], writes)
+            changes[key], ordinary[key] = found or self._replaced(key, value, writes)
 
         live, homes, owned = self.live, state.homes, self._owned
         live |= values
@@ -180,76 +171,43 @@ class Tracker:
         state.number = number
         return changes
 
-    def _taken(self, key: str, value: Any, results: StepResults) -> tuple[Patch, Patch] | None:
-        """A pointer to a write of this very `value` to `key`; or its patch, if no write can be of use."""
-        position, is_unwritten = 0, True
-        for writes, record in results:
-            index = 0
-            for name, write in record[WRITES] if writes is None else writes:
-                if write is value and name == key:
-                    patch = record[WRITES][index][1]
-                    return [TAKE, position, index], patch if patch[0] < INHERIT else self._ordinary(patch)
-                if write is value or name == key:
-                    is_unwritten = False
-                index += 1  # noqa: SIM113
-            position += 1  # noqa: SIM113
-        if not is_unwritten:
-            return None
-        patch = self._patch(key, value, _sole_node(results))
-        return patch, patch if patch[0] < INHERIT else self._ordinary(patch)
-
-    def _gathered(self, key: str, value: Any, results: StepResults) -> tuple[Patch, Patch] | None:
-        """A pointer to the lists written to `key`, if `value` grew by just those; else its new items."""
-        old = self.state.trees.get(key, _NO_ITEMS)
-        if type(old) is not list or type(value) is not list or key in self.amended:
-            return None
-        tail: list[Any] = []
-        is_unwritten = True
-        just_encoded: list[Any] = []
-        for writes, record in results:
-            for name, patch in record[WRITES]:
-                if name == key:
-                    whole = patch if patch[0] == SET else self._ordinary(patch)
-                    if whole[0] != SET or type(whole[1]) is not list:
-                        return None
-                    tail += whole[1]
-                    is_unwritten = False
-            for name, write in writes or ():
-                if name == key:
-                    just_encoded += write
-        added = value[len(old) :]
-        if is_unwritten and old and len(value) >= len(old):
-            patch = [EXTEND, freeze(added, key, _sole_node(results))]
-            return patch, patch
-        if not tail or len(added) != len(tail):
-            return None
-        if (len(just_encoded) == len(tail) and all(map(is_, added, just_encoded))) or matches(added, tail):
-            return _GATHERED, [EXTEND, tail]
-        return None
-
     def _index(self, results: StepResults) -> _StepWrites:
         writes = _StepWrites()
-        writes.results, writes.by_identity = results, {}
-        for position, (fresh, record) in enumerate(results):
-            lives = [value for _, value in fresh] if fresh else None
-            for index, (key, patch) in enumerate(record[WRITES]):
-                live = lives[index] if lives else None
+        writes.results, writes.by_identity = results, None
+        position = 0
+        for fresh, record in results:
+            lives = iter(fresh or ())
+            index = 0
+            for key, patch in record[WRITES]:
+                live = next(lives)[1] if fresh else _ABSENT
                 write = (position, index, live, patch if patch[0] < INHERIT else self._ordinary(patch))
-                writes.setdefault(key, []).append(write)
-                writes.by_identity[id(live)] = (key, write)
+                if key in writes:
+                    writes[key].append(write)
+                else:
+                    writes[key] = [write]
+                index += 1  # noqa: SIM113
+            position += 1  # noqa: SIM113
         return writes
 
     def _appended(self, key: str, value: Any, writes: _StepWrites) -> tuple[Patch, Patch] | None:
-        old = self.state.trees.get(key)
-        if old is None and key not in self.state.trees:
-            old = []
+        """A pointer to the writes to `key`, if `value` grew by just those; else its new items."""
+        old = self.state.trees.get(key, _NO_ITEMS)
         if type(old) is not list or type(value) is not list or len(value) < len(old):
             return None
         added = value[len(old) :]
-        own = writes.get(key, ())
-        operands = [write[3][1] for write in own if write[3][0] == SET]
-        if own and len(operands) == len(own) and len(gathered(old, operands)[1]) != len(added):
-            return None  # The list was also changed in place, so its new items are not just those at the end.
+        tail: list[Any] = []
+        just_encoded: list[Any] = []
+        for _, _, live, patch in (own := writes.get(key, ())):
+            if patch[0] != SET:
+                break
+            tail += patch[1] if type(patch[1]) is list else (patch[1],)
+            just_encoded += live if type(live) is list else (live,)
+        else:
+            if own and len(tail) != len(added):
+                return None  # The list was also changed in place, so its new items are not just its last.
+            are_those = len(just_encoded) == len(tail) and all(map(is_, added, just_encoded))
+            if tail and (are_those or matches(added, tail)):
+                return _GATHERED, [EXTEND, tail]
         found = self._pointing(key, [EXTEND, freeze(added, key, writes.author(key))], writes)
         return found if old or found[0] is _GATHERED else None
 
@@ -273,11 +231,13 @@ class Tracker:
         return self._pointing(key, [MERGE, patches, []], writes)
 
     def _replaced(self, key: str, value: Any, writes: _StepWrites) -> tuple[Patch, Patch]:
-        source = writes.by_identity.get(id(value))
-        if source:
-            source_key, (result, index, _, patch) = source
-            if source_key == key or patch[0] == SET:
+        """A pointer to a write of `value`, or else its own patch."""
+        if key in writes:
+            result, index, live, patch = writes[key][-1]
+            if live is value or (live is _ABSENT and patch[0] == SET and matches(value, patch[1])):
                 return [TAKE, result, index], patch
+        if (write := writes.of_whole(value)) is not None:
+            return [TAKE, write[0], write[1]], write[3]
         return self._pointing(key, self._patch(key, value, writes.author(key)), writes)
 
     def _pointing(self, key: str, patch: Patch, writes: _StepWrites) -> tuple[Patch, Patch]:
@@ -394,10 +354,6 @@ class Tracker:
         return changed, refusal
 
 
-def _sole_node(results: StepResults) -> str | None:
-    return results[0][1][NODE] if len(results) == 1 else None
-
-
 def _rough_size(tree: Any) -> int:
     """A long list's length times its median item, which one huge item cannot sway; 0 for anything else."""
     if type(tree) is not list or len(tree) < 2 * _SAMPLE:
@@ -411,10 +367,16 @@ class _StepWrites(dict[str, list[Write]]):
 
     __slots__ = ("by_identity", "results")
 
-    by_identity: dict[int, tuple[str, Write]]
+    by_identity: dict[int, Write] | None
     results: StepResults
+
+    def of_whole(self, value: Any) -> Write | None:
+        """A write, to any key, that stores all of this very object."""
+        if self.by_identity is None:
+            self.by_identity = {id(one[2]): one for own in self.values() for one in own if one[3][0] == SET}
+        return self.by_identity.get(id(value))
 
     def author(self, key: str) -> str | None:
         """The node to blame for a value of `key` that cannot be stored."""
-        own = self.get(key)
-        return str(self.results[own[-1][0]][1][NODE]) if own else _sole_node(self.results)
+        position = self[key][-1][0] if key in self else 0 if len(self.results) == 1 else None
+        return None if position is None else str(self.results[position][1][NODE])

@@ -141,7 +141,7 @@ class Writer:
         self,
         values: Mapping[str, Any],
         step: int,
-        results: Sequence[Result] = (),
+        results: Sequence[Any] = (),
         next: Sequence[str] = (),
         appended: Collection[str] = (),
         merged: Mapping[str, Iterable[Any]] | None = None,
@@ -158,7 +158,8 @@ class Writer:
         `values` has the new value of each key that the step wrote. The cost is that of the write for a list
         in `appended`, which only grew at its end, and for a dict in `merged`, where only the given keys were
         set. `results` are all the step's results in write order; those not yet recorded go in the same
-        transaction. `metadata` is the parent's unless given. `frontier` is a plain tree, and `patches` are
+        transaction. Each is a `Result`, or a list in its stored form.
+        `metadata` is the parent's unless given. `frontier` is a plain tree, and `patches` are
         ready changes to further keys; the caller changes neither afterwards. `barriers` is True if
         the state holds them.
         """
@@ -182,9 +183,11 @@ class Writer:
                         held_results.append(number - recorded_at)
                         step_results.append((None, encoded))
                         cost += size
-                    elif result[2] == () and result[3] is None:  # It is plain data as it stands.
+                    elif type(result) is list or (
+                        result[2] == () and result[3] is None
+                    ):  # Plain data already.
                         held_results.append(result)
-                        step_results.append((None, result))  # type: ignore[arg-type]
+                        step_results.append((None, result))
                     else:
                         held_results.append(encoded := tracker.encode(result))
                         step_results.append((result[2], encoded))
