@@ -16,6 +16,7 @@ SUITES = {
     "dataflow": "Dataflow",
     "flow_journal": "Journaled dataflow",
     "storage": "Storage",
+    "payloads": "Large values",
     "reading": "Reading",
     "agents": "Agents",
     "stores": "Long-term store",

@@ -1,5 +1,6 @@
 import collections
 import dataclasses
+import datetime
 import json
 import subprocess
 import sys
@@ -330,3 +331,10 @@ def test_a_model_with_a_field_named_like_the_tag_comes_back():
     vars(odd)[(1, 2)] = {3}
     back = loads(dumps(odd))
     assert (vars(back), back.model_fields_set) == ({"$": [(1,)], "v": (), (1, 2): {3}}, {"$"})
+
+
+@pytest.mark.parametrize("zone", [None, datetime.UTC, datetime.timezone(datetime.timedelta(0), "UTC")])
+@pytest.mark.parametrize("fold", [0, 1])
+def test_a_time_keeps_its_fold_and_its_very_zone(zone, fold):
+    moment = datetime.datetime(1, 1, 1, 0, 0, 0, 5, zone, fold=fold)
+    assert repr(loads(dumps([moment, moment.timetz()]))) == repr([moment, moment.timetz()])

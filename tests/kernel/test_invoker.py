@@ -2,6 +2,7 @@ import asyncio
 import pickle
 import threading
 import time
+from dataclasses import dataclass
 
 import httpx
 import pytest
@@ -164,6 +165,30 @@ def test_the_cache_keeps_callables_and_input_types_apart_and_hands_out_copies():
     assert play("sync", fire(run, second, {"a": 1, "b": 2}), run)[0] == "second"
     assert play("sync", fire(run, first, {"a": True, "b": 2}), run)[1]["a"] is True
     assert calls == ["first", "second", "first"]
+
+
+@dataclass
+class Found:
+    items: list
+
+
+class Client:
+    def __deepcopy__(self, memo):
+        return self
+
+
+def test_a_cached_object_keeps_its_class_though_the_name_is_given_to_another(monkeypatch):
+    cache, key, stored = InMemoryCache(), (("owner", "node"), "key"), Found([1])
+    cache.set({key: (stored, None)})
+    monkeypatch.setitem(globals(), "Found", Client)
+    copy = cache.get([key])[key]
+    assert copy == stored and copy.items is not stored.items
+
+
+def test_a_cached_object_decides_how_it_is_copied():
+    cache, key, client = InMemoryCache(), (("owner", "node"), "key"), Client()
+    cache.set({key: (Found([client]), None)})
+    assert cache.get([key])[key].items[0] is client
 
 
 class Notebook:

@@ -9,24 +9,53 @@ from io import BytesIO
 from math import inf
 from threading import Lock
 from time import monotonic
-from typing import Any, NoReturn
+from types import FunctionType
+from typing import Any
 
 from wireloop.cache.base import BaseCache, FullKey, Namespace, Value
 
 
-class _BuiltinsPickler(pickle.Pickler):
-    def reducer_override(self, value: Any) -> NoReturn:
-        """Pickle asks this of all but exact built-in data."""
-        raise pickle.PicklingError
+class _Saver(pickle.Pickler):
+    """Notes the classes and functions that it names, since a name may stand for another by the next hit."""
+
+    def __init__(self, buffer: BytesIO) -> None:
+        super().__init__(buffer, protocol=5)
+        self.named: dict[tuple[str, str], Any] = {}
+
+    def reducer_override(self, value: Any) -> Any:
+        if isinstance(value, type | FunctionType):
+            self.named[value.__module__, value.__qualname__] = value
+            return NotImplemented
+        own = getattr(type(value), "__deepcopy__", None)
+        if own is not None and getattr(own, "__module__", None) not in ("enum", "pydantic.main"):
+            raise pickle.PicklingError("It has its own idea of a copy.")
+        return NotImplemented
+
+
+class _Loader(pickle.Unpickler):
+    named: dict[tuple[str, str], Any]
+
+    def find_class(self, module: str, name: str) -> Any:
+        return self.named.get((module, name)) or super().find_class(module, name)
+
+
+def _load(data: bytes, named: dict[tuple[str, str], Any]) -> Any:
+    loader = _Loader(BytesIO(data))
+    loader.named = named
+    return loader.load()
 
 
 def _copier(value: Value) -> Callable[[], Value]:
-    """What makes copies of `value` as it is now. For built-in data, pickle is far quicker."""
+    """What makes copies of `value` as it is now. Where pickle can, it is far quicker than `deepcopy`."""
     try:
-        _BuiltinsPickler(buffer := BytesIO(), protocol=5).dump(value)
-    except pickle.PicklingError:
+        (saver := _Saver(buffer := BytesIO())).dump(value)
+        data = buffer.getvalue()
+        if not saver.named:
+            return partial(pickle.loads, data)
+        _load(data, saver.named)  # Some objects can be saved and yet not loaded.
+        return partial(_load, data, saver.named)
+    except Exception:
         return partial(deepcopy, deepcopy(value))
-    return partial(pickle.loads, buffer.getvalue())
 
 
 class InMemoryCache(BaseCache[Value]):

@@ -158,10 +158,9 @@ class Writer:
         `values` has the new value of each key that the step wrote. The cost is that of the write for a list
         in `appended`, which only grew at its end, and for a dict in `merged`, where only the given keys were
         set. `results` are all the step's results in write order; those not yet recorded go in the same
-        transaction. Each is a `Result`, or a list in its stored form.
-        `metadata` is the parent's unless given. `frontier` is a plain tree, and `patches` are
-        ready changes to further keys; the caller changes neither afterwards. `barriers` is True if
-        the state holds them.
+        transaction. Each is a `Result`, or a list in its stored form. `metadata` is the parent's unless
+        given. `frontier` is a plain tree, and `patches` are ready changes to further keys; the caller changes
+        neither afterwards. `barriers` is True if the state holds them.
         """
         claim = self._claim
         with self.lock:
@@ -183,9 +182,7 @@ class Writer:
                         held_results.append(number - recorded_at)
                         step_results.append((None, encoded))
                         cost += size
-                    elif type(result) is list or (
-                        result[2] == () and result[3] is None
-                    ):  # Plain data already.
+                    elif type(result) is list or (result[2] == () and result[3] is None):
                         held_results.append(result)
                         step_results.append((None, result))
                     else:

@@ -8,7 +8,7 @@ import os
 import pickle
 import warnings
 import weakref
-from hashlib import blake2b
+from hashlib import sha256
 from types import FunctionType, MethodType
 from typing import TYPE_CHECKING, Any
 
@@ -61,12 +61,20 @@ def fingerprint(args: tuple[Any, ...], kwargs: dict[str, Any]) -> bytes:
         # The order of a state's keys is an accident of which was written first.
         is_dict = type(part) is dict
         parts.append((is_dict, [(key, part[key]) for key in sorted(part, key=repr)] if is_dict else part))
-    pickler = _KeyPickler(buffer := io.BytesIO(), protocol=5)
-    pickler.fast = True  # Without the memo, equal values give equal bytes.
     try:
-        pickler.dump((len(args), parts))
+        return _pickled(pickle.Pickler, (len(args), parts))
+    except Exception:
+        pass  # Only then is it worth a call of `reducer_override` for every object.
+    try:
+        return _pickled(_KeyPickler, (len(args), parts))
     except Exception as error:
         raise Unkeyable(str(error)) from error
+
+
+def _pickled(kind: type[pickle.Pickler], value: Any) -> bytes:
+    pickler = kind(buffer := io.BytesIO(), protocol=5)
+    pickler.fast = True  # Without the memo, equal values give equal bytes.
+    pickler.dump(value)
     return buffer.getvalue()
 
 
@@ -86,7 +94,7 @@ class NodeCache:
             warnings.warn(f"Node '{task.name}' is not cached: its input {error}. {advice}", stacklevel=1)
             return
         tagged = b"s" + key.encode(errors="surrogatepass") if isinstance(key, str) else b"b" + key
-        task.cache_key = blake2b(tagged, digest_size=20).hexdigest()
+        task.cache_key = sha256(tagged).hexdigest()
         for value in cache.get([(self.namespace, task.cache_key)]).values():
             task.cached, task.cached_value = True, value
 

@@ -1,0 +1,103 @@
+"""Values of real size and shape through the journal and the cache, beside LangGraph."""
+
+import logging
+import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack
+from functools import partial
+from pathlib import Path
+from random import Random
+from typing import Any, TypedDict
+
+from langchain_core.documents import Document
+from pydantic import BaseModel
+
+from benchmarks.graph_workloads import loop_of, new_thread
+from benchmarks.harness import OURS, Row, race
+from benchmarks.storage import APIS, FIVE_TIMES, THEIRS, THIRTY_TIMES, Files
+
+STEPS = 5
+
+
+class Holder(TypedDict):
+    n: int
+    value: Any
+
+
+class Action(BaseModel):
+    tool: str
+    confidence: float
+    arguments: list[str]
+
+
+def document(random: Random) -> Document:
+    return Document(random.randbytes(500).hex(), metadata={"source": "manual.pdf", "score": random.random()})
+
+
+def json_row(random: Random) -> dict:
+    place = {"latitude": random.random(), "is_open": True}
+    return {"id": random.getrandbits(32), "name": random.randbytes(8).hex(), "tags": ["a", "b"], "at": place}
+
+
+def action(random: Random) -> Action:
+    return Action(tool="search", confidence=random.random(), arguments=[random.randbytes(8).hex()])
+
+
+PAYLOADS: dict[str, tuple[int, Callable[[Random], Any]]] = {
+    "20 documents of 1 KB": (20, document),
+    "100 pydantic models": (100, action),
+    "1,000 rows of JSON": (1000, json_row),
+}
+
+
+def rows() -> Iterator[Row]:
+    logging.getLogger("langgraph").setLevel(logging.ERROR)  # It warns of each class that it reads back.
+    with tempfile.TemporaryDirectory() as folder, ExitStack() as open_savers:
+        for name, (length, make) in PAYLOADS.items():
+            random = Random(0)
+            fresh = [[make(random) for _ in range(length)] for _ in range(STEPS)]
+            yield from rows_of(name, fresh, Files(Path(tempfile.mkdtemp(dir=folder)), open_savers))
+
+
+def rows_of(name: str, fresh: list[list], files: Files) -> Iterator[Row]:
+    edited = [[*fresh[0][:7], other[7], *fresh[0][8:]] for other in fresh]
+
+    def writer(api, values, **options):
+        return loop_of(
+            api, lambda state: {"n": state["n"] + 1, "value": values[state["n"]]}, STEPS, Holder, **options
+        )
+
+    def in_memory(values, engine):
+        graph = writer(api := APIS[engine], values)
+        return lambda: graph.copy({"checkpointer": api.InMemorySaver()}).invoke({"n": 0}, new_thread())
+
+    def on_sqlite(engine):
+        graph = writer(APIS[engine], fresh, checkpointer=files.saver(engine))
+        return lambda: graph.invoke({"n": 0}, new_thread())
+
+    def read(engine):
+        graph = writer(APIS[engine], fresh, checkpointer=files.saver(engine))
+        graph.invoke({"n": 0}, thread := new_thread())
+        return lambda: graph.get_state(thread).values
+
+    def cached(engine):
+        api = APIS[engine]
+        graph = writer(api, fresh, policies={"cache_policy": api.CachePolicy()}, cache=api.InMemoryCache())
+        return lambda: graph.invoke({"n": 0})
+
+    for use, workload, values, per in (
+        ("new in each step, saved in memory; per step", partial(in_memory, fresh), fresh, STEPS),
+        (
+            "with one changed in each step, saved in memory; per step",
+            partial(in_memory, edited),
+            edited,
+            STEPS,
+        ),
+        ("new in each step, on SQLite; per step", on_sqlite, fresh, STEPS),
+        ("get_state again, on SQLite", read, fresh, 1),
+        ("cache hits; per step", cached, fresh, STEPS),
+    ):
+        calls = {engine: workload(engine) for engine in (OURS, THEIRS)}
+        expected = {"n": STEPS, "value": values[-1]}
+        figures = race(calls, expected.__eq__, per=per, batches=4, batch_seconds=0.02)
+        yield Row(f"{name}: {use}", "µs", figures, FIVE_TIMES, THIRTY_TIMES)
