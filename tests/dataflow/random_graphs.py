@@ -79,6 +79,36 @@ class Meddler(Mix):
         return result | {"value": str(ctx.digest)}
 
 
+def lists_in(value):
+    if type(value) is list:
+        yield value
+    for member in value.values() if type(value) is dict else value if type(value) in (list, tuple) else ():
+        yield from lists_in(member)
+
+
+@register_node
+class Hoarder(Mix):
+    """Keeps lists from deep inside its inputs, changes them later, and sends them on inside other values."""
+
+    node_type = "random__hoarder"
+
+    def forward(self, inputs, ctx):
+        result, box = self.mix(inputs, ctx), ctx.graph_state
+        pick = random.Random(ctx.digest)
+        held = [[value for _, value in sorted(inputs.items())], ctx.kept, box and box.read("per_step")]
+        lists = [found for found in [*lists_in(held)][2:] if found]
+        if lists:
+            edited = pick.choice(lists)
+            edited[pick.randrange(len(edited))] = ctx.digest
+            pick.choice(lists).reverse()
+        small = [found for found in lists if len(repr(found)) < 200] + [[ctx.digest]]
+        ctx.kept = pick.choice([ctx.kept, {"it": pick.choice(small)}])
+        if box:
+            box.write(pick.choice(["log", "window", "per_step"]), (pick.choice(small),))
+        wrapped = pick.choice([pick.choice(small), {"in": (pick.choice(small), 1)}])
+        return result | {"value": pick.choice(small), "pair": [wrapped, pick.choice(small)]}
+
+
 class _Builder:
     def __init__(self, seed, types):
         self.random = random.Random(seed)
@@ -173,6 +203,7 @@ class _Builder:
 
 ORDINARY = ["random__mix"]
 MEDDLING = ["random__mix", "random__meddler"]
+HOARDING = ["random__meddler", *["random__hoarder"] * 3]
 MOSTLY_INDEPENDENT = ["random__mix", *["random__independent"] * 3, *["random__async"] * 2]
 
 

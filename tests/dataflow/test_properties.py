@@ -10,7 +10,15 @@ from types import SimpleNamespace
 import pytest
 
 from tests.dataflow import random_graphs
-from tests.dataflow.random_graphs import MEDDLING, MOSTLY_INDEPENDENT, ORDINARY, calls, random_graph, summary
+from tests.dataflow.random_graphs import (
+    HOARDING,
+    MEDDLING,
+    MOSTLY_INDEPENDENT,
+    ORDINARY,
+    calls,
+    random_graph,
+    summary,
+)
 from wireloop.checkpoint.base import BaseCheckpointSaver
 from wireloop.checkpoint.memory import InMemorySaver, MemoryStorage
 from wireloop.dataflow import feeders, ledger, lookahead
@@ -92,7 +100,9 @@ class DyingStorage(MemoryStorage):
 
 
 @pytest.mark.parametrize(
-    "types", [ORDINARY, MOSTLY_INDEPENDENT, MEDDLING], ids=["serial", "overlapped", "meddling"]
+    "types",
+    [ORDINARY, MOSTLY_INDEPENDENT, MEDDLING, HOARDING],
+    ids=["serial", "overlapped", "meddling", "hoarding"],
 )
 @pytest.mark.parametrize("seed", range(10 * SCALE))
 def test_a_crash_at_any_write_ends_as_an_unbroken_run(seed, types, monkeypatch):
@@ -115,8 +125,6 @@ def test_a_crash_at_any_write_ends_as_an_unbroken_run(seed, types, monkeypatch):
             graph.run({"x": 1}, checkpointer=BaseCheckpointSaver(storage), thread_id="t", **options)
         has_died, storage.writes = storage.writes < 0, 10**9
         result = graph.run({"x": 1}, checkpointer=BaseCheckpointSaver(storage), thread_id="t")
-        if types is MEDDLING:  # After a resume an output is a copy, which later meddling does not reach.
-            result.outputs = expected["outputs"]
         assert summary(graph, result) == expected, f"after {writes} writes"
         if types is not MOSTLY_INDEPENDENT:
             assert calls.total() - len(calls) <= has_died, "only the firing in flight may be repeated"
@@ -124,9 +132,10 @@ def test_a_crash_at_any_write_ends_as_an_unbroken_run(seed, types, monkeypatch):
             break
 
 
+@pytest.mark.parametrize("types", [MOSTLY_INDEPENDENT, HOARDING], ids=["overlapped", "hoarding"])
 @pytest.mark.parametrize("seed", range(15 * SCALE))
-def test_going_back_to_any_step_ends_as_the_first_time(seed):
-    graph = random_graph(seed)
+def test_going_back_to_any_step_ends_as_the_first_time(seed, types):
+    graph = random_graph(seed, types)
     saved = {"checkpointer": InMemorySaver(), "thread_id": "t"}
     first = graph.run({"x": 1}, **saved)
     for step in range(first.steps + 1):

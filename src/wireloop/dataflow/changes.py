@@ -17,26 +17,29 @@ Position = tuple[int, Sequence[str], Any]
 class Changes:
     """In the terms of `Writer.commit`."""
 
-    __slots__ = ("appended", "patches", "removed", "values")
+    __slots__ = ("patches", "removed", "values")
 
     def __init__(self) -> None:
         self.values: dict[str, Any] = {}
         self.patches: dict[str, Patch] = {}
         self.removed: list[str] = []
-        self.appended: set[str] = set()
+
+    def __bool__(self) -> bool:
+        return bool(self.values or self.patches or self.removed)
+
+    def clear(self) -> None:
+        self.values, self.patches, self.removed = {}, {}, []
 
     def commit(
         self, writer: Writer, position: Position, source: str, hold: bool, results: Sequence[Result] = ()
     ) -> None:
         """Store them, and start afresh. A key that was removed and then set again stays."""
         step, coming, frontier = position
-        values, patches, appended, removed = self.values, self.patches, self.appended, self.removed
+        values, patches, removed = self.values, self.patches, self.removed
         if removed:
             removed, self.removed = (
                 [gone for gone in removed if gone not in values and gone not in patches],
                 [],
             )
-        writer.commit(values, step, results, coming, appended, None, removed, hold, source, patches, frontier)
+        writer.commit(values, step, results, coming, (), None, removed, hold, source, patches, frontier)
         self.values, self.patches = {}, {}
-        if appended:
-            self.appended = set()

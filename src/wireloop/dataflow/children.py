@@ -5,6 +5,7 @@ from __future__ import annotations
 from hashlib import blake2b
 from typing import TYPE_CHECKING, Any
 
+from wireloop.checkpoint.codec import thaw
 from wireloop.dataflow.keys import Sections, key
 from wireloop.kernel.caching import Unkeyable, fingerprint
 
@@ -21,7 +22,7 @@ class Children:
 
     def load(self, sections: Sections) -> None:
         for (node_id, position), entry in sections.get("~child", ()):
-            self.stored.setdefault(node_id, {})[int(position)] = entry
+            self.stored.setdefault(node_id, {})[int(position)] = thaw(entry, key("~child", node_id, position))
 
     def take(self, node_id: str, position: int, signed: str | None) -> Any:
         """The result of an earlier run's child, if it had the same spec. A retry runs the child again."""

@@ -37,7 +37,6 @@ class Footprint:
         "outputs",
         "own_ports",
         "ports",
-        "slots_gathered",
         "state",
         "ticket",
         "transient_outputs",
@@ -53,8 +52,6 @@ class Footprint:
         """Those that its firing can fill or empty."""
         self.graph_outs = [node] * node.is_graph_out + [wire.target for wire in wires if wire.passes]
         """Those to which its firing can give a value."""
-        self.slots_gathered: tuple[tuple[PlannedNode, str], ...] = ()
-        """The slots that feed its LIST ports. It gets their lists' items, and may change those in place."""
 
 
 class LoopFootprint:
@@ -78,10 +75,6 @@ class Footprints:
     def __init__(self, plan: Plan) -> None:
         self.nodes = {node: Footprint(node) for node in plan.nodes}
         self.loops = {loop: LoopFootprint(loop) for loop in plan.loops}
-        for loop in plan.loops:
-            for wire in loop.iter_in.wires:
-                if wire.gathers:
-                    self.nodes[wire.target].slots_gathered += ((loop.iter_in, wire.handle),)
         places = plan.transient_places
         self.makers = {maker for makers in places.values() for maker in makers}
         """The nodes that make transient values."""

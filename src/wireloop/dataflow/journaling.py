@@ -10,6 +10,7 @@ is committed, which leaves the thread just before it.
 from __future__ import annotations
 
 import os
+import warnings
 from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager
 from threading import RLock
@@ -17,7 +18,7 @@ from time import perf_counter
 from typing import TYPE_CHECKING, Any
 
 from wireloop.checkpoint.changes import SET
-from wireloop.checkpoint.codec import freeze
+from wireloop.checkpoint.codec import freeze, thaw
 from wireloop.checkpoint.errors import UnstorableValueError
 from wireloop.constants import START
 from wireloop.dataflow.answers import Answers
@@ -93,9 +94,9 @@ class FlowJournal:
         changes.removed += leftover_keys
         writes = []
         for name, value in run.plan.storable_inputs(run.inputs).items():
-            writes.append((stored_key := key("inputs", name), value))
-            self._ledger.holders.house(stored_key, value)
+            writes.append((key("inputs", name), value))
         changes.values.update(writes)
+        self._ledger.holders.offered += writes
         self._ledger.results.append(("0", START, writes, None, 0.0, 1))
         for node in run.flow.pending:
             self._ledger.ports |= run.plan.footprints.nodes[node].own_ports
@@ -109,9 +110,9 @@ class FlowJournal:
         self._may_hold_lost = bool(self._makers)
         self._name = start.trees()["~run"][1]
         for (asked,), pair in sections.get("~answer", ()):
-            self.answers[asked] = pair
+            self.answers[asked] = thaw(pair, "answer")
         for (node_id, nth), result in sections.get("~early", ()):
-            self._early[node_id, int(nth)] = result
+            self._early[node_id, int(nth)] = thaw(result, key("~early", node_id, nth))
         self.children.load(sections)
         self._position = start.step, start.next, start.frontier
         self._is_frozen = "done" in start.frontier and not opening.is_rewind
@@ -172,6 +173,13 @@ class FlowJournal:
     def began(self, task: Firing) -> None:
         """It is this firing's turn."""
         self._task, self._called_at = task, 0.0
+        if self._ledger.sharing.parts and not task.node.is_control:
+            self._note_inputs(task.node, task.input)
+
+    def _note_inputs(self, node: PlannedNode, inputs: Values) -> None:
+        if not self._is_frozen:
+            with self._lock:
+                self._ledger.note_inputs(node, inputs)
 
     def place_of_calls(self) -> str | None:
         """The `place` of the nodes for whose invoker `call` can stand in just now."""
@@ -192,9 +200,11 @@ class FlowJournal:
         if self.answers:
             self.answers.give(task)
             task.strand = current_strand()
+        if self._ledger.sharing.parts:
+            self._note_inputs(node, inputs)
         instance = run.instances[node] if node in run.instances else run.instantiate(node)
         self._called_at = perf_counter()
-        return task, task.enter().run(instance.forward, inputs.copy(), run.contexts[node])
+        return task, task.enter().run(instance.forward, inputs, run.contexts[node])
 
     def fired(self, node: PlannedNode, result: Values) -> None:
         task, self._task, ledger = self._task, None, self._ledger
@@ -207,27 +217,22 @@ class FlowJournal:
             if node.is_control:  # No code has run, so a resume can do as much again.
                 ledger.note_passing(node)
             else:
-                ledger.note_firing(node, {}, result, 0.0, 1, False)
+                ledger.note_firing(node, result, 0.0, 1)
             return
         self.has_news = True
         if node.is_control:
             ledger.note_passing(node)
             return
         seconds = perf_counter() - self._called_at if self._called_at else task.duration_ms / 1000
-        ledger.note_firing(node, task.input, result, seconds, task.attempt, task.is_early)
+        ledger.note_firing(node, result, seconds, task.attempt)
         if self.children.stored:
             ledger.changes.removed += self.children.drop(node.id)
         if self.answers and task.used_answer and not self._makers:  # Else a resume may go back to it.
             self.answers.forget(ledger.changes)
         if self._early and self._early.pop((node.id, number := ledger.fired[node] - 1), None) is not None:
             ledger.changes.removed.append(key("~early", node.id, str(number)))
-        else:
-            ledger.save_state(ledger.changes, node)
-
-    def _recheck_results(self) -> None:
-        """Find what finished nodes changed in place. A node that is halting must leave no trace."""
-        with self._lock:
-            self._ledger.recheck_results(spare_those_in_use=self._halt is not None)
+        elif (ctx := self._run.contexts.get(node)) is not None and (ctx.__dict__ or node in ledger.names):
+            ledger.stateful = node
 
     def sent_to_back(self, pivot: PlannedNode) -> None:
         if not self._is_frozen:
@@ -295,7 +300,8 @@ class FlowJournal:
             refuse_lost(run.thread_id, [value for node, value in run.flow.taken.items() if node.output_name])
         if not self._is_frozen:
             await self._leave_loop()
-            self._recheck_results()
+            if self._ledger.sharing.parts:
+                self._ledger.suspect_results()
             self._commit(None, step=run.step + 1, is_done=True)
 
     def _commit(
@@ -313,7 +319,8 @@ class FlowJournal:
         changes = Changes()
         changes.values[key("~early", task.name, str(task.path[2]))] = result
         with self._lock:
-            self._ledger.save_state(changes, task.node)
+            if task.node in self._run.contexts:
+                self._ledger.save_state(changes, task.node, is_early=True)
             self._write_aside(changes, "ahead", task.step + 1)
             self._early[task.path[1:]] = result
 
@@ -350,7 +357,19 @@ class FlowJournal:
                 task.duration_ms = 1000 * (perf_counter() - self._called_at)
             self._is_frozen, self._halt = True, Halt(task.node if task else node, task, error)
             self._detour = os.urandom(8).hex()
-            self._recheck_results()
+            if self._ledger.sharing.parts and self._run.writer.checkpoint_id and not self._run.claim.failure:
+                self._store_unseen_changes()
+
+    def _store_unseen_changes(self) -> None:
+        """Now, as the run may go on to change more. It waits for the release of the thread."""
+        ledger = self._ledger
+        halting = [node for node in (ledger.stateful, self._halt and self._halt.node) if node]
+        with self._lock:
+            try:
+                if changes := ledger.collect_at_halt(halting):
+                    self._write_aside(changes, "loop", self._position[0], hold=True)
+            except UnstorableValueError as refusal:
+                warnings.warn(f"A change made in place was not stored. {refusal}", stacklevel=1)
 
     async def close(self, status: str, error: BaseException | None) -> None:
         """Store why the run stops short, if it does, and free the thread."""
@@ -366,7 +385,7 @@ class FlowJournal:
     def _record_halt(self, phase: str, halt: Halt) -> None:
         if halt.task is not None:
             self.answers.settle(changes := Changes(), halt.task, halt.questions(self._run))
-            if changes.values or changes.removed:
+            if changes:
                 self._write_aside(changes, "resume", self._position[0], hold=True)
         fired = {result[1] for result in self._ledger.results}
         stored = [queued.id for queued in self._ledger.tickets] or self._position[1]
@@ -374,6 +393,7 @@ class FlowJournal:
 
     def release(self, status: str) -> None:
         run = self._run
+        self._ledger.sharing.let_go()
         if run.parent is None and run.claim is not None:
             run.claim.close(status, check=False)
         elif run.writer is not None:

@@ -17,6 +17,9 @@ metrics                      the run's metrics
 ~copy/HOLDER                 a holder's value that no other key has
 ~gathered/NODE/PORT          what a LIST port holds: each edge's position and item in turn. This and a copy
                              stay when used, so that the next costs only the difference
+~same/[POSITION]/KEY         where that key's value, or its item at POSITION, has objects that are elsewhere
+                             too, each by its number; see `sharing.Marks`
+~shared                      how many such numbers have been used
 ~early/NODE/N                the result of the node's Nth firing, which finished ahead of its turn
 ~child/NODE/N                a digest of the spec, and the result, of the Nth child of its unfinished FireList
 ~made/NODE                   the checkpoint before its last firing, if it makes transient values
@@ -54,12 +57,25 @@ def parts_of(stored_key: str) -> list[str]:
     return [part.replace("%2F", "/").replace("%25", "%") for part in parts] if "%" in stored_key else parts
 
 
+def gathered_key(holder: str) -> str:
+    return f"~gathered/{holder[4:]}"
+
+
+@lru_cache(maxsize=8192)
+def _section_and_rest(stored_key: str) -> tuple[str, tuple[str, ...]]:
+    section, *rest = parts_of(stored_key)
+    return section, tuple(rest)
+
+
 def by_section(values: Mapping[str, Any]) -> Sections:
     """Stored values grouped by the first part of their keys, each with the other parts."""
     sections: Sections = {}
     for stored_key, value in values.items():
-        section, *rest = parts_of(stored_key)
-        sections.setdefault(section, []).append((tuple(rest), value))
+        section, rest = _section_and_rest(stored_key)
+        if section in sections:
+            sections[section].append((rest, value))
+        else:
+            sections[section] = [(rest, value)]
     return sections
 
 

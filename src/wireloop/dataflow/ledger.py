@@ -2,27 +2,25 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator
 from contextlib import contextmanager
 from itertools import chain
 from typing import TYPE_CHECKING, Any
 
-from wireloop.checkpoint.changes import DELETE, SET
-from wireloop.checkpoint.codec import ATOMS, SCALARS
+from wireloop.checkpoint.changes import SET
+from wireloop.checkpoint.codec import SCALARS
 from wireloop.dataflow.changes import Changes
-from wireloop.dataflow.containers import Accumulator, Address
-from wireloop.dataflow.gathered import Gathered
-from wireloop.dataflow.holders import Holders
-from wireloop.dataflow.keys import LOST, key
+from wireloop.dataflow.containers import Address
+from wireloop.dataflow.copies import Copies
+from wireloop.dataflow.holders import DELETED, Holders, Home
+from wireloop.dataflow.keys import LOST, gathered_key, key
+from wireloop.dataflow.sharing import Root, Sharing
 
 if TYPE_CHECKING:
-    from wireloop.checkpoint.records import Result
     from wireloop.dataflow.flow import Values
     from wireloop.dataflow.footprints import Keys, Ports
     from wireloop.dataflow.plan import PlannedLoop, PlannedNode
     from wireloop.dataflow.run import FlowRun
-
-Writes = Sequence[tuple[str, Any]]
 
 SHORT_QUEUE = 8
 """How much of the queue a checkpoint's `next` shows."""
@@ -40,29 +38,25 @@ class Ledger:
         self.changes = Changes()
 
         # What is stored.
-        self.holders = Holders(self.changes)
+        self.sharing = Sharing()
+        self.holders = Holders(self.changes, self.sharing)
+        self.copies = Copies(self.sharing)
         self.fired: dict[PlannedNode, int] = {}
         self.tickets: dict[PlannedNode, int] = {}
         """The whole queue, or none of it."""
         self.next_ticket = 0
         self.names: dict[object, list[str]] = {}
-        """The keys last stored for each node's state, and for each output."""
-        self.result_ports: dict[str, list[str]] = {}
-        """The ports that a loop's last or closing result has holders for, by the holders' prefix."""
+        """Those last stored of each node's state, and of a loop's last or closing result by its prefix."""
         self.partition_keys: dict[Address, str] = {}
-        self.growing: dict[str, list[Any]] = {}
-        """The very list that is stored under a key, if it is one that only grows."""
-        self._gathered = Gathered(self.changes, self.holders)
         self.resource_logs: dict[str, list[Any]] = {}
-        self.log_lengths: dict[str, int] = {}
         self.metrics: Any = None
         self.warning_count = 0
 
         # What may differ.
-        self.results: list[Result] = []
-        self._changed_in_place: list[int] = []
-        """The ids of stored values that have been."""
+        self.results: list[Any] = []
         self.ports: Ports = {}
+        self.stateful: PlannedNode | None = None
+        """The node that has fired, if it has a state to store."""
         self._graph_outs: list[PlannedNode] = []
         self._loops: dict[PlannedLoop, bool] = {}
         """Each with whether its last values may have changed too."""
@@ -71,12 +65,21 @@ class Ledger:
 
     # Noting changes
 
-    def note_passing(
-        self, node: PlannedNode, writes: Writes = (), seconds: float = 0.0, attempts: int = 1
-    ) -> None:
-        """The node has had its turn. This is all there is to a pivot's or a graph boundary's."""
+    def note_inputs(self, node: PlannedNode, inputs: Values) -> None:
+        """Call this before the node gets them, since it may take an object out of one and change that."""
+        sharing = self.sharing
+        for port, value in inputs.items():
+            part = sharing.parts.get(id(value))
+            # What a LIST port has gathered, and an iterIn's whole result, are new.
+            if part is None and type(value) in (list, dict) and not self._is_transient(node, port):
+                part = sharing.look(value)
+            if part is not None:
+                sharing.due.append(part)
+
+    def note_passing(self, node: PlannedNode) -> None:
+        """A pivot or a graph boundary has had its turn."""
         footprint, results = self._nodes[node], self.results
-        results.append((f"{len(results)}", node.id, writes, None, seconds, attempts))
+        results.append((f"{len(results)}", node.id, (), None, 0.0, 1))
         self.ports |= footprint.ports
         if footprint.graph_outs:
             self._graph_outs += footprint.graph_outs
@@ -85,17 +88,10 @@ class Ledger:
         if node.loop is not None and node.loop not in self._loops:
             self._loops[node.loop] = False
 
-    def note_firing(
-        self, node: PlannedNode, inputs: Values, result: Values, seconds: float, attempts: int, is_early: bool
-    ) -> None:
+    def note_firing(self, node: PlannedNode, result: Values, seconds: float, attempts: int) -> None:
         footprint, changes, holders = self._nodes[node], self.changes, self.holders
         count = self.fired[node] = self.fired.get(node, 0) + 1
         changes.patches[footprint.fired] = [SET, count]
-        if holders.homes or self._gathered.changeable:
-            seen = self._seen_by(node, inputs, result, is_early)
-            self._changed_in_place += holders.find_changed(seen, self._run.writer)
-            if self._gathered.changeable:
-                self.ports |= self._gathered.find_changed(seen, node)
         writes = []
         for port, value in result.items():
             if port not in footprint.transient_outputs:
@@ -103,28 +99,13 @@ class Ledger:
                 changes.values[stored_key] = value
                 writes.append((stored_key, value))
                 if type(value) not in SCALARS or stored_key in holders.homes:
-                    holders.house(stored_key, value)
-        self.note_passing(node, writes, seconds, attempts)
-
-    def _seen_by(self, node: PlannedNode, inputs: Values, result: Values, is_early: bool) -> Iterable[Any]:
-        """Each object that a firing has had in hand, once."""
-        seen = {}
-        for value in (*inputs.values(), *result.values()):
-            seen[id(value)] = value
-        for port in node.gathers:
-            if type(items := inputs.get(port)) is list:
-                seen.update(zip(map(id, items), items, strict=True))
-        for iter_in, slot in self._nodes[node].slots_gathered:
-            value = self._flow.pending.get(iter_in, {}).get(slot)
-            seen[id(value)] = value
-        # After an early firing, the node's next may be at work on its state already.
-        if not is_early and (ctx := self._run.contexts.get(node)) is not None:
-            for value in ctx.__dict__.values():
-                seen[id(value)] = value
-        for state, partition_key in tuple(self.partitions):
-            if (partition := state.partitions.get(partition_key)) is not None:
-                seen[id(partition.value)] = partition.value
-        return seen.values()
+                    holders.offered.append((stored_key, value))
+        self.results.append((f"{len(self.results)}", node.id, writes, None, seconds, attempts))
+        self.ports |= footprint.ports
+        if footprint.graph_outs:
+            self._graph_outs += footprint.graph_outs
+        if self.tickets:
+            self.dequeued(node)
 
     def note_boundary(self, loop: PlannedLoop) -> None:
         self._loops[loop] = True
@@ -141,7 +122,7 @@ class Ledger:
 
     def dequeued(self, node: PlannedNode) -> None:
         if self.tickets.pop(node, None) is not None:
-            self.changes.patches[self._nodes[node].ticket] = [DELETE]
+            self.changes.patches[self._nodes[node].ticket] = DELETED
 
     @contextmanager
     def watching_shared_state(self) -> Iterator[Callable[[], bool]]:
@@ -185,9 +166,10 @@ class Ledger:
 
     def collect(self, head: PlannedNode | None) -> Changes:
         """All that has changed. `head` has left the queue for its turn, but has not fired."""
-        run, flow, changes, holders = self._run, self._flow, self.changes, self.holders
-        if self._changed_in_place:
-            self._recheck_aliases()
+        run, flow, changes, holders, sharing = self._run, self._flow, self.changes, self.holders, self.sharing
+        sharing.round += 1
+        if holders.offered:
+            holders.take_offers()
         if self.tickets or len(flow.queued) > SHORT_QUEUE:
             self._save_queue(head)
         pending, stored, ports, self.ports = flow.pending, holders.stored, self.ports, {}
@@ -196,11 +178,12 @@ class Ledger:
                 if holder in stored:
                     holders.empty(holder)
                     if node.gathers:
-                        self._gathered.forget(holder)
+                        self.copies.forget(gathered_key(holder))
             elif node in self._transient_inputs and self._is_transient(node, port):
                 holders.mark(holder)
             elif port in node.gathers:
-                self._gathered.save(holder, node, port, pending[node][port])
+                holders.mark(holder, stored_key := gathered_key(holder))
+                self.copies.grow(changes, stored_key, pending[node][port], has_pairs=True)
             else:
                 holders.hold(holder, pending[node][port])
         if self._loops:
@@ -219,46 +202,76 @@ class Ledger:
             for node in dict.fromkeys(self._graph_outs):
                 self._save_graph_out(node)
             self._graph_outs = []
-        if holders.vacated:
-            holders.rehouse()
+        if self.stateful is not None:
+            self.save_state(changes, self.stateful)
+            self.stateful = None
         while self.partitions:  # A signal from another thread may add to them meanwhile.
             self._save_partition(self.partitions.pop())
         if self.resource_logs or run.metrics is not self.metrics or run.has_warned:
             self._save_the_rest()
+        if holders.left:
+            holders.rehouse()
+        if sharing.due or sharing.has_work:
+            self._save_changes_in_place()
+        if holders.fresh:
+            holders.fresh = {}
         return changes
 
-    def _recheck_aliases(self) -> None:
-        """What a node has changed in place has changed too where it is stored apart."""
-        writer, changed, self._changed_in_place = self._run.writer, set(self._changed_in_place), []
-        names = [f"containers/{path}" for path in self.partition_keys.values()]
-        names += chain.from_iterable(self.names.values())
-        writer.recheck([name for name in names if id(writer.written.get(name)) in changed])
+    def _save_changes_in_place(self, spared: Container[Root] = ()) -> None:
+        if changed := [root for root in self.sharing.find_changed() if root not in spared]:
+            self.copies.store_again(self.changes, [root for root in changed if type(root) is not Home])
+            for root in changed:
+                if type(root) is Home:
+                    self.holders.vacate(root)
+            self.holders.rehouse()
+        self.sharing.store_marks(self.changes, spared)
 
-    def recheck_results(self, spare_those_in_use: bool) -> None:
-        """Have the writer store the containers and outputs that have changed in place unseen."""
-        writer, names = self._run.writer, []
-        for address, path in self.partition_keys.items():
-            if not (spare_those_in_use and address in self.partitions):
-                names.append(f"containers/{path}")
-        for node, value in self._flow.taken.items():
-            if node.output_name is not None and type(value) not in ATOMS:
-                names.append(key("outputs", node.output_name))
-        if names:
-            writer.recheck(names)
+    def suspect_results(self) -> None:
+        """Have the next commit look at all containers and outputs: a node may have kept a part of one."""
+        keys = [*self.partition_keys.values()]
+        keys += [key("outputs", node.output_name) for node in self._flow.taken if node.output_name]
+        self._suspect(keys)
 
-    def save_state(self, changes: Changes, node: PlannedNode) -> None:
-        ctx = self._run.contexts.get(node)
-        if ctx is not None and (ctx.__dict__ or node in self.names):
-            keys, stored = self._nodes[node].state, {}
-            for name, value in ctx.__dict__.items():
-                stored[keys[name]] = value
-            self._replace_group(changes, node, stored)
-            for name in node.cls.append_only:
-                if type(items := ctx.__dict__.get(name)) is list:
-                    self._save_growing(changes, keys[name], items)
+    def _suspect(self, keys: Iterable[str]) -> None:
+        for stored_key in keys:
+            self.sharing.due += [root.part for root in self.copies.roots_of(stored_key) if root.part]
+
+    def collect_at_halt(self, halting: Iterable[PlannedNode]) -> Changes:
+        """What `suspect_results` finds. The firings since the last commit must leave no trace."""
+        self.changes.clear()
+        self.sharing.round += 1
+        for node in halting:
+            self._suspect([self._nodes[node].state[name] for name in self.names.get(node, ())])
+        self._suspect([self.partition_keys.get(address, "") for address in tuple(self.partitions)])
+        spared = set(self.sharing.find_changed())
+        self.suspect_results()
+        self._save_changes_in_place(spared)
+        return self.changes
+
+    def save_state(self, changes: Changes, node: PlannedNode, is_early: bool = False) -> None:
+        """A firing that `is_early` is stored while others go on, and so as a copy that shares nothing."""
+        state, keys, copies = self._run.contexts[node].__dict__, self._nodes[node].state, self.copies
+        if (names := [*state]) != (earlier := self.names.get(node, ())):
+            self.names[node] = names
+            for name in earlier:
+                if name not in state:
+                    copies.remove(changes, keys[name])
+        for name in names:
+            value = state[name]
+            if name in node.cls.append_only and type(value) is list:
+                copies.grow(changes, keys[name], value, is_private=is_early)
+                if not is_early and id(value) in self.sharing.parts:
+                    self.sharing.due.append(self.sharing.parts[id(value)])
+            elif is_early:
+                copies.forget(keys[name])
+                changes.values[keys[name]] = value
+            else:
+                copies.keep(changes, keys[name], value)
+        if is_early:
+            self.sharing.store_known_marks(changes)
 
     def _is_transient(self, node: PlannedNode, port: str) -> bool:
-        makers = self._transient_inputs.get(node, {}).get(port)
+        makers = node in self._transient_inputs and self._transient_inputs[node].get(port)
         return bool(makers and any(maker in self.fired or maker.is_control for maker in makers))
 
     def _save_queue(self, head: PlannedNode | None) -> None:
@@ -282,9 +295,12 @@ class Ledger:
         if node in flow.taken and node.output_name is None:
             held[key("~taken", node.id)] = flow.taken[node]
         elif node in flow.taken:
-            group = "outputs", node.output_name
-            stored = {key(*group, LOST): None} if is_lost else {key(*group): flow.taken[node]}
-            self._replace_group(self.changes, group, stored)
+            kept, other = key("outputs", node.output_name), key("outputs", node.output_name, LOST)
+            if is_lost:
+                kept, other = other, kept
+            if other in self.copies.whole:
+                self.copies.remove(self.changes, other)
+            self.copies.keep(self.changes, kept, None if is_lost else flow.taken[node])
         for holder, value in held.items():
             if is_lost:
                 holders.mark(holder)
@@ -303,8 +319,8 @@ class Ledger:
     def _save_result(self, keys: Keys, loop: PlannedLoop, result: Values) -> None:
         """Store what the loop's iterOut gave, in the holders that `keys` names."""
         holders, may_be_transient = self.holders, loop.iter_out in self._transient_inputs
-        if (ports := [*result]) != (earlier := self.result_ports.get(keys.prefix, ())):
-            self.result_ports[keys.prefix] = ports
+        if (ports := [*result]) != (earlier := self.names.get(keys.prefix, ())):
+            self.names[keys.prefix] = ports
             for port in earlier:
                 if port not in result:
                     holders.empty(keys[port])
@@ -314,48 +330,33 @@ class Ledger:
             else:
                 holders.hold(keys[port], value)
 
-    def _replace_group(self, changes: Changes, group: object, stored: Mapping[str, Any]) -> None:
-        for gone in self.names.get(group, ()):
-            if gone not in stored:
-                changes.values.pop(gone, None)
-                changes.removed.append(gone)
-        self.names[group] = [*stored]
-        changes.values.update(stored)
-
     def _save_partition(self, address: Address) -> None:
         state, partition_key = address
         changes, partition = self.changes, state.partitions.get(partition_key)
-        path = self.partition_keys.get(address)
+        stored_key = self.partition_keys.get(address)
         if partition is None:
-            if path is not None:
+            if stored_key is not None:
                 del self.partition_keys[address]
-                self.growing.pop(f"containers/{path}", None)
-                changes.removed += [f"containers/{path}", f"~key/{path}"]
+                self.copies.remove(changes, stored_key)
+                changes.removed.append(stored_key.replace("containers", "~key", 1))
             return
-        if path is None:
-            suffix = () if partition_key is None else (repr(partition_key),)
-            path = self.partition_keys[address] = key(state.container_id, state.name, *suffix)
-            if suffix:
-                changes.values[f"~key/{path}"] = partition_key
-        stored_key, value, writer = f"containers/{path}", partition.value, self._run.writer
-        if isinstance(partition, Accumulator) and state.spec.max_size is None:
-            self._save_growing(changes, stored_key, value)
-        elif not (writer.written.get(stored_key, self) is value and writer.holds(stored_key, value)):
-            changes.values[stored_key] = value  # Else it has only been read.
-
-    def _save_growing(self, changes: Changes, stored_key: str, items: list[Any]) -> None:
-        if self.growing.get(stored_key) is items:
-            changes.appended.add(stored_key)
-        changes.values[stored_key] = self.growing[stored_key] = items
+        if stored_key is None:
+            path = state.container_id, state.name, *(() if partition_key is None else (repr(partition_key),))
+            stored_key = self.partition_keys[address] = key("containers", *path)
+            if partition_key is not None:
+                changes.values[key("~key", *path)] = partition_key
+        if state.only_grows:
+            self.copies.grow(changes, stored_key, partition.value)
+        else:
+            self.copies.keep(changes, stored_key, partition.value)
 
     def _save_the_rest(self) -> None:
         run, changes = self._run, self.changes
         for name, log in tuple(self.resource_logs.items()):
-            if len(log) != self.log_lengths.get(name, 0):
-                self.log_lengths[name] = len(log)
-                self._save_growing(changes, key("~resource", name), log)
+            self.copies.grow(changes, key("~resource", name), log, is_private=True)
         if run.metrics is not self.metrics:
-            changes.values["metrics"] = self.metrics = run.metrics
-        if len(warnings := run.warnings) != self.warning_count:
+            self.metrics = run.metrics
+            self.copies.keep(changes, "metrics", run.metrics)
+        if run.has_warned and len(warnings := run.warnings) != self.warning_count:
             self.warning_count = len(warnings)
             changes.values["~warnings"] = [[issue.code, issue.message, issue.node_id] for issue in warnings]

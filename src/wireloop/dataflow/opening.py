@@ -6,9 +6,9 @@ import warnings
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
-from wireloop.checkpoint.codec import dumps
+from wireloop.checkpoint.codec import dumps, thaw
 from wireloop.checkpoint.errors import UnknownCheckpointError, UnknownThreadError
-from wireloop.dataflow.keys import CONTAINERS, VERSION, Sections, decoded
+from wireloop.dataflow.keys import VERSION, Sections, by_section, key
 from wireloop.dataflow.loading import load_containers, needed_transients, waiting_node
 from wireloop.dataflow.transient import Lost
 from wireloop.errors import BadInputError, JournalError
@@ -37,7 +37,7 @@ class Opening:
         self.loose_answer: Any = None
 
     def find_start(self) -> Sections | None:
-        """The stored state to go on from; None for a new run."""
+        """The stored state to go on from, as plain trees; None for a new run."""
         run = self._run
         if run.parent is None:
             if (source := run.options.get("from_thread")) is not None:
@@ -76,7 +76,7 @@ class Opening:
                 stored = saver.load(thread_id, ns, saver.find_step(thread_id, step, ns))
             except UnknownCheckpointError:  # It has been pruned.
                 return False
-            load_containers(containers, decoded(stored.trees(), only=CONTAINERS))
+            load_containers(containers, by_section(stored.trees()), lambda name, tree, _: thaw(tree, name))
             return True
 
         return load
@@ -111,11 +111,10 @@ class Opening:
                 f"Thread {self._thread_id!r} holds a run of format {version}, and this wireloop reads "
                 f"up to {VERSION}. Upgrade wireloop."
             )
-        # The loader takes from these only what ports still hold.
-        return decoded(trees, but=("out/", "~copy/", "~gathered/"))
+        return by_section(trees)
 
     def _has_inputs(self, sections: Sections) -> bool:
-        stored = {name: value for (name,), value in sections.get("inputs", ())}
+        stored = {name: thaw(tree, key("inputs", name)) for (name,), tree in sections.get("inputs", ())}
         given = self._run.plan.storable_inputs(self._inputs)
         return stored.keys() == given.keys() and all(_same(stored[name], given[name]) for name in given)
 
@@ -159,7 +158,7 @@ class Opening:
             except UnknownCheckpointError:
                 raise BadInputError(f"{refusal} Nor is the step that made it. Start a new thread.") from None
         if run.writer.start is not first:
-            self.answers |= {asked: pair for (asked,), pair in answers}
+            self.answers |= {asked: thaw(pair, "answer") for (asked,), pair in answers}
             run.warn(
                 "went_back", f"The run goes back to step {run.writer.start.step} to make {reason} again."
             )

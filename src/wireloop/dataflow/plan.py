@@ -256,8 +256,9 @@ class Plan:
         self.primary = self.loops[graph.primary.index] if graph.primary else None
         self.entries = [nodes[node.index] for node in graph.entry_nodes]
         self.inputs = {name: [nodes[n.index] for n in same] for name, same in graph.input_nodes.items()}
-        for name, output in graph.run_outputs.items():
-            nodes[output.index].output_name = name
+        self.outputs = {name: nodes[node.index] for name, node in graph.run_outputs.items()}
+        for name, output in self.outputs.items():
+            output.output_name = name
         for node in nodes:
             flat, wires = node.flat, []
             declared = None if node.habits.is_ours else flat.outputs.keys()
@@ -321,6 +322,10 @@ class Plan:
     @cached_property
     def by_id(self) -> dict[str, PlannedNode]:
         return {node.id: node for node in self.nodes}
+
+    @cached_property
+    def loops_by_id(self) -> dict[str, PlannedLoop]:
+        return {loop.id: loop for loop in self.loops}
 
     @cached_property
     def unowned(self) -> set[PlannedNode]:

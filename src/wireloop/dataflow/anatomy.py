@@ -1,0 +1,152 @@
+"""How to see one level into a value: to tell that it has changed, and to find or replace its members."""
+
+from __future__ import annotations
+
+import sys
+from collections import deque
+from collections.abc import Iterable, Mapping
+from dataclasses import is_dataclass
+from enum import Enum
+from operator import eq, is_
+from types import MemberDescriptorType, SimpleNamespace
+from typing import Any
+
+from wireloop.checkpoint.codec import ATOMS, freeze
+from wireloop.checkpoint.errors import UnstorableValueError
+from wireloop.checkpoint.packing import pack
+from wireloop.kernel.jsonable import is_a
+
+Step = int | str
+"""A member's position, or the name of an attribute."""
+
+
+class Anatomy:
+    """This base class is for a value that only its codec can see into."""
+
+    same: Any = eq
+    """Compares the items of two `contents`."""
+    has_members = False
+    """If so, they come first in `contents`."""
+
+    def contents(self, value: Any) -> list[Any]:
+        """A record of the value that changes when it does, whatever happens inside its members."""
+        try:
+            return [pack(freeze(value))]
+        except UnstorableValueError:  # If it is stored at all, the writer refuses it.
+            return []
+
+    def members(self, value: Any, contents: list[Any]) -> Iterable[tuple[Step, Any]]:
+        return ()
+
+    def with_members(self, value: Any, members: Mapping[Any, Any]) -> Any:
+        """`value`, or its equal if it is immutable, with those members replaced."""
+        return value
+
+
+class _Array(Anatomy):
+    def contents(self, value: Any) -> list[Any]:
+        dtype = value.dtype
+        return super().contents(value) if dtype.hasobject else [dtype, value.shape, value.tobytes()]
+
+
+class _Set(Anatomy):
+    same = is_
+
+    def contents(self, value: Any) -> list[Any]:
+        return [*value]
+
+
+class _List(_Set):
+    has_members = True
+
+    def members(self, value: Any, contents: list[Any]) -> Iterable[tuple[Step, Any]]:
+        return enumerate(contents)
+
+    def with_members(self, value: Any, members: Mapping[Any, Any]) -> Any:
+        for position, member in members.items():
+            value[position] = member
+        return value
+
+
+class _Tuple(_List):
+    def with_members(self, value: Any, members: Mapping[Any, Any]) -> Any:
+        return tuple.__new__(type(value), super().with_members([*value], members))
+
+
+class _Dict(_List):
+    def contents(self, value: Any) -> list[Any]:
+        return [*value.values(), *value]
+
+    def members(self, value: Any, contents: list[Any]) -> Iterable[tuple[Step, Any]]:
+        return enumerate(contents[: len(contents) // 2])
+
+    def with_members(self, value: Any, members: Mapping[Any, Any]) -> Any:
+        keys = [*value]
+        return super().with_members(value, {keys[position]: member for position, member in members.items()})
+
+
+class _Record(_List):
+    """A dataclass, a pydantic model or a namespace."""
+
+    def __init__(self, cls: type) -> None:
+        self._slots = [
+            name
+            for base in cls.__mro__
+            for name, found in vars(base).items()
+            if type(found) is MemberDescriptorType and name not in ("__dict__", "__pydantic_fields_set__")
+        ]
+
+    def contents(self, value: Any) -> list[Any]:
+        fields = getattr(value, "__dict__", {})
+        return [
+            *fields.values(),
+            *[getattr(value, name, None) for name in self._slots],
+            *fields,
+            *self._slots,
+        ]
+
+    def members(self, value: Any, contents: list[Any]) -> Iterable[tuple[Step, Any]]:
+        return zip(contents[len(contents) // 2 :], contents, strict=False)
+
+    def with_members(self, value: Any, members: Mapping[Any, Any]) -> Any:
+        for name, member in members.items():
+            if name in self._slots:
+                object.__setattr__(value, name, member)
+            else:
+                vars(value)[name] = member
+        return value
+
+
+TUPLE = _Tuple()
+_anatomies: dict[type, Anatomy | None] = {}
+
+
+def anatomy_of(value: Any) -> Anatomy | None:
+    """None for a value that nobody can change."""
+    try:
+        return _anatomies[type(value)]
+    except KeyError:
+        if len(_anatomies) >= 1024:  # Classes may be made without end.
+            _anatomies.clear()
+        return _anatomies.setdefault(type(value), _choose(value))
+
+
+def _choose(value: Any) -> Anatomy | None:
+    cls = type(value)
+    library = cls.__module__.partition(".")[0]
+    is_standard = library in sys.stdlib_module_names or library == "numpy"
+    if cls in ATOMS or isinstance(value, Enum):
+        return None
+    if isinstance(value, tuple):
+        return TUPLE
+    if cls is SimpleNamespace or is_dataclass(cls) or is_a(value, "pydantic.main", "BaseModel"):
+        return _Record(cls)
+    if not is_standard:
+        return Anatomy()
+    if isinstance(value, list | deque):
+        return _List()
+    if isinstance(value, dict):
+        return _Dict()
+    if is_a(value, "numpy", "ndarray"):
+        return _Array()
+    return _Set() if cls is set else Anatomy() if cls.__hash__ is None or isinstance(value, Mapping) else None
