@@ -2,10 +2,12 @@
 
 import asyncio
 import functools
+import re
 import subprocess
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import aclosing
 from contextvars import ContextVar
 from typing import TypedDict
 from unittest.mock import MagicMock
@@ -28,6 +30,7 @@ from langsmith import Client, get_current_run_tree
 
 from tests.model_server import ModelServer, Say
 from tests.prebuilt.fakes import Scripted, both_ways
+from tests.waiting import PATIENCE
 from wireloop import graph as wireloop_graph
 from wireloop import types as wireloop_types
 from wireloop.graph import START, MessagesState, StateGraph
@@ -227,7 +230,6 @@ class Recorder(BaseCallbackHandler):
     def on_chain_start(self, serialized, inputs, *, run_id, parent_run_id, name, tags, metadata, **_):
         self.names[run_id] = name
         shown = {key: metadata.get(key) for key in ("langgraph_node", "langgraph_step", "who")}
-        tags = sorted(tag for tag in tags if not tag.startswith("seq:"))
         self._hear("start", run_id, self.names[parent_run_id], tags, shown)
 
     def on_chain_end(self, outputs, *, run_id, parent_run_id, **_):
@@ -389,7 +391,7 @@ def test_events_are_langgraphs():
                 event["event"],
                 event["name"],
                 len(event["parent_ids"]),
-                sorted(tag for tag in event["tags"] if not tag.startswith("seq:")),
+                [tag for tag in event["tags"] if not tag.startswith("seq:")],
                 event["metadata"].get("langgraph_node"),
                 event["data"] if "chain" in event["event"] and "Interrupt" not in repr(event) else None,
             )
@@ -397,6 +399,63 @@ def test_events_are_langgraphs():
         ]
 
     assert outline(build(wireloop_graph, wireloop_types)) == outline(build(langgraph_graph, langgraph_types))
+
+
+@both_ways
+def test_a_router_without_a_name_is_called_as_in_langgraph(way):
+    def names(graphs):
+        builder = graphs.StateGraph(Count).add_node(add_one).add_edge(START, "add_one")
+        graph = builder.add_conditional_edges("add_one", lambda _: "__end__").compile()
+        with collect_runs() as collector:
+            way.invoke(graph, {"n": 0})
+        return set(re.findall(r"\w+", repr(tree(collector.traced_runs[0]))))
+
+    assert names(wireloop_graph) == names(langgraph_graph)
+
+
+def test_events_arrive_while_a_sync_node_still_runs_and_a_reader_that_leaves_ends_the_run():
+    was_read, left, waited = threading.Event(), threading.Event(), []
+
+    def announce(state):
+        dispatch_custom_event("progress", 1)
+        waited.append(was_read.wait(PATIENCE) and left.wait(PATIENCE))
+
+    def late(state):
+        waited.append("late")
+
+    async def main():
+        graph = chain(add_one, announce, late)
+        async with aclosing(graph.astream_events({"n": 0})) as events:
+            async for event in events:
+                if event["name"] == "progress":
+                    was_read.set()
+                    break
+        left.set()
+        async with asyncio.timeout(PATIENCE):
+            while not waited:
+                await asyncio.sleep(0.005)
+
+    asyncio.run(main())
+    assert waited == [True]
+
+
+@pytest.mark.parametrize("mode", ["updates", "values", ["custom", "updates"]])
+def test_a_graphs_own_events_are_those_that_langchain_makes_from_its_stream(mode):
+    def write(state, writer):
+        writer("hi")
+
+    def outline(runnable):
+        events = events_of(runnable, {"n": 0}, stream_mode=mode)
+        return [(event["event"], event["name"], event["data"]) for event in events]
+
+    graph = chain(add_one, add_ten, write)
+    own, theirs = outline(graph), outline(graph.as_runnable())
+    for is_chunk in (True, False):  # LangChain reads a chunk from a running node a moment later.
+        of_kind = [
+            [one for one in all if (one[:2] == ("on_chain_stream", "LangGraph")) is is_chunk]
+            for all in (own, theirs)
+        ]
+        assert of_kind[0] == of_kind[1] != []
 
 
 def test_events_do_not_lower_the_recursion_limit():

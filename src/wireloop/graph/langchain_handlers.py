@@ -16,6 +16,7 @@ from langchain_core.callbacks.manager import ahandle_event, handle_event
 from langchain_core.tracers.langchain import LangChainTracer
 
 from wireloop.errors import RunCancelled
+from wireloop.graph.langchain_events import has_courier, is_event_stream, show_chunk
 
 if TYPE_CHECKING:
     from wireloop.kernel.run import Run
@@ -31,12 +32,13 @@ class Audience:
 
     def __init__(self, handlers: Sequence[Any], is_async: bool) -> None:
         self._handlers = [*handlers]
-        self._streams = [handler for handler in handlers if _is_event_stream(handler)]
+        self._streams = [handler for handler in handlers if is_event_stream(handler)]
+        self._queues_late = not all(map(has_courier, self._streams))
         self._called: list[Any] = [
-            _Unawaited(handler) if _is_event_stream(handler) else handler for handler in handlers
+            _Unawaited(handler) if is_event_stream(handler) else handler for handler in handlers
         ]
         # Event streams and our own taps may be called anywhere.
-        others = [one for one in handlers if not (_is_event_stream(one) or hasattr(one, "is_tap"))]
+        others = [one for one in handlers if not (is_event_stream(one) or hasattr(one, "is_tap"))]
         self._tapping = [handler for handler in others if hasattr(handler, "tap_output_aiter")]
         self.tracer = next((handler for handler in others if isinstance(handler, LangChainTracer)), None)
         places = {*map(_place_of, others)} if is_async else set()
@@ -67,14 +69,14 @@ class Audience:
     async def let_streams_catch_up(self, run: Run) -> None:
         """Have `astream_events` yield what it has been told, since async code may go on to block the loop."""
         if self._streams and self._place is not _AWAITED and run.is_on_loop():
-            await asyncio.sleep(0)  # The events reach its queue,
-            await asyncio.sleep(0)  # and their reader wakes.
+            if self._queues_late:
+                await asyncio.sleep(0)
+            await asyncio.sleep(0)  # The reader wakes.
 
     async def show_as_chunk(self, run: Run, run_id: Any, output: Any) -> None:
         """Let `astream_events` and its like make their `on_chain_stream` event of a node's result."""
         for stream in self._streams:
-            for _ in stream.tap_output_iter(run_id, iter((output,))):
-                pass
+            show_chunk(stream, run_id, output)
         for handler in self._tapping:
             await run.on_loop()
             async for _ in handler.tap_output_aiter(run_id, _only(output)):
@@ -87,10 +89,6 @@ async def _see_through(run: Run, tell: Callable[[], Telling]) -> None:
         await asyncio.shield(tell())
     elif not (loop := run.event_loop()).is_closed():
         asyncio.run_coroutine_threadsafe(tell(), loop)
-
-
-def _is_event_stream(handler: Any) -> bool:
-    return type(handler).__name__ == "_AstreamEventsCallbackHandler"
 
 
 def _place_of(handler: Any) -> str:

@@ -9,13 +9,16 @@ from langchain_core.runnables import Runnable, RunnableConfig
 from langchain_core.utils.pydantic import create_model_v2
 from pydantic import BaseModel
 
+from wireloop.graph.calls import set_up
+from wireloop.graph.langchain_events import ChunkEvents
 from wireloop.graph.layout import View
+from wireloop.graph.run import StepRun
+from wireloop.graph.scheduler import run_streamed
+from wireloop.kernel.driver import call_async
 
 
 class GraphRunnable(Runnable[Any, Any]):
     """Hands every call to `graph`, a compiled graph."""
-
-    _unset: tuple[str, ...] = ()
 
     def __init__(self, graph: Any) -> None:
         self.graph = graph
@@ -31,16 +34,13 @@ class GraphRunnable(Runnable[Any, Any]):
         yield from self.graph.stream(input, config, **options)
 
     async def astream(self, input: Any, config: Any = None, **options: Any) -> AsyncIterator[Any]:
-        config = {key: value for key, value in (config or {}).items() if key not in self._unset}
         async with aclosing(self.graph.astream(input, config, **options)) as chunks:
             async for chunk in chunks:
                 yield chunk
 
     def events(self, input: Any, config: Any, **options: Any) -> AsyncIterator[Any]:
-        """`astream_events`, without the recursion limit of 25 that LangChain would slip into the config."""
-        if "recursion_limit" not in (config or {}):
-            self._unset = ("recursion_limit",)
-        return self.astream_events(input, config, **options)  # type: ignore[no-any-return]
+        source = _EventSource(self.graph, "recursion_limit" in (config or {}))
+        return source.astream_events(input, config, **options)  # type: ignore[no-any-return]
 
     def get_input_schema(self, config: RunnableConfig | None = None) -> Any:
         return self._input_model
@@ -61,3 +61,27 @@ class GraphRunnable(Runnable[Any, Any]):
         required = getattr(self.graph, f"get_{side.lower()}_jsonschema")().get("required", ())
         fields = {key: (hints[key], ... if key in required else None) for key in view.keys}
         return create_model_v2(f"{self.name}{side}", field_definitions=fields)
+
+
+class _EventSource(GraphRunnable):
+    """Serves one call of `astream_events`, which is the only reader of its `astream`."""
+
+    def __init__(self, graph: Any, has_limit: bool) -> None:
+        super().__init__(graph)
+        self._has_limit = has_limit
+
+    async def astream(self, input: Any, config: Any = None, **options: Any) -> AsyncIterator[Any]:
+        if not self._has_limit:  # LangChain has slipped in its own, of 25.
+            config = {key: value for key, value in config.items() if key != "recursion_limit"}
+        if (outbox := ChunkEvents.for_config(config)) is None:
+            async with aclosing(super().astream(input, config, **options)) as chunks:
+                async for chunk in chunks:
+                    yield chunk
+            return
+        graph = self.graph
+        run = StepRun(graph.executor, graph._output_keys)
+        run.use_async()
+        set_up(run, graph, config, options, graph._modes(config, options))
+        assert run.stream is not None
+        run.stream.outbox = outbox
+        await call_async(run_streamed(run, input), run)

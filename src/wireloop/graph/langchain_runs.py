@@ -43,17 +43,17 @@ async def report(
         manager = kind.configure(
             inherited,
             inheritable_tags=config["tags"],
-            local_tags=own_tags,
             inheritable_metadata={"ls_integration": "langgraph", **thread, **config["metadata"]},
         )
-        audience, tags, metadata = Audience(manager.handlers, run.is_async), manager.tags, manager.metadata
+        audience = Audience(manager.handlers, run.is_async)
+        tags, metadata = own_tags + manager.tags, manager.metadata
         passed_on = {**manager.inheritable_metadata}
         if config is run.config:
             is_shared = manager.handlers == manager.inheritable_handlers
             run.watch = partial(report, audience=audience if is_shared else None)
     else:
         assert manager is not None
-        tags, metadata = manager.tags + own_tags, manager.metadata | config["metadata"]
+        tags, metadata = own_tags + manager.tags, manager.metadata | config["metadata"]
         passed_on = metadata.copy()
 
     run_id = config.get("run_id") or uuid7()
@@ -69,7 +69,7 @@ async def report(
         [*handlers],
         [*handlers],
         run_id,
-        tags=[*shared_tags] if step is None else [*shared_tags, "seq:step:1"],
+        tags=[*shared_tags] if step is None else ["seq:step:1", *shared_tags],
         inheritable_tags=[*shared_tags],
         metadata=passed_on,
         inheritable_metadata=passed_on.copy(),

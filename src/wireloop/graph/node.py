@@ -230,6 +230,12 @@ class StepRouter:
         """It is sync, and reads the merged values, or an instance of its schema made from them."""
         self.sees_extras = spec.sees_extras and not spec.view.root
 
+    def run_name(self, run: StepRun) -> str:
+        """What LangChain's callbacks call it. The two names for a router that has none are LangGraph's."""
+        if self.spec.name == self.spec.callee.name:
+            return self.spec.name
+        return "Unnamed" if run.is_async else "RunnableCallable"
+
     @cached_property
     def may_block(self) -> bool:
         """If not, it is spared the thread hop that keeps sync code off an event loop."""

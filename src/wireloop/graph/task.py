@@ -160,7 +160,12 @@ class StepTask(Task):
                 else:
                     asking = partial(self._ask, router, state)
                     labels = await self.run.watch(
-                        self.run, router.spec.name, self.config, state, asking, awaits=router.coroutine
+                        self.run,
+                        router.run_name(self.run),
+                        self.config,
+                        state,
+                        asking,
+                        awaits=router.coroutine,
                     )
                 follow(self, router, labels)
         return self
