@@ -2,7 +2,6 @@
 
 import asyncio
 import functools
-import re
 import subprocess
 import sys
 import threading
@@ -401,14 +400,12 @@ def test_events_are_langgraphs():
     assert outline(build(wireloop_graph, wireloop_types)) == outline(build(langgraph_graph, langgraph_types))
 
 
-@both_ways
-def test_a_router_without_a_name_is_called_as_in_langgraph(way):
+def test_a_router_without_a_name_is_called_as_in_langgraph():
     def names(graphs):
         builder = graphs.StateGraph(Count).add_node(add_one).add_edge(START, "add_one")
         graph = builder.add_conditional_edges("add_one", lambda _: "__end__").compile()
-        with collect_runs() as collector:
-            way.invoke(graph, {"n": 0})
-        return set(re.findall(r"\w+", repr(tree(collector.traced_runs[0]))))
+        graph.invoke({"n": 0}, {"callbacks": [recorder := Recorder()]})
+        return {*recorder.names.values()}, {event["name"] for event in events_of(graph, {"n": 0})}
 
     assert names(wireloop_graph) == names(langgraph_graph)
 

@@ -74,7 +74,7 @@ class _EventSource(GraphRunnable):
         if not self._has_limit:  # LangChain has slipped in its own, of 25.
             config = {key: value for key, value in config.items() if key != "recursion_limit"}
         if (outbox := ChunkEvents.for_config(config)) is None:
-            async with aclosing(super().astream(input, config, **options)) as chunks:
+            async with aclosing(self.graph.astream(input, config, **options)) as chunks:
                 async for chunk in chunks:
                     yield chunk
             return
