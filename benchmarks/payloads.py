@@ -5,23 +5,30 @@ import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from functools import partial
+from importlib import import_module
 from pathlib import Path
 from random import Random
-from typing import Any, TypedDict
+from typing import Annotated, Any, TypedDict
 
 from langchain_core.documents import Document
+from langchain_core.messages import AIMessage, HumanMessage
 from pydantic import BaseModel
 
-from benchmarks.graph_workloads import loop_of, new_thread
+from benchmarks.graph_workloads import add_one, chain_of, loop_of, new_thread
 from benchmarks.harness import OURS, Row, race
 from benchmarks.storage import APIS, FIVE_TIMES, THEIRS, THIRTY_TIMES, Files
 
-STEPS = 5
+STEPS, TURNS = 5, 20
 
 
 class Holder(TypedDict):
     n: int
     value: Any
+
+
+class Rows(TypedDict):
+    n: int
+    value: Annotated[list, lambda known, new: known + new]
 
 
 class Action(BaseModel):
@@ -50,13 +57,53 @@ PAYLOADS: dict[str, tuple[int, Callable[[Random], Any]]] = {
 }
 
 
+def saving(api, graph, **given):
+    return lambda: graph.copy({"checkpointer": api.InMemorySaver()}).invoke({"n": 0, **given}, new_thread())
+
+
+def several(make: Callable[[Random], Any], length: int) -> list:
+    random = Random(0)
+    return [make(random) for _ in range(length)]
+
+
+def supervisor(api):
+    class Chat(import_module(f"{api.package}.graph").MessagesState):
+        n: int
+
+    agent = chain_of(api, lambda state: add_one(state) | {"messages": [AIMessage("word " * 30)]}, 1, Chat)
+    messages = several(lambda random: HumanMessage(random.randbytes(200).hex()), 100)
+    return saving(api, loop_of(api, agent, TURNS, Chat), messages=messages)
+
+
+def whole_state(api):
+    graph = loop_of(api, lambda state: state | add_one(state), TURNS, Holder)
+    return saving(api, graph, value={"documents": several(document, 20), "rows": several(json_row, 100)})
+
+
+def own_reducer(api):
+    graph = loop_of(api, lambda state: add_one(state) | {"value": several(json_row, 1)}, TURNS, Rows)
+    return saving(api, graph, value=several(json_row, 300))
+
+
+MOSTLY_UNCHANGED = {
+    "a subgraph adds to a conversation of 100 messages": supervisor,
+    "a node returns a whole state of 20 documents and 100 rows": whole_state,
+    "a reducer of the user's adds to 300 rows": own_reducer,
+}
+
+
 def rows() -> Iterator[Row]:
     logging.getLogger("langgraph").setLevel(logging.ERROR)  # It warns of each class that it reads back.
     with tempfile.TemporaryDirectory() as folder, ExitStack() as open_savers:
+        files = Files(Path(folder), open_savers)
         for name, (length, make) in PAYLOADS.items():
             random = Random(0)
             fresh = [[make(random) for _ in range(length)] for _ in range(STEPS)]
-            yield from rows_of(name, fresh, Files(Path(tempfile.mkdtemp(dir=folder)), open_savers))
+            yield from rows_of(name, fresh, files)
+    for name, workload in MOSTLY_UNCHANGED.items():
+        calls = {engine: workload(APIS[engine]) for engine in (OURS, THEIRS)}
+        figures = race(calls, lambda state: state["n"] == TURNS, per=TURNS, batches=4, batch_seconds=0.02)
+        yield Row(f"{name}, saved in memory; per step", "µs", figures, FIVE_TIMES, THIRTY_TIMES)
 
 
 def rows_of(name: str, fresh: list[list], files: Files) -> Iterator[Row]:
@@ -68,8 +115,7 @@ def rows_of(name: str, fresh: list[list], files: Files) -> Iterator[Row]:
         )
 
     def in_memory(values, engine):
-        graph = writer(api := APIS[engine], values)
-        return lambda: graph.copy({"checkpointer": api.InMemorySaver()}).invoke({"n": 0}, new_thread())
+        return saving(APIS[engine], writer(APIS[engine], values))
 
     def on_sqlite(engine):
         graph = writer(APIS[engine], fresh, checkpointer=files.saver(engine))

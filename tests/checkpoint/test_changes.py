@@ -11,6 +11,7 @@ from wireloop.checkpoint.changes import apply, patched
 from wireloop.checkpoint.codec import freeze
 from wireloop.checkpoint.diffing import diff
 from wireloop.checkpoint.packing import pack
+from wireloop.checkpoint.revising import revision
 
 ITEMS = [{"id": n, "text": f"{n:>200}"} for n in range(100)]
 TABLE = {f"key {n}": item for n, item in enumerate(ITEMS)}
@@ -178,3 +179,21 @@ def test_patching_in_place_never_changes_a_tree_that_was_shared():
             owned.clear()
             shared.append((holder["key"], pack(value)))
     assert all(pack(tree) == data for tree, data in shared)
+
+
+def test_a_revision_gives_exactly_the_tree_of_a_value_that_was_changed_in_place():
+    rng, found = random.Random(4), 0
+    value = {"rows": copy.deepcopy(ITEMS[:20]), "table": copy.deepcopy(TABLE), "pair": (1, [2])}
+    for _ in range(1500):
+        old = freeze(value)
+        for _ in range(rng.randrange(3)):
+            edit(value[rng.choice(["rows", "table"])], rng)
+        if rng.random() < 0.1:
+            value["pair"][1].append(rng.choice([1, True, {1: 1}, {"$": 1}]))
+        untouched = pack(old)
+        if (patch := revision(old, value)) is not None:
+            found += 1
+            assert pack(patched(old, patch)) == pack(freeze(value))
+            assert len(pack(patch)) < len(untouched) / 10
+        assert pack(old) == untouched
+    assert found == 1500

@@ -307,3 +307,34 @@ def test_the_input_is_stored_before_a_router_at_the_start_runs(saver):
     builder = StateGraph(Log).add_node("input", lambda state: {"log": ["stored"]})
     builder.add_conditional_edges(START, lambda state: saver.load("t").source)
     assert builder.compile(saver).invoke({"log": []}, CONFIG) == {"log": ["stored"]}
+
+
+@pytest.mark.parametrize("nested", [False, True])
+def test_each_checkpoint_has_the_edits_of_a_node_that_hands_back_the_whole_conversation(saver, nested):
+    def revise(state):
+        turn = len(state["messages"]) - 20
+        if turn % 2:
+            state["messages"][turn].content = f"revised in turn {turn}"
+        return {"messages": [*state["messages"], ("ai", "more")]}
+
+    if nested:
+        revise = StateGraph(MessagesState).add_node("inner", revise).add_edge(START, "inner").compile()
+    builder = StateGraph(MessagesState).add_node("a", revise).add_edge(START, "a")
+    builder.add_conditional_edges("a", lambda state: "a" if len(state["messages"]) < 25 else END)
+    graph = builder.compile(saver)
+    graph.invoke({"messages": [("user", "a long question " * 20)] * 20}, CONFIG)
+    revised = [
+        [at for at, message in enumerate(state.values["messages"]) if "revised" in message.content]
+        for state in graph.get_state_history(CONFIG)
+    ]
+    assert revised == [[1, 3], [1, 3], [1], [1], [], [], []]
+
+
+def test_input_that_a_reducer_changes_in_place_is_stored_as_it_was_applied(saver):
+    def marked(_, write):
+        write.append("seen")
+        return write
+
+    graph = loop(lambda state: None, 0, saver, TypedDict("Marked", {"log": Annotated[list, marked]}))
+    graph.invoke({"log": ["given"]}, CONFIG)
+    assert [state.values["log"] for state in graph.get_state_history(CONFIG)][:2] == [["given", "seen"]] * 2

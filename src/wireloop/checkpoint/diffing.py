@@ -21,7 +21,9 @@ _WORTH_A_PATCH = 48
 _WORTH_A_SEARCH = 256
 """A whole value that is smaller is not searched for the parts that it shares with the old one."""
 _WORTH_A_SPLICE = 1024
-_DEEPEST_PATCH = 24
+DEEPEST_PATCH = 24
+LONG = 16
+"""From this many items on, a list or a dict is sampled before it is searched."""
 _SAMPLES = 4
 _SCANS = 8
 """So many items of a list are looked for one by one, before all the old ones are indexed."""
@@ -37,7 +39,7 @@ def diff(old: Any, new: Any) -> Patch:
         return UNCHANGED if pack(old) == after else [SET, new]
     # `==` is far quicker than `same`, but takes 1 for True and overlooks the order of keys.
     for equal in (eq, same):
-        patch = _Search(equal, len(after)).inside(old, new, _DEEPEST_PATCH)
+        patch = _Search(equal, len(after)).inside(old, new, DEEPEST_PATCH)
         if patch[0] == SET or len(pack(patch)) + _WORTH_A_PATCH >= len(after):
             break
         if pack(patched(old, patch)) == after:
@@ -75,7 +77,7 @@ class _Search:
         self.equal, self.size = equal, size
 
     def inside(self, old: Any, new: Any, room: int) -> Patch:
-        if not room or (len(new) >= 4 * _SAMPLES and self._is_mostly_new(old, new, room - 1)):
+        if not room or (len(new) >= LONG and self._is_mostly_new(old, new, room - 1)):
             return [SET, new]
         return (self._lists if type(new) is list else self._dicts)(old, new, room - 1)
 
@@ -100,13 +102,13 @@ class _Search:
         item = new[place]
         if type(new) is list:
             enough = new[
-                place : place + (3 if _is_tiny(item) else 1)
+                place : place + (3 if is_tiny(item) else 1)
             ]  # A tiny one alone is not worth a piece.
             if old[place : place + len(enough)] == enough:
                 return size
             if (start := _Finder(old).find(item)) is not None and old[start : start + len(enough)] == enough:
                 return size
-            if place >= len(old) or _is_tiny(item):
+            if place >= len(old) or is_tiny(item):
                 return 0
         elif place not in old:
             return 0
@@ -115,12 +117,12 @@ class _Search:
 
     def _dicts(self, old: dict[str, Any], new: dict[str, Any], room: int) -> Patch:
         patches: dict[str, Patch] = {}
-        equal, saves = self.equal, len(new) >= 4 * _SAMPLES
+        equal, saves = self.equal, len(new) >= LONG
         for key, item in new.items():
             if key not in old:
                 patches[key] = [SET, item]
             elif equal(old[key], item) or (patch := self._item(old[key], item, room)) is UNCHANGED:
-                saves = saves or not _is_tiny(item)
+                saves = saves or not is_tiny(item)
             else:
                 patches[key], saves = patch, saves or patch[0] != SET
         keys = [*new]
@@ -188,7 +190,7 @@ class _Finder:
         return self._positions.get(pack(item))
 
 
-def _is_tiny(tree: Any) -> bool:
+def is_tiny(tree: Any) -> bool:
     return type(tree) in SCALARS or (type(tree) in (str, bytes) and len(tree) < _WORTH_A_PATCH)
 
 

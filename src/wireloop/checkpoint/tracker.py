@@ -12,6 +12,7 @@ from wireloop.checkpoint.changes import (
     KEEP,
     MERGE,
     SET,
+    SPLICE,
     Owned,
     Patch,
     apply,
@@ -34,6 +35,7 @@ from wireloop.checkpoint.layout import (
 from wireloop.checkpoint.log import State
 from wireloop.checkpoint.packing import pack, same
 from wireloop.checkpoint.records import INPUT, Result
+from wireloop.checkpoint.revising import revision
 
 _ABSENT: Any = object()
 _NO_ITEMS: list[Any] = []
@@ -64,7 +66,7 @@ Write = tuple[int, int, Any, Patch]
 class Tracker:
     """The stored state of one log, kept in step with the run that writes to it."""
 
-    __slots__ = ("_enclosing", "_large", "_owned", "_stores_steps", "amended", "live", "state")
+    __slots__ = ("_enclosing", "_large", "_owned", "_stores_steps", "amended", "live", "state", "untouched")
 
     def __init__(self, state: State, enclosing: dict[str, Any], stores_steps: bool) -> None:
         self.state = state.copy()
@@ -75,6 +77,8 @@ class Tracker:
         self._owned: Owned = {}
         self.live: dict[str, Any] = {}
         """The values that this run has written: its own objects, which may have changed since."""
+        self.untouched = 0
+        """The checkpoint whose input is applied before any of the user's code can have changed it."""
         self._large: dict[str, tuple[int, int]] = {}
         """The home and size of each value known to be worth a pointer."""
 
@@ -99,14 +103,25 @@ class Tracker:
         state = self.state
         staged = INPUT + key
         is_staged = staged in state.homes and state.homes[staged] == state.number and self._stores_steps
-        if is_staged and matches(value, state.trees[staged]):
+        if is_staged and (
+            (self.untouched == state.number and self.live.get(staged) is value)
+            or matches(value, state.trees[staged])
+        ):
             return [STAGED, staged]
-        tree = freeze(value, key, node)
-        if is_staged and same(state.trees[staged], tree):
-            return [STAGED, staged]
-        patch = diff(old, tree) if (old := state.trees.get(key)) else [SET, tree]
-        if self._enclosing and patch[0] == SET and (outer := key.removeprefix(INPUT)) in self._enclosing:
-            inherited = diff(self._enclosing[outer], tree)
+        outer = key.removeprefix(INPUT) if self._enclosing else key
+        if old := state.trees.get(key):
+            patch = revision(old, value)
+        else:
+            patch = revision(self._enclosing[outer], value) if outer in self._enclosing else None
+            if patch is not None and patch[0] != SET:
+                return [INHERIT, outer, patch]
+        if patch is None:
+            tree = freeze(value, key, node)
+            if is_staged and same(state.trees[staged], tree):
+                return [STAGED, staged]
+            patch = diff(old, tree) if old else [SET, tree]
+        if patch[0] == SET and outer in self._enclosing:
+            inherited = diff(self._enclosing[outer], patch[1])
             if inherited[0] != SET:
                 return [INHERIT, outer, inherited]
         return patch
@@ -198,6 +213,8 @@ class Tracker:
         tail: list[Any] = []
         just_encoded: list[Any] = []
         for _, _, live, patch in (own := writes.get(key, ())):
+            if patch[0] == SPLICE:
+                return None  # The write has earlier items too, and they may have been changed in place.
             if patch[0] != SET:
                 break
             tail += patch[1] if type(patch[1]) is list else (patch[1],)

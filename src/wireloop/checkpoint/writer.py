@@ -326,6 +326,10 @@ class Writer:
             self._tracker.amend(values, removed)
             self._add([layout.AMENDMENT, 0, True, self._tracker.amendments(), plan], False)
 
+    def trust_input(self) -> None:
+        """Promise that none of the user's code runs before the input that was just committed is applied."""
+        self._tracker.untouched = self._tracker.state.number
+
     def flush(self) -> None:
         """Store what is held."""
         with self.lock, self._claim:

@@ -3,7 +3,7 @@
 from _thread import allocate_lock
 from bisect import bisect_left
 from itertools import compress, count
-from operator import attrgetter, is_not
+from operator import attrgetter, is_, is_not
 from typing import TYPE_CHECKING, Any, Literal
 
 from wireloop.graph.message_forms import (
@@ -167,6 +167,8 @@ class MessageMerger:
             kept = len(left) if len(left) == len(self._messages) else self._catch_up(left)
             for write in writes:
                 written = _convert(write if type(write) is list else _listed(write, "right"), self._format)
+                if len(written) >= len(self._messages) >= _MANY and all(map(is_, self._messages, written)):
+                    written = written[len(self._messages) :]  # As when a subgraph hands a conversation back.
                 if len(written) >= _MANY and self._are_new(written):
                     self._extend(written)
                     continue

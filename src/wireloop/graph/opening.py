@@ -144,7 +144,10 @@ def save_input(run: StepRun, input: Any, start: Checkpoint | None) -> Any:
         run.joins.forget_missing(run.executor.nodes)
     changes |= unstored(run, start)
     # With no router at the start, the input shares the transaction of the step that applies it.
-    run.journal.commit(run, changes, "input", (), expired, run.executor.start.is_bare and not run.wanted)
+    is_unseen = run.executor.start.is_bare and not run.wanted
+    run.journal.commit(run, changes, "input", (), expired, is_unseen)
+    if is_unseen and run.executor.reducers.are_ours:
+        run.writer.trust_input()
     return input
 
 

@@ -61,6 +61,9 @@ class Reducers:
         self._added = frozenset(
             key for key, channel in self.channels.items() if channel.reducer is operator.add
         )
+        reduced = {key for key, channel in self.channels.items() if channel.reducer is not None}
+        self.are_ours = self.model is None and reduced <= self._added.union(self.conversations)
+        """Applying a write runs none of the user's code, which might change it in place."""
         self._state = state
         self._blank_state: Values = dict.fromkeys(self.channels)
         self._position = {key: position for position, key in enumerate(self.channels)}.__getitem__

@@ -50,8 +50,8 @@ def interrupt(value: Any, *, response_schema: Any = None) -> Any:
         adapter = TypeAdapter(response_schema)
         response_schema = adapter.json_schema()
     position = _position_of(task, value)
-    question = Interrupt(value, interrupt_id(task, position), response_schema=response_schema)
     if position == len(task.answers):
+        question = Interrupt(value, interrupt_id(task, position), response_schema=response_schema)
         given = task.run.take_answer(task, question.id)
         if given is None:
             raise GraphInterrupt([question])
@@ -64,7 +64,8 @@ def interrupt(value: Any, *, response_schema: Any = None) -> Any:
     try:
         return adapter.validate_python(answer)
     except ValueError as error:
-        task.answers, task.reopened = task.answers[:position], question
+        task.answers = task.answers[:position]
+        task.reopened = Interrupt(value, interrupt_id(task, position), response_schema=response_schema)
         vars(error)["rejects_answer"] = True
         raise
 
@@ -119,7 +120,7 @@ def _position_of(task: Task, payload: Any) -> int:
     Calls made one after another go by position. Calls that may race go by what they ask, since
     they can arrive in another order than last time and must never get each other's answers.
     """
-    unused = [position for position in range(len(task.answers)) if position not in task.taken]
+    unused = sorted({*range(len(task.answers))}.difference(task.taken))
     if unused and current_strand() != task.strand:
         alike = [position for position in unused if repr(task.answers[position][0]) == repr(payload)]
         if alike[:1] != unused[:1] and _may_race(task):
