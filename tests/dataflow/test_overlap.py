@@ -262,3 +262,25 @@ def test_an_aborted_run_does_not_retry_a_node_that_ran_ahead(mode):
     retried = independent(flaky, retry_policy=RetryPolicy(initial_interval=PATIENCE, max_attempts=2))
     assert finish(branches([doing(stop)], [retried]), mode, {"x": 0}).terminated
     assert len(attempts) == 1
+
+
+@both_ways
+def test_a_wide_fan_out_that_waits_and_then_calls_its_own_graph_is_refused_for_its_depth(mode, monkeypatch):
+    monkeypatch.setattr("wireloop.dataflow.recursion.HEAD_START_SECONDS", PATIENCE)
+    calls = []
+
+    def again(inputs, ctx):
+        calls.append(None)
+        time.sleep(0.003)
+        return graph.run({"x": 0}).outputs
+
+    async def again_async(inputs, ctx):
+        calls.append(None)
+        await asyncio.sleep(0)
+        return (await graph.arun({"x": 0})).outputs
+
+    graph = branches(*[[independent(again if mode == "run" else again_async)]] * 300)
+    with pytest.raises(RunError, match="nested more than 50 deep") as raised:
+        finish(graph, mode, {"x": 0})
+    assert len(calls) < 4000
+    assert not raised.value.result.warnings

@@ -77,6 +77,7 @@ def test_shortcuts_change_neither_the_order_nor_the_results(seed, monkeypatch):
     expected = outcome(random_graph(seed, ORDINARY), stop_event=threading.Event())
     assert outcome(random_graph(seed, ORDINARY)) == expected
     monkeypatch.setattr(feeders, "MANY_LOOPS", 0)
+    monkeypatch.setattr(feeders, "MANY_FEEDERS", [0, 4][seed % 2])
     assert outcome(random_graph(seed, ORDINARY)) == expected
 
 

@@ -15,6 +15,7 @@ from wireloop.errors import (
 )
 from wireloop.kernel.interrupts import rejects_answer
 from wireloop.kernel.invoker import cancelled_itself
+from wireloop.kernel.run import MAX_DEPTH
 from wireloop.kernel.wording import message_of, quoted
 
 if TYPE_CHECKING:
@@ -63,7 +64,12 @@ def fail(run: FlowRun, node: PlannedNode, message: str, error: Exception | None 
         run.first_exception = error
     if run.journal is not None:
         run.journal.failed(node, message)
-    if run.options.get("strict") or (run.outermost and run.outermost.runaway and _is_recursion(error)):
+    if (run.outermost or run).runaway and _is_recursion(error):
+        if type(error) is GraphRecursionError and run.depth >= MAX_DEPTH:
+            (run.outermost or run).wake()  # Those that wait in `Recursion.admit`.
+        run.flow.discard_inputs_of_the_queue()
+        raise Abort("strict")
+    if run.options.get("strict"):
         raise Abort("strict")
 
 

@@ -1,23 +1,26 @@
 """Whether a pivot must wait: it does while the queue has one of its feeders.
 
-A pivot's feeders are searched for once, and kept. In a graph of many loops they would add up to the square
-of its size, so there a run notes which nodes are *spent*: neither they nor anything before them can be
-queued until an enclosing loop turns. A search stops at those.
+A pivot's feeders are searched for once, and kept. In a graph of many loops in series they would add up to
+the square of its size, so for a pivot with many a run notes which nodes are *spent*: neither they nor
+anything before them can be queued until an enclosing loop turns. A search stops at those.
 """
 
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from functools import partial
+from itertools import islice
 from operator import is_
 from typing import TYPE_CHECKING, NamedTuple
 
-from wireloop.dataflow.walk import reach
+from wireloop.dataflow.walk import reach, search
 
 if TYPE_CHECKING:
     from wireloop.dataflow.flow import Flow
     from wireloop.dataflow.plan import Plan, PlannedLoop, PlannedNode
 
 MANY_LOOPS = 16
+MANY_FEEDERS = 32
 
 
 class Feeders(NamedTuple):
@@ -35,11 +38,13 @@ class Spent(NamedTuple):
 
 
 def must_wait(plan: Plan, flow: Flow, pivot: PlannedNode, loop: PlannedLoop) -> bool:
-    if pivot.feeders is None and plan.before_pivots.isdisjoint(flow.queue):
-        return False
-    if len(plan.loops) < MANY_LOOPS:
-        pivot.feeders = pivot.feeders or find_feeders(plan, pivot, loop)
-        return not flow.queued.isdisjoint(pivot.feeders.nodes)
+    if pivot.all_feeders is None and pivot.feeders is None:
+        if plan.before_pivots.isdisjoint(flow.queue):
+            return False
+        if len(plan.loops) < MANY_LOOPS or _has_few_before_it(plan, pivot, loop):
+            pivot.all_feeders = find_feeders(plan, pivot, loop).nodes
+    if pivot.all_feeders is not None:
+        return not flow.queued.isdisjoint(pivot.all_feeders)
     spent = _spent_around(flow, loop)
     if (feeders := _still_valid(pivot, spent)) is None:
         if pivot.is_iter_out:  # Its iterIn may have fired without asking.
@@ -56,6 +61,18 @@ def must_wait(plan: Plan, flow: Flow, pivot: PlannedNode, loop: PlannedLoop) -> 
     return False
 
 
+def _has_few_before_it(plan: Plan, pivot: PlannedNode, loop: PlannedLoop) -> bool:
+    links = search([pivot], partial(_sources, plan, {loop, *loop.ancestors}), set())
+    return next(islice(links, MANY_FEEDERS, None), False) is False
+
+
+def _sources(plan: Plan, enclosing: set[PlannedLoop], node: PlannedNode) -> list[PlannedNode]:
+    sources = plan.sources_of(node)
+    if node.is_iter_in and node.loop and node.loop not in enclosing:
+        sources.append(node.loop.iter_out)
+    return sources
+
+
 def find_feeders(
     plan: Plan, pivot: PlannedNode, loop: PlannedLoop, spent: Sequence[set[PlannedNode]] = ()
 ) -> Feeders:
@@ -64,10 +81,7 @@ def find_feeders(
     left_out: set[PlannedNode] = set()
 
     def before(node: PlannedNode) -> Iterator[PlannedNode]:
-        sources = plan.sources_of(node)
-        if node.is_iter_in and node.loop and node.loop not in enclosing:
-            sources.append(node.loop.iter_out)
-        for source in sources:
+        for source in _sources(plan, enclosing, node):
             for nodes in spent:
                 if source in nodes:
                     left_out.add(source)

@@ -192,6 +192,12 @@ class Flow:
             aside.append(queue.popleft())
         return True
 
+    def discard_inputs_of_the_queue(self) -> None:
+        """So that no warning is given for each."""
+        for node in self.queued:
+            if not node.is_iter_in:
+                self.pending.pop(node, None)
+
     def discard_queue(self) -> None:
         self.queue.clear()
         self.queued.clear()

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
+from wireloop.dataflow.recursion import Recursion, runs_inside_itself
 from wireloop.dataflow.result import verdict
 from wireloop.dataflow.scheduler import schedule
 from wireloop.kernel.events import logger
@@ -51,6 +52,9 @@ async def _open(run: FlowRun, parent: Task | None) -> bool:
     has_own_thread = run.saver is not None
     if parent is not None and not has_own_thread:
         _nest(run, parent)
+        if runs_inside_itself(run):
+            run.is_recursive = True
+            await (run.outermost or run)._shared("_recursion", Recursion).admit(run)
     if not has_own_thread and run.claim is None:
         run.update_direct()
         return False

@@ -122,7 +122,7 @@ class Lookahead:
             return  # The monitor serves all runs, so it waits for none. It will call again.
         try:
             run = self._run
-            if self._is_closed or run.has_ended:
+            if self._is_closed or run.has_ended or (run.outermost or run).runaway:
                 monitor.unwatch(self)
             elif self._current is None and not self._lacks_threads():
                 self._advanced_at = self._held_up_at = monotonic()
@@ -135,7 +135,9 @@ class Lookahead:
 
     def _lacks_threads(self) -> bool:
         """A run then starts none of its nodes rather than some, as they may wait for each other."""
-        return len(self._nested_threads) >= MAX_THREADS and self._run.plan.overlaps_sync
+        return len(self._nested_threads) >= MAX_THREADS and (
+            self._run.is_recursive or self._run.plan.overlaps_sync
+        )
 
     def _use_idle_loop(self) -> None:
         if self._run.is_yielding and not self._is_closed:
@@ -311,7 +313,7 @@ class Lookahead:
             return
         task, on_loop = EarlyFiring(run, node, inputs), node.invoker.wants_loop(run.is_async)
         with ctrl_c_deferred():
-            if run.outermost is not None and not on_loop:
+            if run.outermost is not None and (run.is_recursive or not on_loop):
                 self._nested_threads.add(task)
             tasks = self._early.setdefault(node, deque())
             if run.journal is not None:

@@ -38,6 +38,7 @@ class PlannedNode:
 
     __slots__ = (
         "_invoker",
+        "all_feeders",
         "cls",
         "config",
         "feeders",
@@ -117,8 +118,10 @@ class PlannedNode:
         self.other_wires: Sequence[Wire] = ()
         self.loop: PlannedLoop | None = None
         """Of a pivot."""
-        self.feeders: Feeders | None = None
+        self.all_feeders: set[PlannedNode] | None = None
         """Of a pivot, once they have been searched for."""
+        self.feeders: Feeders | None = None
+        """Instead, those of a pivot with many that were not spent at the last search."""
         self.one_shot: tuple[str, ...] = ()
         """Of an iterIn: the slots that do not persist."""
         self.output_name: str | None = None

@@ -67,6 +67,8 @@ class FlowRun(Run):
     controls: Controls | None = None
     lookout: Lookahead | None = None
     """The run's lookahead, awake or not."""
+    is_recursive = False
+    """It is inside a run of its own graph, so its async firings count towards the bound on threads too."""
     is_yielding = False
     waits = (0, 0)
     """A count of firings, and how many pivots have been sent to the back of the queue since."""
