@@ -5,6 +5,7 @@ Comparing the unchanged parts as they are takes a third of the time of freezing 
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from itertools import compress, count, islice
 from operator import is_not, ne
 from typing import Any
@@ -21,15 +22,19 @@ _EDITS_TO_A_LIST = 2
 
 def revision(old: Any, value: Any, room: int = DEEPEST_PATCH) -> Patch | None:
     """A patch from `old` to the tree of `value`; or None if that has to be frozen whole."""
-    cls: Any = type(value)
-    if cls is not list and (cls is not dict or type(old) is not dict or "$" in old):
-        return UNCHANGED if cls not in ATOMS and matches(value, old) else None
-    if type(old) is not cls or len(value) < len(old) or not room:
+    if type(value) is list:
+        revise: Callable[[Any, Any, int], Patch | None] = _of_list
+        items = old
+    elif type(value) is dict and type(old) is dict and "$" not in old:
+        revise, items = _of_dict, old.values()
+    else:
+        return UNCHANGED if type(value) not in ATOMS and matches(value, old) else None
+    if type(old) is not type(value) or len(value) < len(old) or not room:
         return None
-    if len(old) < LONG and ATOMS.issuperset(map(type, old if cls is list else old.values())):
+    if len(old) < LONG and ATOMS.issuperset(map(type, items)):
         return None  # Freezing it is next to no work.
     try:
-        return (_of_list if cls is list else _of_dict)(old, value, room - 1)
+        return revise(old, value, room - 1)
     except UnstorableValueError:
         return None  # Freezing the whole names the place.
 
