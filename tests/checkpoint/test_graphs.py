@@ -338,3 +338,15 @@ def test_input_that_a_reducer_changes_in_place_is_stored_as_it_was_applied(saver
     graph = loop(lambda state: None, 0, saver, TypedDict("Marked", {"log": Annotated[list, marked]}))
     graph.invoke({"log": ["given"]}, CONFIG)
     assert [state.values["log"] for state in graph.get_state_history(CONFIG)][:2] == [["given", "seen"]] * 2
+
+
+def test_a_write_that_the_reducer_ignores_is_not_replayed_into_the_list(saver):
+    class Sparse(TypedDict):
+        log: Annotated[list, lambda log, write: log if write is None else log + write]
+
+    builder = StateGraph(Sparse).add_edge(START, "a").add_edge(START, "b")
+    graph = (
+        builder.add_node("a", lambda _: {"log": None}).add_node("b", lambda _: {"log": ["b"]}).compile(saver)
+    )
+    graph.invoke({"log": ["x" * 300]}, CONFIG)
+    assert graph.copy({"checkpointer": cold(saver)}).get_state(CONFIG).values == {"log": ["x" * 300, "b"]}

@@ -62,8 +62,7 @@ def _without_search(old: Any, new: Any) -> Patch | None:
         return UNCHANGED if old == new else [SET, new]
     if cls is not list and cls is not dict:
         return UNCHANGED if (old == new or old != old) and same(old, new) else [SET, new]
-    # A much shorter value is a reducer's operand, not a new version: it must cost only its own size.
-    if 2 * len(new) < len(old):
+    if is_operand(old, new):
         return [SET, new]
     return _diff_arrays(old, new) if cls is dict and _is_array(new) and _is_array(old) else None
 
@@ -188,6 +187,11 @@ class _Finder:
         if not self._positions:
             self._positions = {pack(self._items[index]): index for index in reversed(range(len(self._items)))}
         return self._positions.get(pack(item))
+
+
+def is_operand(old: Any, new: Any) -> bool:
+    """A much shorter list or dict is a reducer's operand, not a new version: it costs its own size."""
+    return type(new) is type(old) and type(new) in (list, dict) and 2 * len(new) < len(old)
 
 
 def is_tiny(tree: Any) -> bool:

@@ -19,7 +19,7 @@ from wireloop.checkpoint.changes import (
     patched,
 )
 from wireloop.checkpoint.codec import ATOMS, SCALARS, freeze, matches
-from wireloop.checkpoint.diffing import diff
+from wireloop.checkpoint.diffing import diff, is_operand
 from wireloop.checkpoint.errors import UnstorableValueError
 from wireloop.checkpoint.layout import (
     GATHER,
@@ -108,8 +108,11 @@ class Tracker:
             or matches(value, state.trees[staged])
         ):
             return [STAGED, staged]
-        outer = key.removeprefix(INPUT) if self._enclosing else key
-        if old := state.trees.get(key):
+        old = state.trees.get(key)
+        if old and not is_staged and is_operand(old, value):
+            return [SET, freeze(value, key, node)]
+        outer = key.removeprefix(INPUT)
+        if old:
             patch = revision(old, value)
         else:
             patch = revision(self._enclosing[outer], value) if outer in self._enclosing else None
@@ -189,19 +192,17 @@ class Tracker:
     def _index(self, results: StepResults) -> _StepWrites:
         writes = _StepWrites()
         writes.results, writes.by_identity = results, None
-        position = 0
-        for fresh, record in results:
-            lives = iter(fresh or ())
-            index = 0
-            for key, patch in record[WRITES]:
-                live = next(lives)[1] if fresh else _ABSENT
-                write = (position, index, live, patch if patch[0] < INHERIT else self._ordinary(patch))
+        for position, (fresh, record) in enumerate(results):
+            stored, index = record[WRITES], -1
+            for key, live in fresh or stored:
+                index += 1  # `enumerate` would double the cost of a short list.
+                if (patch := stored[index][1])[0] >= INHERIT:
+                    patch = self._ordinary(patch)
+                write = (position, index, live if fresh else _ABSENT, patch)
                 if key in writes:
                     writes[key].append(write)
                 else:
                     writes[key] = [write]
-                index += 1  # noqa: SIM113
-            position += 1  # noqa: SIM113
         return writes
 
     def _appended(self, key: str, value: Any, writes: _StepWrites) -> tuple[Patch, Patch] | None:
