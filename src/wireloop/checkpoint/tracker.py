@@ -129,6 +129,14 @@ class Tracker:
                 return [INHERIT, outer, inherited]
         return patch
 
+    def ordinary_patch(self, key: str, value: Any, node: str | None) -> Patch:
+        """How to store `value` under `key`, by what that key holds."""
+        if type(value) in SCALARS or (type(value) is str and len(value) < _SHORT_TEXT):
+            return [SET, value]
+        if not (old := self.state.trees.get(key)):
+            return [SET, freeze(value, key, node)]
+        return revision(old, value) or diff(old, freeze(value, key, node))
+
     def _ordinary(self, stored: Patch) -> Patch:
         if stored[0] == INHERIT:
             return [SET, patched(self._enclosing[stored[1]], stored[2])]
@@ -145,8 +153,6 @@ class Tracker:
         patches: Mapping[str, Patch] | None,
     ) -> dict[str, Patch]:
         """Move on to checkpoint `number`, and return its changes as stored. A refusal alters nothing."""
-        state = self.state
-        trees = state.trees
         changes: dict[str, Patch] = {}
         ordinary: dict[str, Patch] = {}
         writes = None
@@ -162,7 +168,7 @@ class Tracker:
                 found = self._merged(key, value, merged[key], writes)
             changes[key], ordinary[key] = found or self._replaced(key, value, writes)
 
-        live, homes, owned = self.live, state.homes, self._owned
+        live = self.live
         live |= values
         if patches:
             changes |= patches
@@ -173,9 +179,19 @@ class Tracker:
             changes |= {key: patch for key, patch in self.amendments().items() if key not in changes}
             self.amended = {}
         for key in removed:
-            if key in trees or key in changes:
+            if key in self.state.trees or key in changes:
                 changes[key] = ordinary[key] = _DELETED
-        for key, patch in (changes | ordinary if ordinary else changes).items():
+                live.pop(key, None)
+        self.apply(number, changes | ordinary if ordinary else changes, ())
+        return changes
+
+    def apply(self, number: int, changes: Mapping[str, Patch], results: Sequence[Record]) -> None:
+        """Move on to checkpoint `number`. A change may point at an ordinary patch in `results`."""
+        state, owned = self.state, self._owned
+        trees, homes, state.number = state.trees, state.homes, number
+        for key, patch in changes.items():
+            if patch[0] == TAKE:
+                patch = results[patch[1]][WRITES][patch[2]][1]
             if patch[0] == SET:
                 trees[key], homes[key] = patch[1], number
                 if key in owned:
@@ -184,10 +200,6 @@ class Tracker:
                 apply(trees, key, patch, owned)
                 if key in homes:
                     del homes[key]
-                if patch is _DELETED:
-                    live.pop(key, None)
-        state.number = number
-        return changes
 
     def _index(self, results: StepResults) -> _StepWrites:
         writes = _StepWrites()

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
@@ -16,7 +16,7 @@ from wireloop.checkpoint.log import State
 from wireloop.checkpoint.packing import pack
 from wireloop.checkpoint.records import PRIVATE, Question, Result
 from wireloop.checkpoint.storage import Anchor
-from wireloop.checkpoint.tracker import CHEAP_REPLAY, CHEAP_SMALL_REPLAY, Tracker, Writes
+from wireloop.checkpoint.tracker import CHEAP_REPLAY, CHEAP_SMALL_REPLAY, Tracker
 from wireloop.errors import JournalError
 
 if TYPE_CHECKING:
@@ -139,7 +139,7 @@ class Writer:
 
     def commit(
         self,
-        values: Mapping[str, Any],
+        values: Mapping[str, Any] | None,
         step: int,
         results: Sequence[Any] = (),
         next: Sequence[str] = (),
@@ -158,9 +158,9 @@ class Writer:
         `values` has the new value of each key that the step wrote. The cost is that of the write for a list
         in `appended`, which only grew at its end, and for a dict in `merged`, where only the given keys were
         set. `results` are all the step's results in write order; those not yet recorded go in the same
-        transaction. Each is a `Result`, or a list in its stored form. `metadata` is the parent's unless
-        given. `frontier` is a plain tree, and `patches` are ready changes to further keys; the caller changes
-        neither afterwards. `barriers` is True if the state holds them.
+        transaction. `metadata` is the parent's unless given. `frontier` is a plain tree, and `patches` are
+        ready changes to further keys; the caller changes neither afterwards. `barriers` is True if the state
+        holds them. If `values` is None, `patches` are all the changes, and `results` are in stored form.
         """
         claim = self._claim
         with self.lock:
@@ -173,22 +173,24 @@ class Writer:
                 number = (self._stored if self._at_exit else self._last) + 1
                 if metadata is not None:
                     metadata = freeze(dict(metadata), "metadata")
-                held_results: list[Any] = []
-                step_results: list[tuple[Writes | None, Record]] = []
                 cost = RECORD_COST
-                for result in results:
-                    if result[0] in recorded:
-                        recorded_at, encoded, size = recorded[result[0]]
-                        held_results.append(number - recorded_at)
-                        step_results.append((None, encoded))
-                        cost += size
-                    elif type(result) is list or (result[2] == () and result[3] is None):
-                        held_results.append(result)
-                        step_results.append((None, result))
-                    else:
-                        held_results.append(encoded := tracker.encode(result))
-                        step_results.append((result[2], encoded))
-                changes = tracker.advance(number, values, step_results, appended, merged, removed, patches)
+                if values is None:
+                    changes, held_results = patches or {}, results
+                    tracker.apply(number, changes, results)
+                else:
+                    held_results, step_results = [], []
+                    for result in results:
+                        if result[0] in recorded:
+                            recorded_at, encoded, size = recorded[result[0]]
+                            held_results.append(number - recorded_at)
+                            step_results.append((None, encoded))
+                            cost += size
+                        else:
+                            held_results.append(encoded := tracker.encode(result))
+                            step_results.append((result[2], encoded))
+                    changes = tracker.advance(
+                        number, values, step_results, appended, merged, removed, patches
+                    )
 
                 # Nothing from here on can refuse a value, so the tracker never gets ahead of the log.
                 if self._unsaved is None:
@@ -221,7 +223,8 @@ class Writer:
                     self._call,
                 ]
                 if self._at_exit:
-                    self._unsaved, self._unsaved_results, self._rows = record, step_results, []
+                    self._unsaved, self._rows = record, []
+                    self._unsaved_results = results if values is None else [it for _, it in step_results]
                     return
                 if (state.cost >= self._cheap_replay or not next) and self._add_snapshot(
                     record, not next and bool(results)
@@ -336,31 +339,15 @@ class Writer:
             if not self._batching:
                 self._flush()
 
-    def holds(self, key: str, value: Any) -> bool:
-        """Whether `value` is exactly what is stored for `key`."""
-        with self.lock:
-            try:
-                return self._tracker.holds(key, value)
-            except UnstorableValueError:
-                return False
-
     @property
-    def written(self) -> Mapping[str, Any]:
-        """The very objects that this call has stored, by key."""
-        return self._tracker.live
+    def patch_for(self) -> Callable[[str, Any, str | None], Patch]:
+        """Gives the patch that stores a key's new value, or refuses it in the name of a node."""
+        return self._tracker.ordinary_patch
 
-    def recheck(self, keys: Iterable[str]) -> list[str]:
-        """Which of `keys` have changed in place since `written`. The next commit or `close` stores them."""
-        with self.lock:
-            changed, refusal = self._look_again(keys)
-        if refusal:
-            _warn_of(refusal)
-        return changed
-
-    def _look_again(self, keys: Iterable[str]) -> tuple[list[str], UnstorableValueError | None]:
+    def _look_again(self, keys: Iterable[str]) -> UnstorableValueError | None:
         changed, refusal = self._tracker.changed_in_place(keys)
         self._has_unstored_changes |= bool(changed)
-        return changed, refusal if self._last == self._opened_at else None
+        return refusal if self._last == self._opened_at else None
 
     @contextmanager
     def batch(self) -> Iterator[None]:
@@ -408,7 +395,7 @@ class Writer:
             # Input and Sends are the scheduler's, and a resume must find them as they were given.
             if type(value) not in ATOMS and not key.startswith(PRIVATE):
                 keys.append(key)
-        refusal = self._look_again(keys)[1] if keys else None
+        refusal = self._look_again(keys) if keys else None
         if self._has_unstored_changes:
             # If the step had begun, the change may be its own, and history must not show it.
             self._add([layout.AMENDMENT, 0, self._last == self._opened_at, tracker.amendments(), None], True)
@@ -431,7 +418,7 @@ class Writer:
         record[layout.BACK] = origin.number and state.number - origin.number
         record[layout.AGE] = origin.number and state.time - origin.time
         record[layout.CHANGES], record[METADATA] = self._tracker.changes_since(origin), state.metadata
-        record[layout.RESULTS] = [layout.outline(result) for _, result in self._unsaved_results]
+        record[layout.RESULTS] = [layout.outline(result) for result in self._unsaved_results]
         self._unsaved_results = []
         if self._add_snapshot(record, True):
             return pack(record)

@@ -40,10 +40,10 @@ class Answers(dict[str, list[Any]]):
 
     def settle(self, changes: Changes, task: Firing, still_open: Iterable[Interrupt]) -> None:
         """Keep the answers that a halting task came by on its way, and forget those that it refused."""
-        changes.removed += [key("~answer", question.id) for question in still_open if question.id in self]
+        changes.remove([key("~answer", question.id) for question in still_open if question.id in self])
         held = {interrupt_id(task, position): list(pair) for position, pair in enumerate(task.answers)}
         self.store(changes, {asked: pair for asked, pair in held.items() if asked not in self})
 
     def forget(self, changes: Changes) -> None:
-        changes.removed += [key("~answer", asked) for asked in self]
+        changes.remove([key("~answer", asked) for asked in self])
         self.clear()

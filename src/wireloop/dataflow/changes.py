@@ -2,44 +2,70 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
+from wireloop.checkpoint.changes import DELETE, SET, Patch
+from wireloop.checkpoint.errors import UnstorableValueError
+from wireloop.checkpoint.layout import NODE, TAKE, WRITES, Record
+
 if TYPE_CHECKING:
-    from wireloop.checkpoint.changes import Patch
-    from wireloop.checkpoint.records import Result
     from wireloop.checkpoint.writer import Writer
 
+DELETED: Patch = [DELETE]
 Position = tuple[int, Sequence[str], Any]
 """A checkpoint's step, `next` and frontier."""
 
 
 class Changes:
-    """In the terms of `Writer.commit`."""
-
-    __slots__ = ("patches", "removed", "values")
+    __slots__ = ("author", "outputs", "patches", "results", "values")
 
     def __init__(self) -> None:
-        self.values: dict[str, Any] = {}
         self.patches: dict[str, Patch] = {}
-        self.removed: list[str] = []
+        self.results: list[Record] = []
+        """In their stored form."""
+        self.values: dict[str, Any] = {}
+        """Those that are yet to be encoded. They outrank a patch."""
+        self.outputs: list[tuple[str, Any, int, int]] = []
+        """The same of the results' writes: each key and value, and which write of which result it is."""
+        self.author: str | None = None
+        """The node that has fired last."""
+
+    clear = __init__
 
     def __bool__(self) -> bool:
-        return bool(self.values or self.patches or self.removed)
+        return bool(self.values or self.patches)
 
-    def clear(self) -> None:
-        self.values, self.patches, self.removed = {}, {}, []
+    def remove(self, keys: Iterable[str]) -> None:
+        for key in keys:
+            self.patches[key] = DELETED
 
-    def commit(
-        self, writer: Writer, position: Position, source: str, hold: bool, results: Sequence[Result] = ()
-    ) -> None:
-        """Store them, and start afresh. A key that was removed and then set again stays."""
+    def commit(self, writer: Writer, position: Position, source: str, hold: bool) -> None:
+        """Store them, and start afresh."""
         step, coming, frontier = position
-        values, patches, removed = self.values, self.patches, self.removed
-        if removed:
-            removed, self.removed = (
-                [gone for gone in removed if gone not in values and gone not in patches],
-                [],
-            )
-        writer.commit(values, step, results, coming, (), None, removed, hold, source, patches, frontier)
-        self.values, self.patches = {}, {}
+        patches, results, refused = self.patches, self.results, None
+        self.patches, self.results = {}, []
+        if self.outputs or self.values:
+            refused = self._encode(writer.patch_for, patches, results)
+        if refused is None:
+            writer.commit(None, step, results, coming, (), None, (), hold, source, patches, frontier)
+        else:  # The writer refuses it too, and decides whether the run goes on.
+            key, value, node = refused
+            writer.commit({key: value}, step, [("0", node, [(key, value)], None, 0.0, 1)])
+
+    def _encode(self, patch_for: Any, patches: dict[str, Patch], results: list[Record]) -> Any:
+        """Returns the key, the value and the node, if a value cannot be stored."""
+        outputs, values, self.outputs, self.values = self.outputs, self.values, [], {}
+        node, written = None, {}
+        try:
+            for key, value, result, write in outputs:
+                node = results[result][NODE]
+                results[result][WRITES][write][1] = patch = patch_for(key, value, node)
+                patches[key] = [TAKE, result, write]
+                if patch[0] == SET:
+                    written[id(value)] = patches[key]
+            for key, value in values.items():
+                patches[key] = written.get(id(value)) or patch_for(key, value, None)
+        except UnstorableValueError:
+            return key, value, node if key not in values else self.author
+        return None

@@ -96,7 +96,7 @@ class Copies:
 
     def remove(self, changes: Changes, key: str) -> None:
         self.forget(key)
-        changes.removed.append(key)
+        changes.remove([key])
 
     def store_again(self, changes: Changes, roots: Iterable[Root]) -> None:
         """These have been changed in place."""

@@ -8,25 +8,27 @@ anything before them can be queued until an enclosing loop turns. A search stops
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from functools import partial
-from itertools import islice
 from operator import is_
 from typing import TYPE_CHECKING, NamedTuple
 
-from wireloop.dataflow.walk import reach, search
+from wireloop.dataflow.walk import reach
 
 if TYPE_CHECKING:
     from wireloop.dataflow.flow import Flow
     from wireloop.dataflow.plan import Plan, PlannedLoop, PlannedNode
 
 MANY_LOOPS = 16
-MANY_FEEDERS = 32
+MANY_FEEDERS = 12
 
 
 class Feeders(NamedTuple):
     nodes: set[PlannedNode]
     left_out: set[PlannedNode]
     """The spent nodes at which the search stopped."""
+
+    @property
+    def are_all_and_few(self) -> bool:
+        return not self.left_out and len(self.nodes) < MANY_FEEDERS
 
 
 class Spent(NamedTuple):
@@ -41,36 +43,23 @@ def must_wait(plan: Plan, flow: Flow, pivot: PlannedNode, loop: PlannedLoop) -> 
     if pivot.all_feeders is None and pivot.feeders is None:
         if plan.before_pivots.isdisjoint(flow.queue):
             return False
-        if len(plan.loops) < MANY_LOOPS or _has_few_before_it(plan, pivot, loop):
+        if len(plan.loops) < MANY_LOOPS:
             pivot.all_feeders = find_feeders(plan, pivot, loop).nodes
     if pivot.all_feeders is not None:
         return not flow.queued.isdisjoint(pivot.all_feeders)
     spent = _spent_around(flow, loop)
     if (feeders := _still_valid(pivot, spent)) is None:
-        if pivot.is_iter_out:  # Its iterIn may have fired without asking.
-            _spend(
-                flow,
-                _still_valid(loop.iter_in, spent) or find_feeders(plan, loop.iter_in, loop, spent),
-                spent,
-            )
+        if pivot.is_iter_out and loop.iter_in.all_feeders is None:  # It may have fired without asking.
+            before = _still_valid(loop.iter_in, spent) or find_feeders(plan, loop.iter_in, loop, spent)
+            _spend(flow, before, spent)
         pivot.feeders = feeders = find_feeders(plan, pivot, loop, spent)
+        if feeders.are_all_and_few:
+            pivot.all_feeders = feeders.nodes
     if not flow.queued.isdisjoint(feeders.nodes):
         return True
     if pivot.is_iter_in and (loop not in flow.loops or flow.has_ended(loop)):
         _spend(flow, feeders, spent)
     return False
-
-
-def _has_few_before_it(plan: Plan, pivot: PlannedNode, loop: PlannedLoop) -> bool:
-    links = search([pivot], partial(_sources, plan, {loop, *loop.ancestors}), set())
-    return next(islice(links, MANY_FEEDERS, None), False) is False
-
-
-def _sources(plan: Plan, enclosing: set[PlannedLoop], node: PlannedNode) -> list[PlannedNode]:
-    sources = plan.sources_of(node)
-    if node.is_iter_in and node.loop and node.loop not in enclosing:
-        sources.append(node.loop.iter_out)
-    return sources
 
 
 def find_feeders(
@@ -81,7 +70,10 @@ def find_feeders(
     left_out: set[PlannedNode] = set()
 
     def before(node: PlannedNode) -> Iterator[PlannedNode]:
-        for source in _sources(plan, enclosing, node):
+        sources = plan.sources_of(node)
+        if node.is_iter_in and node.loop and node.loop not in enclosing:
+            sources.append(node.loop.iter_out)
+        for source in sources:
             for nodes in spent:
                 if source in nodes:
                     left_out.add(source)
@@ -125,5 +117,7 @@ def _still_valid(pivot: PlannedNode, spent: list[set[PlannedNode]]) -> Feeders |
 
 def _spend(flow: Flow, of_iter_in: Feeders, spent: list[set[PlannedNode]]) -> None:
     """All that is before them is among them or spent, so if none has work to come, none ever will."""
+    if of_iter_in.are_all_and_few:
+        return  # Loops side by side share them, and each can then keep its own for good.
     if flow.queued.isdisjoint(of_iter_in.nodes) and flow.latched.keys().isdisjoint(of_iter_in.nodes):
         spent[-1] |= of_iter_in.nodes

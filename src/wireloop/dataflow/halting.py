@@ -19,6 +19,8 @@ class Halt(NamedTuple):
     task: Firing | None
     """Its firing, if it had one."""
     error: str
+    passed: list[str]
+    """The nodes that have had their turn since the last commit."""
 
     def questions(self, run: FlowRun) -> tuple[Interrupt, ...]:
         """Those that stay open."""
@@ -30,7 +32,7 @@ class Halt(NamedTuple):
 
     def record(self, run: FlowRun, phase: str, waiting: list[str]) -> None:
         """All of it is held, and so goes in one transaction with the release of the thread."""
-        writer, (node, task, error) = run.writer, self
+        writer, (node, task, error, _) = run.writer, self
         if node is not None:
             if questions := self.questions(run):
                 writer.record_interrupts("halted", node.id, questions_of(questions), hold=True)

@@ -4,17 +4,15 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
-from wireloop.checkpoint.changes import DELETE, SET
+from wireloop.checkpoint.changes import SET
 from wireloop.checkpoint.codec import SCALARS
+from wireloop.dataflow.changes import DELETED
 from wireloop.dataflow.keys import LOST
 from wireloop.dataflow.sharing import Root
 
 if TYPE_CHECKING:
-    from wireloop.checkpoint.changes import Patch
     from wireloop.dataflow.changes import Changes
     from wireloop.dataflow.sharing import Sharing
-
-DELETED: Patch = [DELETE]
 
 
 class Home(Root):

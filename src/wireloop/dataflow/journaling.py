@@ -20,11 +20,12 @@ from typing import TYPE_CHECKING, Any
 from wireloop.checkpoint.changes import SET
 from wireloop.checkpoint.codec import freeze, thaw
 from wireloop.checkpoint.errors import UnstorableValueError
+from wireloop.checkpoint.layout import NODE
 from wireloop.constants import START
 from wireloop.dataflow.answers import Answers
 from wireloop.dataflow.changes import Changes, Position
 from wireloop.dataflow.children import Children
-from wireloop.dataflow.firing import OFF_LOOP, ON_LOOP, Firing
+from wireloop.dataflow.firing import Firing
 from wireloop.dataflow.halting import Halt
 from wireloop.dataflow.keys import VERSION, Sections, key
 from wireloop.dataflow.ledger import Ledger
@@ -33,11 +34,15 @@ from wireloop.dataflow.opening import Opening
 from wireloop.dataflow.transient import refuse_lost
 from wireloop.kernel.interrupts import current_strand, rejects_answer
 from wireloop.kernel.run import NOT_RECORDED
+from wireloop.kernel.task import set_current
 
 if TYPE_CHECKING:
+    from contextvars import Context
+
     from wireloop.dataflow.flow import Values
     from wireloop.dataflow.plan import PlannedLoop, PlannedNode
     from wireloop.dataflow.run import FlowRun
+    from wireloop.kernel.task import Ticket
 
 _THREAD_STATUS = {"error": "failed"}
 
@@ -55,19 +60,26 @@ class FlowJournal:
         self._name = ""
         """Tells this run's firings from those of the thread's other runs and branches."""
         self.answers = Answers()
-        self._early: dict[tuple[str, int], Values] = {}
+        self.early: dict[tuple[str, int], Values] = {}
+        """The stored results of firings whose turn has not come."""
         self.children = Children()
         self.has_news = False
         """Something is uncommitted that a resume could not simply do again."""
         self._position: Position = 0, (), None
         """Of the newest checkpoint."""
-        self._task: Firing | None = None
+        self._ticket: Ticket | None = None
+        """Of the present firing, unless that is a direct pass or skip. Its third item is the task."""
         self._called_at = 0.0
-        """When `call` began the present firing; 0 if the invoker has timed it."""
+        """When a direct call began; 0 if the invoker has timed the firing."""
         self._is_frozen = False
         self._halt: Halt | None = None
         self._detour = ""
         """Names what the run goes on to do after its halt."""
+
+    @property
+    def must_leave_loop(self) -> bool:
+        """Before a commit."""
+        return self.blocking and self._run.loop is not None
 
     # Opening
 
@@ -85,19 +97,17 @@ class FlowJournal:
             self.release("failed")
             raise
         run.journal = run.recorder = self
-        run.direct = None
+        run.update_direct()
         return sections is not None
 
     def _begin(self, leftover_keys: Iterable[str]) -> None:
         run, changes = self._run, self._ledger.changes
+        changes.remove(leftover_keys)
         self._rename()
-        changes.removed += leftover_keys
-        writes = []
+        writes: list[Any] = []
         for name, value in run.plan.storable_inputs(run.inputs).items():
-            writes.append((key("inputs", name), value))
-        changes.values.update(writes)
-        self._ledger.holders.offered += writes
-        self._ledger.results.append(("0", START, writes, None, 0.0, 1))
+            self._ledger.note_output(key("inputs", name), value, writes)
+        changes.results.append(["0", START, writes, None, 0.0, 1])
         for node in run.flow.pending:
             self._ledger.ports |= run.plan.footprints.nodes[node].own_ports
         self._commit(None, step=0, source="input")
@@ -112,7 +122,7 @@ class FlowJournal:
         for (asked,), pair in sections.get("~answer", ()):
             self.answers[asked] = thaw(pair, "answer")
         for (node_id, nth), result in sections.get("~early", ()):
-            self._early[node_id, int(nth)] = thaw(result, key("~early", node_id, nth))
+            self.early[node_id, int(nth)] = thaw(result, key("~early", node_id, nth))
         self.children.load(sections)
         self._position = start.step, start.next, start.frontier
         self._is_frozen = "done" in start.frontier and not opening.is_rewind
@@ -126,7 +136,7 @@ class FlowJournal:
 
     def _drop_children(self) -> None:
         for node_id in [*self.children.stored]:
-            self._ledger.changes.removed += self.children.drop(node_id)
+            self._ledger.changes.remove(self.children.drop(node_id))
 
     def _rename(self) -> None:
         self._name = os.urandom(8).hex()
@@ -150,7 +160,7 @@ class FlowJournal:
             return NOT_RECORDED
         if task.path is None:
             self.name(task)
-        if self._early and (result := self._early.get(task.path[1:])) is not None:
+        if self.early and (result := self.early.get(task.path[1:])) is not None:
             # It finished ahead of a turn that never came, so nobody has heard of it yet.
             task.emit("node_start", inputs=task.input)
             task.emit("node_finish", inputs=task.input, outputs=result, duration_ms=0.0, cached=True)
@@ -172,7 +182,7 @@ class FlowJournal:
 
     def began(self, task: Firing) -> None:
         """It is this firing's turn."""
-        self._task, self._called_at = task, 0.0
+        self._ticket, self._called_at = [self._run, None, task], 0.0
         if self._ledger.sharing.parts and not task.node.is_control:
             self._note_inputs(task.node, task.input)
 
@@ -181,56 +191,55 @@ class FlowJournal:
             with self._lock:
                 self._ledger.note_inputs(node, inputs)
 
-    def place_of_calls(self) -> str | None:
-        """The `place` of the nodes for whose invoker `call` can stand in just now."""
-        run = self._run
-        if self._early or not run.plain or run.lookahead is not None:
-            return None
-        return ON_LOOP if run.loop is not None and run.is_on_loop() else OFF_LOOP
-
-    def call(self, node: PlannedNode, inputs: Values) -> tuple[Firing, Any]:
-        """Name, time and call a plain node. Returns its task, and what it returned."""
-        run = self._run
-        task = self._task = Firing(run, node, inputs)
-        task.path = self._name, node.id, self._ledger.fired.get(node, 0)
-        if self._is_frozen:
-            task.detour = self._detour
+    def enter(self, node: PlannedNode, inputs: Values, context: Context) -> None:
+        """Name and time a direct call, which is about to run in `context`."""
+        run, ledger = self._run, self._ledger
+        path = self._name, node.id, ledger.fired.get(node, 0)
+        self._ticket = ticket = [run, (node, path, self._detour)]
+        context.run(set_current, ticket)
         if self._may_hold_lost:
             refuse_lost(run.thread_id, inputs.values())
         if self.answers:
-            self.answers.give(task)
+            self.answers.give(task := self.task())
             task.strand = current_strand()
-        if self._ledger.sharing.parts:
+        if ledger.sharing.parts:
             self._note_inputs(node, inputs)
-        instance = run.instances[node] if node in run.instances else run.instantiate(node)
         self._called_at = perf_counter()
-        return task, task.enter().run(instance.forward, inputs, run.contexts[node])
+
+    def task(self) -> Any:
+        """That of the present firing."""
+        return self._ticket and self._run.redeem(self._ticket)
 
     def fired(self, node: PlannedNode, result: Values) -> None:
-        task, self._task, ledger = self._task, None, self._ledger
+        ticket, ledger = self._ticket, self._ledger
+        self._ticket = None
         if self._is_frozen:
             ledger.fired[node] = ledger.fired.get(node, 0) + 1
             return
-        if node in self._makers:
-            ledger.changes.values[key("~made", node.id)] = self._run.writer.checkpoint_id
-        if task is None or ((node.is_echoed or node.is_skipped) and self._is_idle(node)):
-            if node.is_control:  # No code has run, so a resume can do as much again.
-                ledger.note_passing(node)
-            else:
-                ledger.note_firing(node, result, 0.0, 1)
+        if self._makers and node in self._makers:
+            ledger.changes.patches[key("~made", node.id)] = [SET, self._run.writer.checkpoint_id]
+        if ticket is None or ((node.is_echoed or node.is_skipped) and self._is_idle(node)):
+            # No code has run, so a resume can do as much again.
+            ledger.note_turn(node, None if node.is_control else result, 0.0, 1)
             return
         self.has_news = True
         if node.is_control:
-            ledger.note_passing(node)
+            ledger.note_turn(node, None, 0.0, 1)
             return
-        seconds = perf_counter() - self._called_at if self._called_at else task.duration_ms / 1000
-        ledger.note_firing(node, result, seconds, task.attempt)
+        task = ticket[2] if len(ticket) > 2 else None
+        if task is None or self._called_at:
+            ledger.note_turn(node, result, perf_counter() - self._called_at, 1)
+        else:
+            ledger.note_turn(node, result, task.duration_ms / 1000, task.attempt)
         if self.children.stored:
-            ledger.changes.removed += self.children.drop(node.id)
-        if self.answers and task.used_answer and not self._makers:  # Else a resume may go back to it.
+            ledger.changes.remove(self.children.drop(node.id))
+        if (
+            task and self.answers and task.used_answer and not self._makers
+        ):  # Else a resume may go back to it.
             self.answers.forget(ledger.changes)
-        if self._early and self._early.pop((node.id, number := ledger.fired[node] - 1), None) is not None:
-            ledger.changes.removed.append(key("~early", node.id, str(number)))
+        if self.early and self.early.pop((node.id, number := ledger.fired[node] - 1), None) is not None:
+            ledger.changes.remove([key("~early", node.id, str(number))])
+            self._run.update_direct()
         elif (ctx := self._run.contexts.get(node)) is not None and (ctx.__dict__ or node in ledger.names):
             ledger.stateful = node
 
@@ -249,13 +258,11 @@ class FlowJournal:
     def failed(self, node: PlannedNode, message: str) -> None:
         self._freeze(node, message)
 
-    async def step_ended(self, loop: PlannedLoop) -> None:
+    def step_ended(self, loop: PlannedLoop, head: PlannedNode | None) -> None:
+        """`head` comes next, although it is not in the queue."""
         if not self._is_frozen:
-            run = self._run
             self._ledger.note_boundary(loop)
-            if self.blocking and run.loop is not None:
-                await run.off_loop()
-            self._commit(None, run.step if loop.is_primary else run.step + 1)
+            self._commit(head, self._run.step + (not loop.is_primary))
 
     async def aborted(self, cause: str | None) -> None:
         """`cause` is None for `StopExecution`, which is part of the run and so is stored."""
@@ -267,8 +274,8 @@ class FlowJournal:
             for node in list(self._ledger.tickets):
                 self._ledger.dequeued(node)
             self._drop_children()
-            self._ledger.changes.removed += [key("~early", node_id, str(nth)) for node_id, nth in self._early]
-        self._early.clear()
+            self._ledger.changes.remove([key("~early", node_id, str(nth)) for node_id, nth in self.early])
+        self.early.clear()
 
     # Commits
 
@@ -286,9 +293,13 @@ class FlowJournal:
 
     async def commit(self, head: PlannedNode | None) -> None:
         """Store all that has happened. `head` has left the queue, and has not fired."""
-        if not self._is_frozen and (self._ledger.results or self.has_news or self._ledger.partitions):
-            if self.blocking and self._run.loop is not None:
-                await self._run.off_loop()
+        if self._ledger.changes.results or self.has_news or self._ledger.partitions:
+            await self._leave_loop()
+            self.commit_before(head)
+
+    def commit_before(self, head: PlannedNode | None) -> None:
+        """`commit`, for one who knows that there is news, and has heeded `must_leave_loop`."""
+        if not self._is_frozen:
             self._commit(head, self._run.step + 1)
 
     async def ended(self) -> None:
@@ -311,8 +322,11 @@ class FlowJournal:
         position = step, ledger.coming(head), ledger.frontier(is_done)
         with self._lock:
             hold = is_done and run.plain  # It goes with the release of the thread.
-            ledger.collect(head).commit(run.writer, position, source, hold, ledger.results)
-            ledger.results, self._position = [], position
+            changes = ledger.collect(head)
+            if run.claim.note:  # The run goes on unrecorded, so a patch may not fit what is stored.
+                changes.clear()
+            changes.commit(run.writer, position, source, hold)
+            self._position = position
 
     def _commit_early(self, task: Firing, result: Values) -> None:
         assert task.path is not None
@@ -322,7 +336,7 @@ class FlowJournal:
             if task.node in self._run.contexts:
                 self._ledger.save_state(changes, task.node, is_early=True)
             self._write_aside(changes, "ahead", task.step + 1)
-            self._early[task.path[1:]] = result
+            self.early[task.path[1:]] = result
 
     async def commit_child(self, parent: Firing, position: int, signed: str, result: Values) -> None:
         """Store the result of a `FireList`'s child. One that cannot be stored is made again by a resume."""
@@ -353,10 +367,11 @@ class FlowJournal:
 
     def _freeze(self, node: PlannedNode | None, error: str) -> None:
         if not self._is_frozen:
-            if (task := self._task) is not None and self._called_at:
+            if (task := self.task()) is not None and self._called_at:
                 task.duration_ms = 1000 * (perf_counter() - self._called_at)
-            self._is_frozen, self._halt = True, Halt(task.node if task else node, task, error)
-            self._detour = os.urandom(8).hex()
+            passed = [result[NODE] for result in self._ledger.changes.results]
+            self._is_frozen, self._halt = True, Halt(task.node if task else node, task, error, passed)
+            self._detour, self.has_news = os.urandom(8).hex(), False
             if self._ledger.sharing.parts and self._run.writer.checkpoint_id and not self._run.claim.failure:
                 self._store_unseen_changes()
 
@@ -387,9 +402,8 @@ class FlowJournal:
             self.answers.settle(changes := Changes(), halt.task, halt.questions(self._run))
             if changes:
                 self._write_aside(changes, "resume", self._position[0], hold=True)
-        fired = {result[1] for result in self._ledger.results}
         stored = [queued.id for queued in self._ledger.tickets] or self._position[1]
-        halt.record(self._run, phase, [node_id for node_id in stored if node_id not in fired])
+        halt.record(self._run, phase, [node_id for node_id in stored if node_id not in halt.passed])
 
     def release(self, status: str) -> None:
         run = self._run

@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING, Any
 
 from wireloop.checkpoint.changes import SET
 from wireloop.checkpoint.codec import SCALARS
-from wireloop.dataflow.changes import Changes
+from wireloop.dataflow.changes import DELETED, Changes
 from wireloop.dataflow.containers import Address
 from wireloop.dataflow.copies import Copies
-from wireloop.dataflow.holders import DELETED, Holders, Home
+from wireloop.dataflow.holders import Holders, Home
 from wireloop.dataflow.keys import LOST, gathered_key, key
 from wireloop.dataflow.sharing import Root, Sharing
 
@@ -53,7 +53,6 @@ class Ledger:
         self.warning_count = 0
 
         # What may differ.
-        self.results: list[Any] = []
         self.ports: Ports = {}
         self.stateful: PlannedNode | None = None
         """The node that has fired, if it has a state to store."""
@@ -76,36 +75,37 @@ class Ledger:
             if part is not None:
                 sharing.due.append(part)
 
-    def note_passing(self, node: PlannedNode) -> None:
-        """A pivot or a graph boundary has had its turn."""
-        footprint, results = self._nodes[node], self.results
-        results.append((f"{len(results)}", node.id, (), None, 0.0, 1))
-        self.ports |= footprint.ports
-        if footprint.graph_outs:
-            self._graph_outs += footprint.graph_outs
-        if self.tickets:
-            self.dequeued(node)
-        if node.loop is not None and node.loop not in self._loops:
+    def note_turn(self, node: PlannedNode, result: Values | None, seconds: float, attempts: int) -> None:
+        """The node has fired. A pivot or a graph boundary has no `result` of its own to store."""
+        footprint, changes = self._nodes[node], self.changes
+        results = changes.results
+        writes: list[Any] = []
+        if result is not None:
+            patches, outputs, changes.author = changes.patches, footprint.outputs, node.id
+            count = self.fired[node] = self.fired.get(node, 0) + 1
+            patches[footprint.fired] = [SET, count]
+            for port, value in result.items():
+                if port not in footprint.transient_outputs:
+                    stored_key = outputs[port]
+                    if type(value) in SCALARS and stored_key not in self.holders.homes:
+                        patches[stored_key] = patch = [SET, value]
+                        writes.append([stored_key, patch])
+                    else:
+                        self.note_output(stored_key, value, writes)
+        elif node.loop is not None and node.loop not in self._loops:
             self._loops[node.loop] = False
-
-    def note_firing(self, node: PlannedNode, result: Values, seconds: float, attempts: int) -> None:
-        footprint, changes, holders = self._nodes[node], self.changes, self.holders
-        count = self.fired[node] = self.fired.get(node, 0) + 1
-        changes.patches[footprint.fired] = [SET, count]
-        writes = []
-        for port, value in result.items():
-            if port not in footprint.transient_outputs:
-                stored_key = footprint.outputs[port]
-                changes.values[stored_key] = value
-                writes.append((stored_key, value))
-                if type(value) not in SCALARS or stored_key in holders.homes:
-                    holders.offered.append((stored_key, value))
-        self.results.append((f"{len(self.results)}", node.id, writes, None, seconds, attempts))
+        results.append([f"{len(results)}", node.id, writes, None, seconds, attempts])
         self.ports |= footprint.ports
         if footprint.graph_outs:
             self._graph_outs += footprint.graph_outs
         if self.tickets:
             self.dequeued(node)
+
+    def note_output(self, stored_key: str, value: Any, writes: list[Any]) -> None:
+        """Add to the `writes` of the next result a value that the writer has yet to encode."""
+        self.changes.outputs.append((stored_key, value, len(self.changes.results), len(writes)))
+        self.holders.offered.append((stored_key, value))
+        writes.append([stored_key, None])
 
     def note_boundary(self, loop: PlannedLoop) -> None:
         self._loops[loop] = True
@@ -338,7 +338,7 @@ class Ledger:
             if stored_key is not None:
                 del self.partition_keys[address]
                 self.copies.remove(changes, stored_key)
-                changes.removed.append(stored_key.replace("containers", "~key", 1))
+                changes.remove([stored_key.replace("containers", "~key", 1)])
             return
         if stored_key is None:
             path = state.container_id, state.name, *(() if partition_key is None else (repr(partition_key),))

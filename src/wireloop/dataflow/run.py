@@ -103,7 +103,7 @@ class FlowRun(Run):
         self.budgets, self.firing_limit = plan.budgets, plan.firing_limit
         self.plain = True
         self.direct: str | None = OFF_LOOP
-        """Where the scheduler is, unless a listener, journal or lookahead keeps it from the nodes."""
+        """Where the scheduler is, unless a listener or a lookahead keeps it from the nodes."""
         self.calling: PlannedNode | None = None
         """The node whose own code runs. Meanwhile the scheduler moves no value, so others may look."""
         self.attended = False
@@ -138,7 +138,7 @@ class FlowRun(Run):
 
     def update_direct(self) -> None:
         """Call this after anything that may have moved the scheduler onto the event loop."""
-        if self.plain and self.journal is None and self.lookahead is None:
+        if self.plain and self.lookahead is None and not (self.journal and self.journal.early):
             self.direct = ON_LOOP if self.loop is not None and self.is_on_loop() else OFF_LOOP
         else:
             self.direct = None
@@ -151,9 +151,16 @@ class FlowRun(Run):
     def redeem(self, ticket: Ticket) -> Task:
         """The task of a direct call. Its ticket names the node, or None for whichever is being called."""
         if len(ticket) == 2:
-            ticket.append(DirectFirings(self) if ticket[1] is None else Firing(self, ticket[1], {}))
-        task: Task = ticket[2]
-        return task
+            node = ticket[1]
+            if node is None:
+                ticket.append(DirectFirings(self))
+            elif type(node) is tuple:  # In a journaled run, with the firing's name.
+                task = Firing(self, node[0], {})
+                _, task.path, task.detour = node
+                ticket.append(task)
+            else:
+                ticket.append(Firing(self, node, {}))
+        return ticket[2]  # type: ignore[no-any-return]
 
     async def let_others_run(self) -> None:
         """Async nodes that never wait must not keep the caller's other tasks out."""
@@ -191,6 +198,7 @@ class FlowRun(Run):
         if self.is_on_loop():
             await super().off_loop()
             self.threads = {*self.threads, get_ident()}
+            self.update_direct()
 
     def take_answer(self, task: Any, interrupt_id: str) -> Any:
         if self.journal is None:

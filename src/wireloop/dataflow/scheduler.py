@@ -76,7 +76,9 @@ async def drain(run: FlowRun, only: set[PlannedNode] | None = None) -> None:
         if node.loop is not None and queue and _is_sent_back(run, node, node.loop):
             continue
         if journal is not None and journal.has_news and journal.is_due_before(node):
-            await journal.commit(node)
+            if journal.must_leave_loop:
+                await run.off_loop()
+            journal.commit_before(node)
         if run.attended:
             await _attend(run, node)
         if run.firings >= run.firing_limit:
@@ -94,9 +96,12 @@ async def drain(run: FlowRun, only: set[PlannedNode] | None = None) -> None:
                 if node.place is run.direct:
                     instance = instances[node] if node in instances else run.instantiate(node)
                     run.calling = node
-                    result = variables.copy().run(instance.forward, inputs, contexts[node])
+                    context = variables.copy()
+                    if journal is not None:
+                        journal.enter(node, inputs, context)
+                    result = context.run(instance.forward, inputs, contexts[node])
                     if type(result) is not dict:
-                        result = await _complete(run, node, result, variables.copy())
+                        result = await _complete(run, node, result, context)
                     run.calling = None
                 else:
                     if node.loop is not None:
@@ -113,12 +118,6 @@ async def drain(run: FlowRun, only: set[PlannedNode] | None = None) -> None:
                             flow.taken[node] = inputs["value"]
                     elif node.is_skipped and run.plain and run.lookahead is None:
                         result = {}
-                    elif journal is not None and node.place is journal.place_of_calls():
-                        run.calling = node
-                        task, result = journal.call(node, inputs)
-                        if type(result) is not dict:
-                            result = await _complete_journaled(task, result)
-                        run.calling = None
                     else:
                         result = await _invoke(run, node, inputs)
             except BaseException as error:
@@ -135,25 +134,31 @@ async def drain(run: FlowRun, only: set[PlannedNode] | None = None) -> None:
             if node.is_iter_out:
                 if (
                     run.attended
-                    or journal
                     or not run.plain
                     or (queue and not queued.isdisjoint(loop.settled))
+                    or (journal is not None and (queue or journal.must_leave_loop))
                 ):
                     await _close_iteration(run, loop, result)
                     break
-                if not turn(run, loop, state, result):
+                goes_on = turn(run, loop, state, result)
+                if journal is not None:
+                    journal.step_ended(loop, loop.iter_in if goes_on else None)
+                if not goes_on:
                     break
                 node, result = loop.iter_in, pending[loop.iter_in]
-                if queue or run.firings >= straight_until:
+                if queue or run.firings >= straight_until or run.attended:
                     flow.enqueue(node)
                     break
                 if len(result) != state.lasting_slots:
                     continue
                 run.firings += 1  # The iterIn's result would be its slots as they are.
+                if journal is not None:
+                    journal.fired(node, result)
             while (
                 queue
                 and queue[0].is_mute
                 and run.direct
+                and journal is None
                 and not run.attended
                 and run.firings < straight_until
             ):
@@ -168,7 +173,7 @@ async def drain(run: FlowRun, only: set[PlannedNode] | None = None) -> None:
                     elif wire.declared is not None:
                         flow.note_strays(wire, result)
                 if node.heir_needs in inputs and not (
-                    journal and journal.has_news and journal.is_due_before(heir)
+                    journal is not None and journal.has_news and journal.is_due_before(heir)
                 ):
                     if node.other_wires:
                         flow.route(node.other_wires, result)
@@ -257,23 +262,17 @@ async def _invoke(run: FlowRun, node: PlannedNode, inputs: Values) -> Values:
 async def _complete(run: FlowRun, node: PlannedNode, value: Any, context: Context) -> Values:
     """The result of a direct call that has returned something other than a plain dict."""
     if node.place is ON_LOOP:
-        context.run(set_current, [run, node])
+        if run.journal is None:
+            context.run(set_current, [run, node])
         value = await relay(value.__await__(), context)
         if run.firings % _FIRINGS_PER_YIELD == 0:
             await run.let_others_run()
         if type(value) is dict:
             return value
     try:
-        return await complete(Firing(run, node, {}), value)
+        return await complete(Firing(run, node, {}) if run.journal is None else run.journal.task(), value)
     finally:
         run.update_direct()
-
-
-async def _complete_journaled(task: Firing, value: Any) -> Values:
-    result = await complete(task, value)
-    if task.run.firings % _FIRINGS_PER_YIELD == 0:
-        await task.run.let_others_run()
-    return result
 
 
 # Loops
@@ -290,7 +289,9 @@ async def _close_iteration(run: FlowRun, loop: PlannedLoop, result: Values) -> N
     if goes_on := turn(run, loop, flow.loops[loop], result):
         flow.enqueue(loop.iter_in)
     if journal is not None:
-        await journal.step_ended(loop)
+        if journal.must_leave_loop:
+            await run.off_loop()
+        journal.step_ended(loop, None)
     if loop.is_primary and run.controls is not None:
         run.controls.step_taken()
     if shown is not None:

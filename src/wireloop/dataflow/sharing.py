@@ -209,7 +209,7 @@ class Sharing:
                 changes.values[key] = marks
                 self._marked.add(key)
             elif key in self._marked:
-                changes.removed.append(key)
+                changes.remove([key])
                 self._marked.remove(key)
         self._to_mark = {}
 
