@@ -4,12 +4,13 @@ import asyncio
 import copy
 import operator
 import random
+from itertools import product
 from typing import Annotated, TypedDict
 
 import pytest
 
-from tests.checkpoint.threads import cold, writing
-from wireloop.checkpoint import prune
+from tests.checkpoint.threads import chat, cold, writing
+from wireloop.checkpoint import open_saver, prune
 from wireloop.checkpoint.errors import UnknownCheckpointError
 from wireloop.checkpoint.records import TaskResult
 from wireloop.graph import StateGraph
@@ -51,6 +52,98 @@ def test_a_filter_finds_what_a_whole_walk_does_among_branches(saver, seed):
         for wanted in [{"call": 1}, *({"step": n} for n in steps), *({"step": n, "call": 0} for n in steps)]:
             found = [(found.id, found.metadata, found.values) for found in saver.history("t", filter=wanted)]
             assert found == [entry for entry in whole if wanted.items() <= entry[1].items()]
+
+
+def write_short_calls(saver, rng):
+    """Their values and results spell what their metadata does, so that a search of the bytes is misled."""
+    ids = [None]
+    for call in range(60):
+        with writing(saver, checkpoint_id=rng.choice(ids) if rng.random() < 0.15 else None) as writer:
+            metadata = {"user": rng.choice("aabc"), "seat": rng.choice([0, True, 1, 7, 7.0, "7", None])}
+            for n in range(rng.choice([1, 2, 3, 3, 80 * (call % 20 == 5)])):
+                decoy = {"user": rng.choice("abcd"), "seat": 7, "source": "update"}
+                if writer.checkpoint_id and rng.random() < 0.3:
+                    writer.record_error("0", "node", "update", extra=decoy)
+                writer.commit(
+                    {"n": n, "decoy": decoy if rng.random() < 0.2 else "." * 300 * (call % 2)},
+                    step=(writer.step or 0) + 1,
+                    source=rng.choice(["loop", "loop", "input", "update"]),
+                    metadata=None if n or rng.random() < 0.2 else metadata,
+                )
+                ids.append(writer.checkpoint_id)
+
+
+FILTERS = [
+    *({"user": user} for user in ("a", "c", "d", None)),
+    *({"seat": seat} for seat in (0, 1, True, 7, 7.0, "7")),
+    *({"source": source} for source in ("update", "loop", "fork")),
+    {"user": "b", "seat": 7, "source": "input"},
+]
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_filter_finds_what_a_whole_walk_does_among_many_short_calls(saver, seed):
+    write_short_calls(saver, random.Random(seed))
+    for keep_last in (None, 100):
+        if keep_last:
+            prune(saver, keep_last=keep_last)
+        whole = [(found.id, found.metadata, found.values) for found in cold(saver).history("t")]
+        for wanted, skipped, limit in product(FILTERS, (0, len(whole) // 2), (None, 2)):
+            before = whole[skipped - 1][0] if skipped else None
+            history = cold(saver).history("t", filter=wanted, before=before, limit=limit)
+            expected = [
+                entry for entry in whole[skipped:] if all(entry[1].get(key) == wanted[key] for key in wanted)
+            ]
+            assert [(found.id, found.metadata, found.values) for found in history] == expected[:limit]
+
+
+@pytest.mark.parametrize("durability", ["async", "exit"])
+def test_each_checkpoint_is_the_same_read_alone_and_names_its_parent(saver, durability):
+    rng, parents, expected = random.Random(0), {}, {}
+    for _ in range(25):
+        claim = saver.claim("t", durability)
+        writer = claim.writer("", rng.choice([None, None, *expected][-6:]) if rng.random() < 0.5 else None)
+        values, parent = writer.start.values if writer.start else {}, writer.checkpoint_id
+        for n in range(rng.randrange(1, 25)):
+            change = {rng.choice("abc"): "." * rng.choices([n, 400], [12, 1])[0]}
+            writer.commit(change, step=(writer.step or 0) + 1)
+            values = values | change
+            if durability == "async":
+                parents[writer.checkpoint_id], expected[writer.checkpoint_id] = parent, values
+                parent = writer.checkpoint_id
+        parents.setdefault(writer.checkpoint_id, parent)
+        expected[writer.checkpoint_id] = values
+        claim.close("done")
+    assert {found.id: found.parent_id for found in cold(saver).history("t")} == parents
+    assert {id: cold(saver).load("t", checkpoint_id=id).values for id in expected} == expected
+
+
+@pytest.mark.parametrize(
+    ("read", "most"),
+    [
+        (lambda saver, middle: saver.load("unknown") is None, 1),
+        (lambda saver, middle: saver.load("counter").values == {"n": 299}, 1),
+        (lambda saver, middle: saver.load("counter", checkpoint_id=middle).parent_id, 1),
+        (lambda saver, middle: len([*saver.history("counter", before=middle, limit=10)]) == 10, 1),
+        (lambda saver, middle: not [*saver.history("counter", filter={"user": "b"})], 1),
+        (lambda saver, middle: len(saver.load("chat").values["messages"]) == 100, 2),
+        (lambda saver, middle: not [*saver.history("calls", filter={"call": "none"})], 2),
+    ],
+)
+def test_a_read_takes_few_queries(location, monkeypatch, read, most):
+    with open_saver(location, create=True) as saver:
+        with writing(saver, "counter") as writer, writer.batch():
+            for n in range(300):
+                writer.commit({"n": n}, step=n, metadata=None if n else {"user": "a"})
+        with writing(saver, "calls") as writer, writer.batch():
+            for n in range(100):
+                writer.commit({"n": n}, step=n, metadata={"call": str(n)})
+        chat(saver, 100, "chat")
+        middle = saver.find_step("counter", 150)
+        queries, query = [], saver.database.query
+        monkeypatch.setattr(saver.database, "query", lambda *given: queries.append(given) or query(*given))
+        assert read(cold(saver), middle)
+        assert 0 < len(queries) <= most
 
 
 class Notes(TypedDict):

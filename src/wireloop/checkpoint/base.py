@@ -9,8 +9,8 @@ from operator import attrgetter
 from typing import TYPE_CHECKING, Any, NoReturn, Self
 
 from wireloop.checkpoint.closing import Closable
-from wireloop.checkpoint.errors import UnknownCheckpointError
-from wireloop.checkpoint.records import CheckpointTuple, ThreadInfo, public
+from wireloop.checkpoint.errors import NONSENSE, UnknownCheckpointError
+from wireloop.checkpoint.records import CheckpointTuple, ThreadInfo
 from wireloop.typing import Durability
 from wireloop.unsupported import refuse
 
@@ -146,8 +146,10 @@ class BaseCheckpointSaver(Closable):
 
     def get_tuple(self, config: Config) -> CheckpointTuple | None:
         where = config["configurable"]
+        thread, ns = str(where["thread_id"]), where.get("checkpoint_ns", "")
         try:
-            found = self.load(where["thread_id"], where.get("checkpoint_ns", ""), where.get("checkpoint_id"))
+            wanted = where.get("checkpoint_id")
+            found = self.load(thread, ns, wanted) if wanted else self.reader.latest(thread, ns)
         except UnknownCheckpointError:
             return None
         return _as_tuple(found) if found else None
@@ -168,12 +170,13 @@ class BaseCheckpointSaver(Closable):
         import heapq
 
         where = (config or {}).get("configurable", {})
+        wanted = where.get("checkpoint_id")
         before_id = before["configurable"].get("checkpoint_id") if before else None
         threads = (
-            [where["thread_id"]] if "thread_id" in where else [info.thread_id for info in self.threads()]
+            [where["thread_id"]] if "thread_id" in where else [row.name for row in self.storage.threads()]
         )
         histories = [
-            self.history(thread, ns, before=before_id, filter=filter)
+            self.history(thread, ns, before=before_id, filter=filter, limit=None if wanted else limit)
             for thread in threads
             for ns in (
                 [where["checkpoint_ns"]] if "checkpoint_ns" in where else self.namespaces(thread) or [""]
@@ -184,7 +187,7 @@ class BaseCheckpointSaver(Closable):
             if len(histories) == 1
             else heapq.merge(*histories, key=attrgetter("id"), reverse=True)
         )
-        if (wanted := where.get("checkpoint_id")) is not None:
+        if wanted is not None:
             merged = (found for found in merged if found.id == wanted)
         return map(_as_tuple, islice(merged, limit))
 
@@ -218,7 +221,13 @@ class BaseCheckpointSaver(Closable):
 
 def _as_tuple(found: Checkpoint) -> CheckpointTuple:
     own_id, parent_id, created_at = found.names()
-    where = {"thread_id": found.thread_id, "checkpoint_ns": found.ns, "checkpoint_id": own_id}
-    parent_config = {"configurable": {**where, "checkpoint_id": parent_id}} if parent_id else None
-    checkpoint = {"id": own_id, "ts": created_at, "channel_values": public(found.values)}
-    return CheckpointTuple({"configurable": where}, checkpoint, found.metadata, parent_config)
+    thread_id, ns = found.log.thread, found.log.info.ns
+    config = {"configurable": {"thread_id": thread_id, "checkpoint_ns": ns, "checkpoint_id": own_id}}
+    parent_config = parent_id and {
+        "configurable": {"thread_id": thread_id, "checkpoint_ns": ns, "checkpoint_id": parent_id}
+    }
+    try:
+        checkpoint = {"id": own_id, "ts": created_at, "channel_values": found.new_values(private=False)}
+        return tuple.__new__(CheckpointTuple, (config, checkpoint, found.new_metadata(), parent_config))
+    except NONSENSE as error:
+        found.log.blame(error)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sys
 from bisect import bisect_right
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from typing import Any
 
 from wireloop.checkpoint.changes import EXTEND, KEEP, SET, Owned, Patch, apply, patched
@@ -31,7 +31,8 @@ from wireloop.checkpoint.layout import (
     Record,
     gathered,
 )
-from wireloop.checkpoint.pages import WALK_WINDOW, Pages
+from wireloop.checkpoint.packing import unpack
+from wireloop.checkpoint.pages import Pages
 
 Content = tuple[dict[str, Any], Any]
 """The trees of a state, and its metadata."""
@@ -74,21 +75,12 @@ class Log(Pages):
     known: State | None = None
     """A state from which later ones can be replayed."""
     _enclosing: dict[str, Any] | None = None
-    _walked: Mapping[int, Content] = {}
+    _walked: dict[int, Content] = {}
     """At the checkpoints just before the one that a walk through history has reached."""
 
     def has_checkpoint(self, time: int, number: int) -> bool:
         record = self.find(number)
         return record is not None and record[TYPE] == CHECKPOINT and record[TIME] == time
-
-    def branch(self, end: int | None = None) -> Iterator[int]:
-        """The numbers of a checkpoint, by default the head, and of its ancestors."""
-        number = end or self.head()
-        while True:
-            yield number
-            if self.record(number)[BACK] <= 0:
-                return
-            number -= self.record(number)[BACK]
 
     def step_records(self, number: int, ending_at: int | None = None) -> list[tuple[int, Record]]:
         """The records of a step that began at a checkpoint: the first such step, or the one `ending_at`."""
@@ -103,7 +95,10 @@ class Log(Pages):
 
     def results(self, number: int) -> list[Record]:
         """The results that a checkpoint committed, in write order."""
-        return [self._result(number, result) for result in self.record(number)[RESULTS]]
+        record = self.record(number)
+        if record[BACK] == 1:  # None has a record of its own.
+            return record[RESULTS]  # type: ignore[no-any-return]
+        return [self._result(number, result) for result in record[RESULTS]]
 
     def _result(self, checkpoint: int, held: Any) -> Record:
         """A result, from what a checkpoint holds: either it or the distance to it."""
@@ -115,17 +110,8 @@ class Log(Pages):
         record = self.record(number)
         if record[METADATA] is not None:
             return record[METADATA]
-        if not record[CALL]:
-            return {}
         holder = self.find(record[CALL])
         return self.state(number).metadata if holder is None else holder[METADATA]
-
-    def calls(self, below: int | None) -> Iterator[tuple[int, int]]:
-        """The first and last numbers of each stretch of checkpoints that share metadata, newest first."""
-        while last := next(self.checkpoints(below), 0):
-            record = self.record(last)
-            below = min(max(record[CALL], record[LINE]), last)
-            yield below, last
 
     def find_step(self, step: int) -> int | None:
         """The newest checkpoint of `step` on the head's branch, found by halving each line of the branch."""
@@ -183,17 +169,20 @@ class Log(Pages):
             self._enclosing = Log(self._storage, self.thread, info, {}).state(number).trees
         return self._enclosing
 
-    def walk_to(self, number: int) -> Content:
-        """The trees and the metadata at a checkpoint, for one who will ask for those before it next."""
+    def walk_to(self, number: int, window: int) -> Content:
+        """The trees and the metadata at a checkpoint, for one who will ask for `window` from there back."""
         if number in self._walked:
             return self._walked[number]
-        walked = self._walked = {}
-        state = self.state(number, walked)
+        record = self.record(number)
+        if type(record[SNAPSHOT]) is dict and len(record) == HOMES:
+            return record[SNAPSHOT], record[METADATA]
+        self._walked = {}
+        state = self.state(number, window)
         return state.trees, state.metadata
 
-    def state(self, number: int, walked: dict[int, Content] | None = None) -> State:
-        """The state at a checkpoint. Those just before it are put in `walked`."""
-        known = self.known
+    def state(self, number: int, window: int = 0) -> State:
+        """The state at a checkpoint. The `window` before it that its replay passes are kept for `walk_to`."""
+        known, rows, records = self.known, self._rows, self._records
         known_number = known.number if known and known.number <= number else 0
         path: list[int] = []
         record = self.record(number)
@@ -207,15 +196,18 @@ class Log(Pages):
             if not path:
                 self._fetch_span(max(record[SNAPSHOT], record[LINE], known_number), number)
             path.append(number)
-            if record[BACK] <= 0:
-                if record[BACK]:
+            if (back := record[BACK]) <= 0:
+                if back:
                     raise ValueError("a checkpoint's parent comes after it")
                 state = State(0, 0, {}, {})
                 break
-            number -= record[BACK]
-            record = self.find(number) or self.record(number)
+            number -= back
+            if number in rows and number not in records:  # As `record` would, in a third less time.
+                record = records[number] = unpack(rows[number])
+            else:
+                record = self.record(number)
         if path:
-            self._replay(state, path, walked)
+            self._replay(state, path, window)
         self.known = state
         return state
 
@@ -231,14 +223,14 @@ class Log(Pages):
             state.base_size = sum([len(self._rows[holder]) for holder in {number, *homes.values()}])
         return state
 
-    def _replay(self, state: State, path: list[int], walked: dict[int, Content] | None) -> None:
+    def _replay(self, state: State, path: list[int], window: int) -> None:
         """Bring `state` through the checkpoints of `path`, which has the newest first."""
         rows, records, trees, homes = self._rows, self._records, state.trees, state.homes
         owned: Owned = {}
-        kept_from = path[:WALK_WINDOW][-1]
+        walked, kept_from = self._walked, path[:window][-1] if window else sys.maxsize
         parent, metadata, size = state.number, state.metadata, 0
         for number in reversed(path):
-            if walked is not None and number >= kept_from:
+            if number >= kept_from:
                 walked[parent] = trees.copy(), metadata
                 owned.clear()
             parent, record = number, records[number]
@@ -250,15 +242,16 @@ class Log(Pages):
             for key, patch in record[CHANGES].items():
                 if patch[0] >= TAKE:
                     patch = self._resolve(number, key, patch, trees.get(key))
-                if patch[0] == SET:
+                if (operation := patch[0]) == SET:
                     trees[key], homes[key] = patch[1], number
                     if key in owned:
                         del owned[key]
-                elif patch[0] == EXTEND and key in owned and type(patch[1]) is list:  # As in a chat.
+                elif operation == EXTEND and key in owned and type(patch[1]) is list:  # As in a chat.
                     trees[key] += patch[1]
-                elif patch[0] != KEEP:
+                elif operation != KEEP:
                     apply(trees, key, patch, owned)
-                    homes.pop(key, None)
+                    if key in homes:
+                        del homes[key]
         state.number, state.time, state.metadata = number, record[TIME], metadata
         state.cost += size + RECORD_COST * len(path)
 

@@ -149,6 +149,18 @@ class MemoryStorage(Storage):
             span = range(start, start + count) if forward else range(start, start - count, -1)
             return [(number, rows[number]) for number in span if number in rows]
 
+    def search(self, log: int, start: int, count: int, needles: Sequence[bytes]) -> list[tuple[int, bytes]]:
+        rows = found.rows if (found := self._logs.get(log)) else {}
+        hits = []
+        for number in range(start, 0, -1):
+            for needle in needles:
+                if number in rows and rows[number].find(needle) >= 0:
+                    hits.append((number, rows[number]))
+                    if len(hits) == count:
+                        return hits
+                    break
+        return hits
+
     def tail(self, thread: str, ns: str, also: range | None) -> tuple[LogInfo, dict[int, bytes]] | None:
         with self._lock:
             log = self._threads[thread].logs.get(ns) if thread in self._threads else None

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from operator import itemgetter
 from typing import NoReturn
 
@@ -13,11 +13,13 @@ from wireloop.checkpoint.storage import LogInfo, Storage
 from wireloop.errors import JournalError
 
 _LARGEST_PAGE = 2048
-_PAGE_BYTES = 2 << 20
+_PAGE_BYTES = 1 << 20
 _FEW_RECORDS = 16
 _LARGE_RECORD = 16 << 10
 WALK_WINDOW = 128
-"""How many records a walk through history may keep behind it, and how many states one replay gives it."""
+"""How many states a walk through history gets from one replay."""
+
+Rows = list[tuple[int, bytes]]
 
 
 class _Checked:
@@ -67,9 +69,12 @@ class Pages:
     def blame(self, error: Exception) -> NoReturn:
         blame(self.thread, error)
 
-    def _fetch(self, start: int, count: int, forward: bool = False) -> list[tuple[int, bytes]]:
+    def _fetch(self, start: int, count: int, forward: bool = False) -> Rows:
+        return self._bring(self._storage.read, start, count, forward)
+
+    def _bring(self, read: Callable[..., Rows], start: int, count: int, how: object) -> Rows:
         try:
-            rows = self._storage.read(self.info.id, start, count, forward)
+            rows = read(self.info.id, start, count, how)
         except DamagedJournalError as error:
             raise damaged(self.thread, f"a record near number {start} cannot be read") from error
         self._rows.update(rows)
@@ -99,7 +104,7 @@ class Pages:
             self._page = 8 if len(self._rows.get(self.info.last, b"")) < _LARGE_RECORD else 2
         page = self._fetch(number, self._page, forward)
         if sum(map(len, map(itemgetter(1), page))) < _PAGE_BYTES:
-            self._page = min(2 * self._page, _LARGEST_PAGE)
+            self._page = min(4 * self._page, _LARGEST_PAGE)
         return number in self._rows
 
     def record(self, number: int) -> Record:
@@ -136,15 +141,36 @@ class Pages:
                 continue
             if record[TYPE] == CHECKPOINT:
                 yield number
-            if kept - number >= WALK_WINDOW:
-                self._drop(range(number + 1, kept + 1))
-                kept = number
+                if kept - number >= _FEW_RECORDS:
+                    kept = self._drop_after(number, kept)
             number -= 1
 
-    def _drop(self, numbers: range) -> None:
-        """A walk must not come to hold the whole log."""
+    def branch(self, end: int | None = None) -> Iterator[int]:
+        """The numbers of a checkpoint, by default the head, and of its ancestors."""
+        number = kept = end or self.head()
+        while True:
+            back = self.record(number)[BACK]
+            yield number
+            if back <= 0:
+                return
+            if kept - number >= _FEW_RECORDS:
+                kept = self._drop_after(number, kept)
+            number -= back
+
+    def containing(self, needles: Sequence[bytes], below: int) -> Iterator[int]:
+        """The numbers of the records that have one of `needles`, newest first. Storage does the looking."""
+        count = 8
+        while below > 1:
+            hits = [number for number, _ in self._bring(self._storage.search, below - 1, count, needles)]
+            yield from hits
+            below, count = hits[-1] if len(hits) == count else 0, min(4 * count, WALK_WINDOW)
+
+    def _drop_after(self, number: int, last: int) -> int:
+        """Let go of what a walk has passed, or it would come to hold the whole log. Returns `number`."""
         records, fetched = self._records, {} if self._storage.lends_rows else self._rows
-        for number in numbers:
-            if number in records:
-                del records[number]
-                fetched.pop(number, None)
+        for passed in range(number + 1, last + 1):
+            if passed in records:
+                del records[passed]
+                if passed in fetched:
+                    del fetched[passed]
+        return number

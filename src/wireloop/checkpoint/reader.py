@@ -6,10 +6,8 @@ import threading
 from collections import OrderedDict
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
-from itertools import takewhile
 from typing import Any
 
-from wireloop.checkpoint.codec import thaw, to_json
 from wireloop.checkpoint.errors import (
     NONSENSE,
     DamagedJournalError,
@@ -17,7 +15,8 @@ from wireloop.checkpoint.errors import (
     UnknownCheckpointError,
     UnknownThreadError,
 )
-from wireloop.checkpoint.layout import SOURCE, STEP, TIME, parse_checkpoint_id
+from wireloop.checkpoint.filters import selected
+from wireloop.checkpoint.layout import STEP, TIME, parse_checkpoint_id
 from wireloop.checkpoint.log import Log, State, unknown_checkpoint
 from wireloop.checkpoint.pages import WALK_WINDOW, blame, damaged
 from wireloop.checkpoint.storage import Storage
@@ -25,9 +24,9 @@ from wireloop.checkpoint.view import Checkpoint
 
 _REMEMBERED_STATES = 256
 _REMEMBERED_BYTES = 64 << 20
+_SHORT_LOG = range(1, 9)
 _WORTH_REMEMBERING = 400
 """A state that is smaller, with its replay, is as soon read again."""
-_OWN_FIELDS = {"source": SOURCE, "step": STEP}
 
 _Head = tuple[Checkpoint, Callable[[], bool]]
 """A log's head, and a test of whether it still is that."""
@@ -139,27 +138,21 @@ class Reader:
     ) -> Iterator[Checkpoint]:
         time, below = (0, 0) if before is None else parse_checkpoint_id(before)
         page = 0 if filter or limit is None else min(limit, WALK_WINDOW)
-        log = self.log(thread, ns, range(below - page, below + 1) if below else None)
+        is_whole = limit is None and not filter
+        also = range(below - page, below + 1) if below else _SHORT_LOG if is_whole else None
+        log = self.log(thread, ns, also)
         if log is None or (limit is not None and limit <= 0):
             return
         if before is not None and not below:
             raise unknown_checkpoint(thread, ns, before)
-        walking = limit is None or limit > 1 or bool(filter)
+        window = 0 if limit == 1 or "step" in filter else page or WALK_WINDOW
         try:
             if not (below and log.has_checkpoint(time, below)):
                 below = log.info.last + 1
-            if type(filter.get("step")) is int and not log.info.prunings:
-                numbers, walking = log.checkpoints_of(filter["step"]), False
-                numbers = (number for number in numbers if _has(log.metadata(number), filter, plain))
-            else:
-                numbers = _of_matching_calls(log, below, filter, plain) if filter else log.checkpoints(below)
-            own = [(field, filter[key]) for key, field in _OWN_FIELDS.items() if key in filter]
-            for number in numbers:
-                if before is not None and (number >= below or log.record(number)[TIME] >= time):
+            for number in selected(log, below, filter, plain) if filter else log.checkpoints(below):
+                if before is not None and log.record(number)[TIME] >= time:
                     continue
-                if own and any(log.record(number)[field] != wanted for field, wanted in own):
-                    continue
-                yield Checkpoint(log, number, False, plain, walking).fetch()
+                yield Checkpoint(log, number, False, plain).fetch(window)
                 if limit is not None and not (limit := limit - 1):
                     return
         except NONSENSE as error:
@@ -174,30 +167,11 @@ class Reader:
 
     def find_step(self, thread: str, ns: str, step: int, plain: bool = True) -> Checkpoint:
         log = self.existing_log(thread, ns)
-        with log.checked:
-            number = log.find_step(step)
-            if number:
-                return Checkpoint(log, number, live=False, plain=plain)
+        try:
+            if number := log.find_step(step):
+                return Checkpoint(log, number, False, plain)
             latest = log.record(log.head())[STEP]
+        except NONSENSE as error:
+            log.blame(error)
         pruned = ", and earlier ones have been pruned" if log.info.prunings else ""
         raise UnknownCheckpointError(f"Thread {thread!r} has no step {step}; its latest is {latest}{pruned}.")
-
-
-def _of_matching_calls(log: Log, below: int, filter: Mapping[str, Any], plain: bool) -> Iterator[int]:
-    """The caller's metadata belongs to a call, so the steps of one that does not match are never read."""
-    for first, last in log.calls(below):
-        if _has(log.metadata(last), filter, plain):
-            yield from takewhile(first.__le__, log.checkpoints(last + 1))
-
-
-def _has(metadata: Any, filter: Mapping[str, Any], plain: bool) -> bool:
-    """Whether the tree of a caller's `metadata` has its part of `filter`."""
-    if "$" in metadata:  # Its keys are not all plain.
-        metadata = to_json(metadata) if plain else thaw(metadata, "metadata")
-        return all(key in _OWN_FIELDS or metadata.get(key) == wanted for key, wanted in filter.items())
-    for key, wanted in filter.items():
-        if key not in _OWN_FIELDS:
-            tree = metadata.get(key)
-            if (to_json(tree) if plain else thaw(tree, "metadata")) != wanted:
-                return False
-    return True

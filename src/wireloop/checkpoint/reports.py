@@ -7,6 +7,7 @@ from itertools import islice
 from typing import Any
 
 from wireloop.checkpoint.base import BaseCheckpointSaver
+from wireloop.checkpoint.layout import CHANGES
 from wireloop.checkpoint.records import PRIVATE, TaskState, public
 from wireloop.checkpoint.storage import LogInfo
 from wireloop.checkpoint.view import Checkpoint
@@ -32,11 +33,11 @@ def timeline(
     log = found.log if found else saver.reader.existing_log(thread, ns)
     with log.checked:
         numbers = log.branch(found.number if found else None)
-        end = Checkpoint(log, next(numbers), live=step is None, plain=True)
+        end = Checkpoint(log, next(numbers), live=step is None, plain=True).fetch()
         steps = [_step(end)]
         later = end.number
         for number in islice(numbers, None if limit is None else max(limit - 1, 0)):
-            steps.append(_step(Checkpoint(log, number, live=False, plain=True, walking=True, child=later)))
+            steps.append(_step(Checkpoint(log, number, False, True, later)))
             later = number
     info = saver.thread(thread)
     return {
@@ -59,13 +60,17 @@ def timeline(
 
 def _step(checkpoint: Checkpoint) -> dict[str, Any]:
     own_id, parent_id, created_at = checkpoint.names()
+    changed = []
+    for key in checkpoint.record[CHANGES]:
+        if key[:1] != PRIVATE:
+            changed.append(key)
     return {
         "checkpoint_id": own_id,
         "parent_id": parent_id,
         "step": checkpoint.step,
         "source": checkpoint.source,
         "created_at": created_at,
-        "changed": [key for key in checkpoint.changed if not key.startswith(PRIVATE)],
+        "changed": changed,
         "trace": [*checkpoint.trace],
         "next": [*checkpoint.next],
         "barriers": checkpoint.barriers,
@@ -80,13 +85,19 @@ def _tasks(checkpoint: Checkpoint) -> list[dict[str, Any]]:
     tasks = {}
     for result in checkpoint.results():
         task, node, writes, _, duration, attempts = result
-        tasks[task] = _finished(task, node, writes and checkpoint.writes_of(result), duration, attempts)
+        tasks[task] = _finished(
+            task, node, checkpoint.writes_of(result) if writes else (), duration, attempts
+        )
     return [*tasks.values()]
 
 
 def _finished(
     task: str, node: str, writes: Sequence[tuple[str, Any]], duration: float, attempts: int
 ) -> dict[str, Any]:
+    shown = []
+    for key, value in writes:
+        if key[:1] != PRIVATE:
+            shown.append([key, value])
     return {
         "task": task,
         "node": node,
@@ -96,7 +107,7 @@ def _finished(
         "error": None,
         "interrupts": [],
         "answers": {},
-        "writes": [[key, value] for key, value in writes if not key.startswith(PRIVATE)] if writes else [],
+        "writes": shown,
     }
 
 

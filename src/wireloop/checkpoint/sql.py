@@ -42,7 +42,9 @@ class SqlStorage(Storage):
         self._database = database
         self._is_set_up = False
         self._foreign_table: str | None = None
-        self._tail, self._tail_and_part = statements.tails(database.joins_laterally)
+        self._tail, self._tail_and_part = (
+            statements.LATERAL_TAILS if database.joins_laterally else statements.TAILS
+        )
 
     @property
     def database(self) -> Database:
@@ -246,17 +248,22 @@ class SqlStorage(Storage):
             rows = self._database.query(statements.READ_BACKWARD, (base, base + start, count))
         return [(key - base, unseal(body, key - base)) for key, body in rows]
 
+    def search(self, log: int, start: int, count: int, needles: Sequence[bytes]) -> list[tuple[int, bytes]]:
+        base = log * SPAN
+        rows = self._database.query(statements.search(len(needles)), (base, base + start, *needles, count))
+        return [(key - base, unseal(body, key - base)) for key, body in rows]
+
     def tail(self, thread: str, ns: str, also: range | None) -> tuple[LogInfo, dict[int, bytes]] | None:
         if not self._is_set_up:
             self.set_up()
-        place = _text(thread), ns and _text(ns)
+        thread, ns = _text(thread), ns and _text(ns)
         if also is None:
-            found = self._database.query(self._tail, place)
+            found = self._database.query(self._tail, (thread, ns))
         else:
-            span = max(also.start, 1), min(also.stop, SPAN) - 1
-            found = self._database.query(self._tail_and_part, (*place, *place, *span))
+            first, last = also.start if also.start > 0 else 1, also.stop - 1 if also.stop < SPAN else 0
+            found = self._database.query(self._tail_and_part, (thread, ns, thread, ns, first, last))
         if not found or found[0][0] is None:
-            if found and not ns:
+            if not ns and (found or also is not None):
                 self.refuse_foreign(thread)
             return None
         rows = {}

@@ -27,7 +27,8 @@ THREADS = "SELECT name, owner, parked, status, updated, step, graph, kind, note 
 # On one line, since SQLite reads what follows `returning` as a comment.
 _SEES_FOREIGN_TABLE = (
     "EXISTS (SELECT 1 FROM pg_class WHERE relname = 'checkpoints' AND (pg_table_is_visible(oid) "
-    "OR relnamespace = (SELECT relnamespace FROM pg_class WHERE oid = old.tableoid)))"
+    "OR relnamespace = (SELECT relnamespace FROM pg_class WHERE oid = "
+    "(SELECT tableoid FROM {prefix}formats LIMIT 1))))"
 )
 
 ACQUIRE = f"""
@@ -48,21 +49,26 @@ LOGS = f"""
     FROM {{prefix}}logs AS log WHERE thread = ?"""
 _OF_LOG = "SELECT record.id, body, prunings, anchor_ns, anchor_number FROM"
 _JOINED = f"{_OF_LOG} {{prefix}}logs AS log, {{prefix}}records AS record WHERE thread = ? AND ns = ?"
-_NO_RECORD = "SELECT NULL, NULL, NULL, NULL, NULL"
-# The end of a log. Failing that, a row of nulls says that the thread may be in LangGraph's table.
-_TAIL = f"""
-    SELECT * FROM ({_JOINED} AND {_IN_LOG} ORDER BY record.id DESC LIMIT 1)
-    UNION ALL {_NO_RECORD} FROM sqlite_master WHERE name = 'checkpoints' LIMIT 1"""
+_NEWEST = f"SELECT * FROM ({_JOINED} AND {_IN_LOG} ORDER BY record.id DESC LIMIT 1)"
 # Postgres would sort the whole log to apply a LIMIT to a plain join. A second trip costs more there, so this
 # also brings enough for the records of a pause.
-_LATERAL_TAIL = f"""
-    WITH tail AS (
-        {_OF_LOG} (SELECT * FROM {{prefix}}logs WHERE thread = ? AND ns = ?) AS log, LATERAL (
-            SELECT * FROM {{prefix}}records AS record WHERE {_IN_LOG} ORDER BY record.id DESC LIMIT 6
-        ) AS record)
-    SELECT * FROM tail UNION ALL {_NO_RECORD} FROM pg_class
-    WHERE relname = 'checkpoints' AND NOT EXISTS (SELECT 1 FROM tail)"""
-_PART = f"{_JOINED} AND record.id BETWEEN log.id * {SPAN} + ? AND log.id * {SPAN} + ?"
+_NEWEST_FEW = f"""
+    {_OF_LOG} (SELECT * FROM {{prefix}}logs WHERE thread = ? AND ns = ?) AS log, LATERAL (
+        SELECT * FROM {{prefix}}records AS record WHERE {_IN_LOG} ORDER BY record.id DESC LIMIT 6
+    ) AS record"""
+_AND_PART = f"UNION ALL {_JOINED} AND record.id BETWEEN log.id * {SPAN} + ? AND log.id * {SPAN} + ?"
+_OR_NULLS = "UNION ALL SELECT NULL, NULL, NULL, NULL, NULL"
+# Two statements for the end of a log. Where there is none, the first gives a row of nulls if the thread may
+# be in LangGraph's table. The second also brings a part of the log.
+TAILS = (
+    f"{_NEWEST} {_OR_NULLS} FROM sqlite_master WHERE name = 'checkpoints' LIMIT 1",
+    f"{_NEWEST} {_AND_PART}",
+)
+LATERAL_TAILS = (
+    f"""WITH tail AS ({_NEWEST_FEW}) SELECT * FROM tail
+    {_OR_NULLS} WHERE NOT EXISTS (SELECT 1 FROM tail) AND {_SEES_FOREIGN_TABLE}""",
+    f"{_NEWEST_FEW} {_AND_PART}",
+)
 CREATE_LOG = f"""
     INSERT INTO {{prefix}}logs (thread, ns, prunings, anchor_ns, anchor_number)
     SELECT ?, ?, ?, ?, CAST(? AS BIGINT) WHERE EXISTS ({OWNED}) AND {{commit_mode}}
@@ -73,10 +79,12 @@ BODIES = "SELECT body FROM {prefix}records WHERE id BETWEEN ? AND ? ORDER BY id"
 READ_FORWARD, READ_BACKWARD = f"{_READ} LIMIT ?", f"{_READ} DESC LIMIT ?"
 
 
-def tails(joins_laterally: bool) -> tuple[str, str]:
-    """The statement for a log's end, and one that also brings a part of the log."""
-    tail = _LATERAL_TAIL if joins_laterally else _TAIL
-    return tail, f"SELECT * FROM ({tail}) AS tail UNION ALL {_PART}"
+@cache
+def search(needles: int) -> str:
+    either = " OR ".join(["{body_contains}"] * needles)
+    return f"""
+        SELECT id, body FROM {{prefix}}records WHERE id BETWEEN ? AND ? AND ({either})
+        ORDER BY id DESC LIMIT ?"""
 
 
 def _pairs(rows: int) -> str:

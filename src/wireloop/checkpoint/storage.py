@@ -146,6 +146,10 @@ class Storage(ABC):
         """Up to `count` numbered records, going backward or forward from `start`."""
 
     @abstractmethod
+    def search(self, log: int, start: int, count: int, needles: Sequence[bytes]) -> list[tuple[int, bytes]]:
+        """As `read` going backward, but only records whose bytes contain one of `needles`."""
+
+    @abstractmethod
     def tail(self, thread: str, ns: str, also: range | None) -> tuple[LogInfo, dict[int, bytes]] | None:
         """A log with its newest record, those numbered in `also`, and perhaps more; None if it has none.
 

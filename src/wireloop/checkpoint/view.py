@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
+from operator import itemgetter
 from typing import Any, Generic, TypeVar
 
 from wireloop.checkpoint import layout
@@ -32,9 +33,11 @@ from wireloop.checkpoint.layout import (
     iso_time,
 )
 from wireloop.checkpoint.log import Content, Log, State
-from wireloop.checkpoint.records import BARRIER, Question, Stop, TaskResult, TaskState
+from wireloop.checkpoint.pages import WALK_WINDOW
+from wireloop.checkpoint.records import BARRIER, PRIVATE, Question, Stop, TaskResult, TaskState
 
 T = TypeVar("T")
+_node_of = itemgetter(layout.NODE)
 
 
 class _Lazy(Generic[T]):
@@ -74,29 +77,29 @@ class Checkpoint:
 
     _content: Content | None = None
     """The state before any amendment, and the metadata."""
+    _amended_plan: Record | None = None
 
-    def __init__(
-        self, log: Log, number: int, live: bool, plain: bool, walking: bool = False, child: int = 0
-    ) -> None:
+    def __init__(self, log: Log, number: int, live: bool, plain: bool, child: int = 0) -> None:
         """Its tasks are those of the step that led to `child`, if given, and else of the first one tried."""
         self.log, self.number = log, number
         self.record = record = log.record(number)
         self._decode: Callable[[Any, str], Any] = _as_json if plain else thaw
-        self._walking = walking
         self.step: int = record[STEP]
         self.source: str = record[SOURCE]
-        self.is_head = number == log.head()
-        self._plan = record[NEXT:METADATA]
-        if number != log.info.last:
-            after = None if child > number + 1 or self.is_head else log.find(number + 1, True)
-            if after and after[TYPE] == CHECKPOINT and after[BACK] == 1:
-                self._committed = after[RESULTS]
-            else:
-                self._read_step(live, child)
-        self.next: tuple[str, ...] = tuple(self._plan[0])
-        for name in self.next:
-            if type(name) is not str:
-                raise TypeError("a node's name is no text")
+        self.is_head = is_head = number == log.head()
+        names = record[NEXT]
+        after = None if is_head or child > number + 1 else log.find(number + 1, True)
+        if after and after[TYPE] == CHECKPOINT and after[BACK] == 1:
+            self._committed = after[RESULTS]
+        elif number != log.info.last:
+            self._read_step(live, child)
+            names = self._plan[0]
+        "".join(names)  # Refuses a name that is no text.
+        self.next: tuple[str, ...] = tuple(names)
+
+    @property
+    def _plan(self) -> Record:
+        return self._amended_plan or self.record[NEXT:METADATA]
 
     def _read_step(self, live: bool, child: int) -> None:
         log, number = self.log, self.number
@@ -110,28 +113,31 @@ class Checkpoint:
                 self.is_eventful |= later[TYPE] != RESULT
             elif later[2] or live:
                 self.amended = later[3]
-                self._plan = later[4] or self._plan
+                self._amended_plan = later[4] or self._amended_plan
         if not self.is_head:
             child = child or number + len(self.step_records) + 1
             after = log.find(child, forward=True)
             if after and after[TYPE] == CHECKPOINT and after[BACK] == child - number:
                 self._committed = after[RESULTS]
 
-    def fetch(self) -> Checkpoint:
-        """Read the state from storage now, so that asking for anything later does not block."""
-        log, number = self.log, self.number
-        if self._walking:
-            self._content = log.walk_to(number)
+    def fetch(self, window: int = 0) -> Checkpoint:
+        """Read the state now, so that asking for anything later does not block.
+
+        A walk through history says how many checkpoints it will ask for from here back.
+        """
+        if window:
+            self._content = self.log.walk_to(self.number, window)
         else:
-            state = self.stored = log.state(number)
+            state = self.stored = self.log.state(self.number)
             self._content = state.trees, state.metadata
         return self
 
     def _unamended(self) -> dict[str, Any]:
         if self._content is None:
-            with self.log.checked:
-                self.fetch()
-        assert self._content is not None
+            try:
+                self._content = self.log.walk_to(self.number, WALK_WINDOW)
+            except NONSENSE as error:
+                self.log.blame(error)
         return self._content[0]
 
     def copy(self) -> Checkpoint:
@@ -180,22 +186,24 @@ class Checkpoint:
     def ns(self) -> str:
         return self.log.info.ns
 
-    @_Lazy
-    def barriers(self) -> dict[str, list[str]]:
-        if self._plan[1] is not True:
-            return {name: list(arrived) for name, arrived in (self._plan[1] or {}).items()}
-        return {tree[0]: sorted(tree[1:]) for key, tree in self.trees().items() if key.startswith(BARRIER)}
-
     @property
-    def changed(self) -> tuple[str, ...]:
-        """The keys that were written on the way here."""
-        return tuple(self.record[layout.CHANGES])
+    def barriers(self) -> dict[str, list[str]]:
+        stored = self._amended_plan[1] if self._amended_plan else self.record[layout.BARRIERS]
+        if not stored:
+            return {}
+        trees = self.trees() if stored is True else {}
+        with self.log.checked:
+            if stored is not True:
+                return {name: list(arrived) for name, arrived in stored.items()}
+            return {tree[0]: sorted(tree[1:]) for key, tree in trees.items() if key.startswith(BARRIER)}
 
     @property
     def trace(self) -> tuple[str, ...]:
         """The nodes whose results were committed on the way here, in write order."""
-        with self.log.checked:
-            return tuple([result[layout.NODE] for result in self.log.results(self.number)])
+        try:
+            return tuple(map(_node_of, self.log.results(self.number)))
+        except NONSENSE as error:
+            self.log.blame(error)
 
     @property
     def line(self) -> int:
@@ -220,13 +228,14 @@ class Checkpoint:
                 apply(trees, key, patch, {})
         return trees
 
-    @_Lazy
-    def values(self) -> dict[str, Any]:
-        values = self.trees().copy()
-        for key, tree in values.items():
-            if type(tree) not in ATOMS:
-                values[key] = self._decode(tree, key)
+    def new_values(self, private: bool = True) -> dict[str, Any]:
+        values = {}
+        for key, tree in self.trees().items():
+            if private or key[:1] != PRIVATE:
+                values[key] = tree if type(tree) in ATOMS else self._decode(tree, key)
         return values
+
+    values = _Lazy(new_values)
 
     def new_metadata(self) -> dict[str, Any]:
         tree = self._content[1] if self._content else self.log.metadata(self.number)

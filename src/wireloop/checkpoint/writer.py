@@ -198,7 +198,7 @@ class Writer:
                 if metadata is not None:
                     state.metadata, self._call = metadata, number
                 if not self._line or step < (self.step or 0):
-                    self._line = number
+                    self._line, self._call, metadata = number, number, state.metadata
                 if recorded:
                     self._recorded = {}
                 self._last = self._opened_at = number

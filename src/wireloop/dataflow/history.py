@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from itertools import islice
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from wireloop.checkpoint.errors import NONSENSE
+from wireloop.checkpoint.layout import BACK
 from wireloop.checkpoint.records import TaskResult
 from wireloop.checkpoint.view import Checkpoint
 from wireloop.dataflow.containers import KEYED
@@ -13,6 +14,8 @@ from wireloop.dataflow.keys import CONTAINERS, Sections, decoded, parts_of
 if TYPE_CHECKING:
     from wireloop.checkpoint.base import BaseCheckpointSaver
     from wireloop.checkpoint.records import TaskState
+
+_new = tuple.__new__
 
 
 class StoredStep(NamedTuple):
@@ -42,21 +45,27 @@ def read_step(
             end = Checkpoint(log, log.head(), live=False, plain=plain)
     else:
         end = saver.reader.find_step(thread_id, "", step, plain)
-    with end.log.checked:
-        later, log = end, end.log
-        firings: list[TaskResult] = []
-        for number in islice(log.branch(end.number), 1, None):
-            if later.step != end.step or later.source == "input":
-                break
-            later = Checkpoint(log, number, live=False, plain=plain, walking=True, child=later.number)
-            for result in reversed(later.results()):
-                task, node, _, _, seconds, attempts = result
-                writes = [(parts_of(stored_key)[-1], value) for stored_key, value in later.writes_of(result)]
-                firings.append(TaskResult(task, node, writes, None, seconds, attempts))
+    try:
+        firings = _firings(end.fetch(), plain)
+    except NONSENSE as error:
+        end.log.blame(error)
     sections = decoded(end.trees(), only=("outputs/", *CONTAINERS), plain=plain)
     outputs = {path[0]: value for path, value in sections.get("outputs", ()) if len(path) == 1}
     failure = next((task for task in end.tasks.values() if task.error), None) if end.is_head else None
-    return StoredStep(_containers(sections, plain), firings[::-1], outputs, failure, end.frontier["step"])
+    return StoredStep(_containers(sections, plain), firings, outputs, failure, end.frontier["step"])
+
+
+def _firings(end: Checkpoint, plain: bool) -> list[TaskResult]:
+    """Those of the step that `end` is the last checkpoint of."""
+    firings = []
+    later = end
+    while later.step == end.step and later.source != "input" and (back := later.record[BACK]) > 0:
+        later = Checkpoint(end.log, later.number - back, False, plain, later.number)
+        for result in reversed(later.results()):
+            task, node, stored, _, seconds, attempts = result
+            writes = [(parts_of(key)[-1], value) for key, value in later.writes_of(result)] if stored else []
+            firings.append(_new(TaskResult, (task, node, writes, None, seconds, attempts)))
+    return firings[::-1]
 
 
 def _containers(sections: Sections, plain: bool) -> dict[str, dict[str, Any]]:

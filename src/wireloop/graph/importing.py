@@ -18,8 +18,8 @@ from wireloop.errors import JournalError
 from wireloop.graph import stored
 from wireloop.graph.langgraph_format import JOIN, CannotImport, ForeignCheckpoint, Pending, TaskName
 from wireloop.graph.layout import ROOT
-from wireloop.graph.task import task_key, task_path
-from wireloop.kernel.task import digest, task_id
+from wireloop.graph.task import step_task_id, task_key, task_path
+from wireloop.kernel.task import digest
 
 if TYPE_CHECKING:
     from wireloop.checkpoint.writer import Writer
@@ -254,7 +254,7 @@ class _Conversion:
 
 def _task_namespace(writer: Writer, name: TaskName) -> tuple[str, ...]:
     namespace = tuple(writer.ns.split("|")) if writer.ns else ()
-    return (*namespace, f"{name[0]}:{task_id(writer.checkpoint_id, namespace, task_path(*name))}")
+    return (*namespace, f"{name[0]}:{step_task_id(writer.checkpoint_id, writer.ns, task_path(*name))}")
 
 
 def _private_values(checkpoint: ForeignCheckpoint) -> dict[str, Any]:

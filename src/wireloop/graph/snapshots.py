@@ -9,7 +9,6 @@ from wireloop.checkpoint.codec import ATOMS, thaw
 from wireloop.checkpoint.errors import NONSENSE
 from wireloop.checkpoint.layout import EXTRA, TASK
 from wireloop.checkpoint.records import TaskState
-from wireloop.graph import stored
 from wireloop.graph.configs import (
     TASK_KEY,
     Config,
@@ -23,8 +22,8 @@ from wireloop.graph.layout import ROOT, Values
 from wireloop.graph.outputs import picked
 from wireloop.graph.reducing import Write
 from wireloop.graph.run import StepRun
-from wireloop.graph.task import task_key, task_path, write_order
-from wireloop.kernel.task import task_id
+from wireloop.graph.stored import SENDS, load_questions
+from wireloop.graph.task import step_task_id, task_key, task_path, write_order
 from wireloop.types import Interrupt, PregelTask, StateSnapshot
 
 if TYPE_CHECKING:
@@ -99,18 +98,18 @@ def read_state(place: Place, checkpoint_id: str | None, subgraphs: bool) -> Stat
         checkpoint = place.saver.reader.latest(place.thread_id, place.ns)
     if checkpoint is not None:
         return _snapshot(place, checkpoint, checkpoint_id is None, subgraphs)
-    where = {"thread_id": place.thread_id, "checkpoint_ns": place.ns, "checkpoint_id": checkpoint_id}
-    config = {"configurable": {key: value for key, value in where.items() if value}}
-    return StateSnapshot({}, (), config, None, None, None, (), ())
+    where = {"thread_id": place.thread_id}
+    if place.ns:
+        where["checkpoint_ns"] = place.ns
+    return _new(StateSnapshot, ({}, (), {"configurable": where}, None, None, None, (), ()))
 
 
 def read_history(place: Place, checkpoint_id: str | None, **narrowing: Any) -> Iterator[StateSnapshot]:
     if checkpoint_id is None:
-        checkpoints: Any = place.saver.history(place.thread_id, place.ns, **narrowing)
+        for checkpoint in place.saver.history(place.thread_id, place.ns, **narrowing):
+            yield _snapshot(place, checkpoint, False, False)
     else:
-        checkpoints = filter(None, [place.saver.load(place.thread_id, place.ns, checkpoint_id)])
-    for checkpoint in checkpoints:
-        yield _snapshot(place, checkpoint, False, False)
+        yield read_state(place, checkpoint_id, False)
 
 
 def _snapshot(place: Place, checkpoint: Checkpoint, live: bool, subgraphs: bool) -> StateSnapshot:
@@ -128,9 +127,11 @@ def _snapshot(place: Place, checkpoint: Checkpoint, live: bool, subgraphs: bool)
     try:
         metadata = checkpoint.new_metadata()
         if upcoming:
-            planned = _planned(executor, upcoming, len(trees.get(stored.SENDS, ())))
+            planned = _planned(executor, upcoming, len(trees[SENDS]) if SENDS in trees else 0)
             recorded = checkpoint.new_tasks() if checkpoint.is_eventful else {}
-            written = _written(recorded) if recorded else _written_after(checkpoint)
+            written = _written(recorded) if recorded else {}
+            for result in () if recorded else checkpoint.results():
+                written[result[TASK]] = checkpoint.writes_of(result), result[EXTRA]
     except NONSENSE as error:
         checkpoint.log.blame(error)
     if upcoming:
@@ -187,13 +188,6 @@ def _written(recorded: Mapping[str, TaskState]) -> Written:
     return {key: (state.result.writes, state.result.extra) for key, state in recorded.items() if state.result}
 
 
-def _written_after(checkpoint: Checkpoint) -> Written:
-    written: Written = {}
-    for result in checkpoint.results():
-        written[result[TASK]] = checkpoint.writes_of(result), result[EXTRA]
-    return written
-
-
 def _tasks(
     place: Place,
     executor: NodeExecutor | None,
@@ -203,13 +197,12 @@ def _tasks(
     recorded: Mapping[str, TaskState],
     live: bool,
 ) -> tuple[PregelTask, ...]:
-    namespace = namespace_of(place.ns) if place.ns else ()
     nodes = executor.nodes if executor else {}
     tasks = []
     ranks: dict[str, int] = {}
     for name, index in planned:
         key, path = task_key(name, index), task_path(name, index)
-        id = task_id(checkpoint_id, namespace, path)
+        id = step_task_id(checkpoint_id, place.ns, path)
         error = child = result = None
         asked: tuple[Interrupt, ...] = ()
         if name in nodes and (subgraph := nodes[name].spec.subgraph) is not None:
@@ -217,14 +210,15 @@ def _tasks(
             child = _child_config(place, name, id, rank if subgraph.checkpointer is True else 0)
         if key in written and type(written[key][1]) is not dict:  # Or its commands went to the parent graph.
             result = result_of(written[key][0])
-            result.pop(stored.SENDS, None)
+            if SENDS in result:
+                del result[SENDS]
             if executor is not None and executor.layout.root:
                 result = result.get(ROOT)
         if key in recorded:
             state = recorded[key]
             error = state.error or state.earlier_error
             if state.asked:
-                asked = stored.load_questions(state.interrupts if live else state.asked)
+                asked = load_questions(state.interrupts if live else state.asked)
         tasks.append(_new(PregelTask, (id, name, path, error, asked, child, result)))
     return tuple(tasks)
 

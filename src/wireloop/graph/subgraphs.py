@@ -12,8 +12,8 @@ from wireloop.graph.journaling import StepJournal
 from wireloop.graph.opening import Reentry, attach, begin, go_on
 from wireloop.graph.results import check_command
 from wireloop.graph.run import StepRun
-from wireloop.graph.task import StepTask
-from wireloop.kernel.task import Task, task_id
+from wireloop.graph.task import StepTask, step_task_id
+from wireloop.kernel.task import Task
 from wireloop.types import Command
 
 if TYPE_CHECKING:
@@ -124,7 +124,7 @@ def _former_ns(run: StepRun, reentry: Reentry) -> str:
     task = run.parent
     if run.stateful or not isinstance(task, StepTask):
         return run.ns
-    own = f"{task.name}:{task_id(reentry.checkpoint_id, reentry.namespace, task.path)}"
+    own = f"{task.name}:{step_task_id(reentry.checkpoint_id, '|'.join(reentry.namespace), task.path)}"
     return "|".join((*reentry.namespace, own, *run.namespace[len(task.run.namespace) + 1 :]))
 
 

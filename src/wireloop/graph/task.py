@@ -20,7 +20,7 @@ from wireloop.graph.schema import has_fields
 from wireloop.graph.spec import PREVIOUS
 from wireloop.kernel.driver import relay
 from wireloop.kernel.invoker import cancelled_itself
-from wireloop.kernel.task import Task, set_current, task_id
+from wireloop.kernel.task import Task, id_of, set_current
 from wireloop.runtime import ExecutionInfo, Runtime
 from wireloop.types import Command, Interrupt, Overwrite, Send
 
@@ -44,6 +44,11 @@ def write_order(name: str, index: int | None) -> tuple[bool, str | int]:
 
 def task_path(name: str, index: int | None) -> tuple[Any, ...]:
     return (PULL, name) if index is None else (PUSH, index, False)
+
+
+def step_task_id(checkpoint_id: str | None, ns: str, path: tuple[Any, ...]) -> str:
+    """A path is spelt out part by part, since its `repr` would take longer than the hash."""
+    return id_of(f"{checkpoint_id}|{ns}|{path[0]}|{path[1]}|{path[2] if len(path) > 2 else ''}")
 
 
 class StepTask(Task):
@@ -316,7 +321,7 @@ class StepTask(Task):
             super().blame(error)
 
     def make_id(self) -> str:
-        return task_id(self.checkpoint_id, self.run.namespace, self.path)
+        return step_task_id(self.checkpoint_id, self.run.ns, self.path)
 
     def shown_inputs(self) -> Any:
         return self.input if isinstance(self.input, dict) else self._as_dict(self.input)

@@ -50,8 +50,15 @@ def _blank_hasher() -> blake2b:
 
 
 def task_id(checkpoint_id: object, namespace: tuple[str, ...], path: object) -> str:
-    text = digest(checkpoint_id, namespace, path)
-    return f"{text[:8]}-{text[8:12]}-{text[12:16]}-{text[16:20]}-{text[20:]}"
+    return id_of(ascii((checkpoint_id, namespace, path)))
+
+
+def id_of(text: str) -> str:
+    """Shaped like a UUID, and the same in every process."""
+    hasher = _blank_hasher().copy()
+    hasher.update(text.encode("utf-8", "surrogatepass"))
+    bits = hasher.digest()
+    return f"{bits[:4].hex()}-{bits[4:10].hex('-', 2)}-{bits[10:].hex()}"
 
 
 class Task:

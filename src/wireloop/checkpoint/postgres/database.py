@@ -73,6 +73,7 @@ def _translate(sql: str, schema: str | None, sync: bool) -> str:
         key="BIGINT PRIMARY KEY",
         serial="BIGINT GENERATED ALWAYS AS IDENTITY PRIMARY KEY",
         clustered="",
+        body_contains="position(%s IN body) > 0",
         locked="FOR SHARE",
         returning="RETURNING",
         commit_mode=f"set_config('synchronous_commit', {mode}, true) IS NOT NULL",

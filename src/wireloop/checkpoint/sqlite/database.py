@@ -24,6 +24,7 @@ _WORDS = {
     "key": "INTEGER PRIMARY KEY",
     "serial": "INTEGER PRIMARY KEY AUTOINCREMENT",
     "clustered": "WITHOUT ROWID",
+    "body_contains": "instr(body, ?)",
     "locked": "",
     "returning": "--",  # SQLite has had it only since 3.35, and has no round trip to save.
     "commit_mode": "1",
@@ -119,6 +120,17 @@ class SqliteDatabase(Database):
                 cursor.execute(f"PRAGMA wal_autocheckpoint = {_LARGEST_WAL // page_size}")
             link.syncs = sync
         return cursor
+
+    def query(self, sql: str, parameters: Sequence[Any] = (), sync: bool = False) -> Rows:
+        statement, writing = _translate(sql)
+        link = self._link
+        with link.lock:
+            if link.cursor and not (writing or self.closed):
+                try:
+                    return link.cursor.execute(statement, parameters).fetchall()
+                except sqlite3.Error:
+                    pass  # A read does no harm twice, and the long way knows what to do about a failure.
+        return self.run(sql, parameters, sync)[0]
 
     def _run(self, sql: str, parameters: Sequence[Any], sync: bool) -> tuple[Rows, int]:
         statement, writing = _translate(sql)
