@@ -21,7 +21,7 @@ from tests.dataflow.random_graphs import (
 )
 from wireloop.checkpoint.base import BaseCheckpointSaver
 from wireloop.checkpoint.memory import InMemorySaver, MemoryStorage
-from wireloop.dataflow import feeders, ledger, lookahead
+from wireloop.dataflow import feeders, ledger, lookahead, sharing
 from wireloop.errors import JournalError
 from wireloop.kernel import monitor
 
@@ -119,6 +119,8 @@ def test_a_crash_at_any_write_ends_as_an_unbroken_run(seed, types, monkeypatch):
         monkeypatch.setattr(lookahead, "_ALERT_SECONDS", 0)
     if seed % 2:  # So that the queue keeps changing its form.
         monkeypatch.setattr(ledger, "SHORT_QUEUE", 2)
+    if seed % 4 < 2:
+        monkeypatch.setattr(sharing, "_WORTH_SEALING", 1)
     for writes in range(120):
         storage = DyingStorage(writes)
         calls.clear()

@@ -132,6 +132,27 @@ def test_an_object_that_was_replaced_by_its_equal_is_no_longer_shared():
     assert report.outputs == {"y": []}
 
 
+@pytest.mark.parametrize("edits_at_once", [False, True])
+def test_a_row_that_is_taken_from_a_waiting_table_stays_a_part_of_it(edits_at_once):
+    def pick(inputs, ctx):
+        if edits_at_once:
+            inputs["value"][8]["tags"].append("picked")
+        return {"value": inputs["value"][7]}
+
+    graph = chain(
+        make=lambda inputs, ctx: {"value": [{"tags": []} for _ in range(50)]},
+        pick=pick,
+        edit=lambda inputs, ctx: inputs["value"]["tags"].append("edited") or {"value": 0},
+        show=doing(
+            lambda inputs, ctx: {"value": inputs["table"][7:9]}, inputs=[Port("table"), Port("value")]
+        ),
+    )
+    graph.node("make").out("value") >> graph.node("show").in_("table")
+    report = crash_test(graph, {"x": 0})
+    assert report, report
+    assert report.outputs == {"y": [{"tags": ["edited"]}, {"tags": ["picked"] * edits_at_once}]}
+
+
 def test_what_an_asking_node_changed_reaches_no_value_that_contains_the_object(thread):
     def make(inputs, ctx):
         ctx.graph_state.write("log", {"it": (it := [])})

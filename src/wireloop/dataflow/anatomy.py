@@ -2,22 +2,28 @@
 
 from __future__ import annotations
 
+import marshal
 import sys
 from collections import deque
 from collections.abc import Iterable, Mapping
 from dataclasses import is_dataclass
 from enum import Enum
+from gc import get_referents
+from itertools import compress, repeat
 from operator import eq, is_
 from types import MemberDescriptorType, SimpleNamespace
 from typing import Any
 
-from wireloop.checkpoint.codec import ATOMS, freeze
+from wireloop.checkpoint.codec import ATOMS, freeze, matches
 from wireloop.checkpoint.errors import UnstorableValueError
 from wireloop.checkpoint.packing import pack
 from wireloop.kernel.jsonable import is_a
 
 Step = int | str
 """A member's position, or the name of an attribute."""
+
+_NESTING = frozenset({list, dict, tuple})
+_DEEPEST_SEALED = 20
 
 
 class Anatomy:
@@ -97,13 +103,8 @@ class _Record(_List):
         ]
 
     def contents(self, value: Any) -> list[Any]:
-        fields = getattr(value, "__dict__", {})
-        return [
-            *fields.values(),
-            *[getattr(value, name, None) for name in self._slots],
-            *fields,
-            *self._slots,
-        ]
+        fields, slots = getattr(value, "__dict__", {}), self._slots
+        return [*fields.values(), *map(getattr, repeat(value), slots, repeat(None)), *fields, *slots]
 
     def members(self, value: Any, contents: list[Any]) -> Iterable[tuple[Step, Any]]:
         return zip(contents[len(contents) // 2 :], contents, strict=False)
@@ -117,7 +118,44 @@ class _Record(_List):
         return value
 
 
-TUPLE = _Tuple()
+class Sealed(Anatomy):
+    """Plain data whose members nothing else refers to. They are in no other value, so C code will do."""
+
+    def __init__(self) -> None:
+        owner: list[Any] = [[]]
+        level = _nested_in([owner]) or []
+        self._one_owner = _most_references(level)
+
+    def fits(self, value: Any) -> bool:
+        level: list[Any] | None = [value]
+        for _ in range(_DEEPEST_SEALED):
+            if not (level := _nested_in(level or [])):
+                return level is not None
+            if _most_references(level) > self._one_owner:
+                break
+        return False
+
+    def contents(self, value: Any) -> list[Any]:
+        return [marshal.dumps(value, 2)]  # Later versions depend on reference counts.
+
+    def was(self, value: Any, contents: list[Any]) -> bool:
+        """Whether a value that no longer fits is still as it was."""
+        return matches(value, freeze(marshal.loads(contents[0])))
+
+
+def _nested_in(containers: list[Any]) -> list[Any] | None:
+    """None unless all their members are plain."""
+    members = get_referents(*containers)
+    if (kinds := set(map(type, members)) - ATOMS) <= _NESTING:
+        return [*compress(members, map(kinds.__contains__, map(type, members)))] if kinds else []
+    return None
+
+
+def _most_references(objects: list[Any]) -> int:
+    return max(map(sys.getrefcount, objects))
+
+
+TUPLE, SEALED = _Tuple(), Sealed()
 _anatomies: dict[type, Anatomy | None] = {}
 
 

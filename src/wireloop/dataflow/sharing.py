@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 from wireloop.checkpoint.changes import SET
 from wireloop.checkpoint.codec import ATOMS
-from wireloop.dataflow.anatomy import TUPLE, Anatomy, Step, anatomy_of
+from wireloop.dataflow.anatomy import SEALED, TUPLE, Anatomy, Step, anatomy_of
 from wireloop.dataflow.walk import reach
 
 if TYPE_CHECKING:
@@ -22,6 +22,7 @@ NUMBERS_USED = "~shared"
 Marks = int | list[Any] | None
 """Where a value has shared objects: its own number, if it is one; or `[number, steps, marks of each]`."""
 
+_WORTH_SEALING = 16
 _users = attrgetter("users")
 
 
@@ -78,6 +79,8 @@ class Sharing:
         """Besides those."""
         self._changed: list[Part] = []
         self._used_twice: list[Part] = []
+        self._remarked: list[Part] = []
+        """Those that are as they were stored, but may call for other marks."""
         self._numbers_used = 0
         self._marked: set[str] = set()
         """The keys under which marks are stored."""
@@ -113,20 +116,27 @@ class Sharing:
             if part.looked != self.round:
                 self._look_again(part)
         elif (anatomy := anatomy_of(value)) is not None:
-            part = Part(value, anatomy, anatomy.contents(value), self.round)
-            if anatomy.has_members and not ATOMS.issuperset(map(type, part.contents)):
-                self._find_inner(part, part.contents)
+            if type(value) in (list, dict) and len(value) >= _WORTH_SEALING and _is_sealable(value):
+                anatomy = SEALED
+            part = Part(value, anatomy, contents := anatomy.contents(value), self.round)
+            if contents and anatomy.has_members and not ATOMS.issuperset(map(type, contents)):
+                self._find_inner(part, contents)
             if anatomy is TUPLE and not part.inner:
                 return None
             self.parts[id(value)] = part
         return part
 
     def _look_again(self, part: Part) -> None:
+        if part.anatomy is SEALED and not SEALED.fits(part.value):
+            self._unseal(part)
         anatomy, before = part.anatomy, part.contents
         contents = anatomy.contents(part.value)
         if len(contents) == len(before) and all(map(anatomy.same, contents, before)):
             for member in part.inner.values():
-                if member.looked != self.round:
+                # Most objects have members that are empty, and stay so.
+                if member.looked != self.round and (
+                    member.contents or type(member.value) not in (list, dict) or member.value
+                ):
                     self._look_again(member)
         else:
             self._find_inner(part, contents)
@@ -134,6 +144,15 @@ class Sharing:
             self._changed.append(part)
             self.has_work = True
         part.looked = self.round
+
+    def _unseal(self, part: Part) -> None:
+        if not SEALED.was(part.value, part.contents):
+            self._changed.append(part)
+        part.anatomy = anatomy_of(part.value) or SEALED
+        part.contents = part.anatomy.contents(part.value)
+        self._find_inner(part, part.contents)
+        self._remarked.append(part)
+        self.has_work = True
 
     def _find_inner(self, part: Part, contents: list[Any]) -> None:
         inner = {}
@@ -195,9 +214,10 @@ class Sharing:
                 part.number = self._numbers_used
                 self._numbers_used += 1
             changes.patches[NUMBERS_USED] = [SET, self._numbers_used]
-            for found in _roots_over(shared):
-                self._to_mark[found.marks_key] = found
-        self._used_twice, self.has_work = [], False
+            self._remarked += shared
+        for found in _roots_over(self._remarked) if self._remarked and self._numbers_used else ():
+            self._to_mark[found.marks_key] = found
+        self._used_twice, self._remarked, self.has_work = [], [], False
         if self._to_mark:
             self.store_known_marks(changes, spared)
 
@@ -254,3 +274,10 @@ class Sharing:
 def _roots_over(parts: Iterable[Part]) -> list[Root]:
     found: set[Any] = reach(parts, _users)
     return [user for user in found if type(user) is not Part]
+
+
+def _is_sealable(value: Any) -> bool:
+    """A flat one is compared more quickly as it is."""
+    return not ATOMS.issuperset(map(type, value.values() if type(value) is dict else value)) and SEALED.fits(
+        value
+    )
