@@ -9,25 +9,31 @@ from tests.checkpoint.values import storable
 from tests.fuzzing import seeded
 from wireloop.checkpoint.changes import apply, patched
 from wireloop.checkpoint.codec import freeze
-from wireloop.checkpoint.diffing import diff
+from wireloop.checkpoint.diffing import diff, revision
 from wireloop.checkpoint.packing import pack
-from wireloop.checkpoint.revising import revision
 
 ITEMS = [{"id": n, "text": f"{n:>200}"} for n in range(100)]
 TABLE = {f"key {n}": item for n, item in enumerate(ITEMS)}
 
 
+@pytest.fixture(params=["to a tree", "to a live value"], scope="module")
+def patch_for(request):
+    if request.param == "to a tree":
+        return lambda old, new: diff(freeze(old), freeze(new))
+    return lambda old, new: revision(freeze(old), new, "value", None)
+
+
 @seeded()
-@given(storable, storable)
-def test_a_patch_turns_any_tree_into_any_other(old, new):
+@given(old=storable, new=storable)
+def test_a_patch_turns_any_tree_into_any_other(patch_for, old, new):
     for before, after in (
         (old, new),
         ([old, *ITEMS[:2]], [*ITEMS[:2], new]),
         ({"a": old, **TABLE}, {**TABLE, "a": new}),
     ):
-        before, after = freeze(before), freeze(after)
+        patch, before = patch_for(before, after), freeze(before)
         untouched = pack(before)
-        assert pack(patched(before, diff(before, after))) == pack(after)
+        assert pack(patched(before, patch)) == pack(freeze(after))
         assert pack(before) == untouched
 
 
@@ -49,8 +55,8 @@ def test_a_patch_turns_any_tree_into_any_other(old, new):
     ],
     ids=lambda value: type(value).__name__,
 )
-def test_a_small_change_to_a_large_value_is_a_small_patch(old, new):
-    patch = diff(freeze(old), freeze(new))
+def test_a_small_change_to_a_large_value_is_a_small_patch(patch_for, old, new):
+    patch = patch_for(old, new)
     assert len(pack(patch)) < 80
     assert pack(patched(freeze(old), patch)) == pack(freeze(new))
 
@@ -87,13 +93,13 @@ LOG = "a long line of the log\n" * 10_000
     ],
     ids=lambda value: type(value).__name__,
 )
-def test_a_patch_to_a_long_value_holds_little_more_than_what_is_new(old, new, share):
-    patch = diff(freeze(old), freeze(new))
+def test_a_patch_to_a_long_value_holds_little_more_than_what_is_new(patch_for, old, new, share):
+    patch = patch_for(old, new)
     assert len(pack(patch)) < share * len(pack(freeze(new)))
     assert pack(patched(freeze(old), patch)) == pack(freeze(new))
 
 
-def test_a_patch_turns_any_long_list_into_any_edit_of_it():
+def test_a_patch_turns_any_long_list_into_any_edit_of_it(patch_for):
     rng, old = random.Random(3), [*ROWS[:60]]
     choices = [
         0,
@@ -112,7 +118,7 @@ def test_a_patch_turns_any_long_list_into_any_edit_of_it():
         start, other = rng.randrange(len(old) + 1), rng.randrange(len(old) + 1)
         added = rng.choice([old[other : other + 9], rng.choices(choices, k=rng.randrange(20))])
         new = copy.deepcopy(old[:start] + added + old[start + rng.randrange(16) :])
-        assert pack(patched(old, diff(old, new))) == pack(new)
+        assert pack(patched(old, patch_for(old, new))) == pack(new)
         old = new
 
 
@@ -133,8 +139,8 @@ GRID = numpy.frombuffer(TEXT.encode(), numpy.uint8).reshape(100, -1)
     ],
     ids=lambda value: type(value).__name__,
 )
-def test_an_edit_to_a_long_text_or_an_array_stores_little_more_than_the_edit(old, new):
-    patch = diff(freeze(old), freeze(new))
+def test_an_edit_to_a_long_text_or_an_array_stores_little_more_than_the_edit(patch_for, old, new):
+    patch = patch_for(old, new)
     assert len(pack(patch)) < 1200
     assert pack(patched(freeze(old), patch)) == pack(freeze(new))
 
@@ -182,7 +188,7 @@ def test_patching_in_place_never_changes_a_tree_that_was_shared():
 
 
 def test_a_revision_gives_exactly_the_tree_of_a_value_that_was_changed_in_place():
-    rng, found = random.Random(4), 0
+    rng = random.Random(4)
     value = {"rows": copy.deepcopy(ITEMS[:20]), "table": copy.deepcopy(TABLE), "pair": (1, [2])}
     for _ in range(1500):
         old = freeze(value)
@@ -191,9 +197,7 @@ def test_a_revision_gives_exactly_the_tree_of_a_value_that_was_changed_in_place(
         if rng.random() < 0.1:
             value["pair"][1].append(rng.choice([1, True, {1: 1}, {"$": 1}]))
         untouched = pack(old)
-        if (patch := revision(old, value)) is not None:
-            found += 1
-            assert pack(patched(old, patch)) == pack(freeze(value))
-            assert len(pack(patch)) < len(untouched) / 10
+        patch = revision(old, value, "value", None)
+        assert pack(patched(old, patch)) == pack(freeze(value))
+        assert len(pack(patch)) < len(untouched) / 10
         assert pack(old) == untouched
-    assert found == 1500

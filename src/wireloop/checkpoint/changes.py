@@ -23,6 +23,14 @@ SET, KEEP, DELETE, EXTEND, MERGE, SPLICE = range(6)
 UNCHANGED: Patch = [KEEP]
 
 
+def keep(pieces: list[Patch], start: int, stop: int) -> None:
+    """Add a stretch of the old value to the pieces of a splice."""
+    if pieces and pieces[-1][0] == KEEP and pieces[-1][2] == start:
+        pieces[-1][2] = stop
+    else:
+        pieces.append([KEEP, start, stop])
+
+
 def apply(holder: Any, key: Any, patch: Patch, owned: Owned) -> None:
     """Patch `holder[key]`.
 

@@ -8,6 +8,7 @@ pass for an object. A tree shares nothing mutable with the value that it was mad
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import lru_cache
 from itertools import chain
 from operator import is_
 from typing import Any, TypeVar
@@ -23,6 +24,7 @@ MAX_DEPTH = 200
 SCALARS = frozenset({type(None), bool, int, float})
 """So small that a record stores them again rather than point at them."""
 ATOMS = SCALARS | {str, bytes}
+_TEXT = frozenset({str})
 _LONG = 8
 """From this length on, one pass in C over a list's types is quicker than a loop."""
 _TOO_DEEP = f"it contains itself, or is nested more than {MAX_DEPTH} levels deep."
@@ -99,6 +101,7 @@ def register_codec(
     """
     kind = Kind(f"!{name or f'{cls.__module__}.{cls.__qualname__}'}", encode, decode)
     _registered[cls] = _registered_tags[kind.tag] = kind
+    _kind_of.cache_clear()
     _freezers.clear()
     _matchers.clear()
 
@@ -224,6 +227,20 @@ def _object_freezer(cls: type) -> Freezer:
     return freeze_object
 
 
+def outer_layer(value: Any) -> Any:
+    """The tree of `value`, but with what is inside it as yet unfrozen."""
+    cls: type = type(value)
+    if cls in ATOMS or cls is list:
+        return value
+    if cls is dict:
+        is_plain = "$" not in value and _TEXT.issuperset(map(type, value))
+        return value if is_plain else {"$": "dict", "v": [*chain.from_iterable(value.items())]}
+    if cls is tuple:
+        return {"$": "tuple", "v": [*value]}
+    kind = _kind_of(cls)
+    return {"$": kind.tag, "v": kind.encode(value)}
+
+
 def thaw_part(tree: Any, kinds: dict[str, Kind]) -> Any:
     """Thaw what is no atom. `kinds` has the tags met so far, so a class is looked up once for each read."""
     if type(tree) is list:
@@ -338,6 +355,7 @@ def _object_matcher(cls: type) -> Matcher:
     return kind.matcher(kind.tag, object_matches) if kind.matcher else object_matches
 
 
+@lru_cache(maxsize=1024)
 def _kind_of(cls: type) -> Kind:
     # Plain state never pays for loading the kinds, or the modules that they cover.
     return _registered.get(cls) or loaded("checkpoint.kinds").kind_of(cls)

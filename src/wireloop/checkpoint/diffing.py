@@ -1,171 +1,176 @@
-"""Finds a small patch between two plain trees.
+"""Finds a small patch from a stored tree to a live value, or to another tree.
 
-Python looks only at what differs: equal stretches are skipped in C, and a long value whose samples are all
-new is not searched.
+What is unchanged is compared as it is, which takes a third of the time of freezing it. A long value whose
+samples are all new is not searched.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from itertools import compress, count
-from math import isqrt
-from operator import eq, not_
-from typing import Any
+from operator import is_not
+from typing import Any, NamedTuple
 
-from wireloop.checkpoint.changes import EXTEND, KEEP, MERGE, SET, SPLICE, UNCHANGED, Patch, patched
-from wireloop.checkpoint.codec import SCALARS
+from wireloop.checkpoint.changes import EXTEND, KEEP, MERGE, SET, SPLICE, UNCHANGED, Patch, keep, patched
+from wireloop.checkpoint.codec import SCALARS, freeze, matches, outer_layer
 from wireloop.checkpoint.packing import pack, same
+from wireloop.checkpoint.text_diffing import WORTH_A_PATCH, diff_texts
 
-_WORTH_A_PATCH = 48
-"""In bytes. Anything smaller is stored whole."""
 _WORTH_A_SEARCH = 256
-"""A whole value that is smaller is not searched for the parts that it shares with the old one."""
-_WORTH_A_SPLICE = 1024
-DEEPEST_PATCH = 24
-LONG = 16
-"""From this many items on, a list or a dict is sampled before it is searched."""
+"""In bytes. A whole value that is smaller is not searched for the parts that the new one shares."""
+_DEEPEST_PATCH = 24
+_LONG = 16
 _SAMPLES = 4
 _SCANS = 8
 """So many items of a list are looked for one by one, before all the old ones are indexed."""
 
 
-def diff(old: Any, new: Any) -> Patch:
-    """A small patch that turns `old` into exactly `new`."""
-    if (patch := _without_search(old, new)) is not None:
-        return patch
-    after = pack(new)
-    has_grown = type(new) is list and new[: len(old)] == old
-    if len(after) < (2 * _WORTH_A_PATCH if has_grown else _WORTH_A_SEARCH):
-        return UNCHANGED if pack(old) == after else [SET, new]
-    # `==` is far quicker than `same`, but takes 1 for True and overlooks the order of keys.
-    for equal in (eq, same):
-        patch = _Search(equal, len(after)).inside(old, new, DEEPEST_PATCH)
-        if patch[0] == SET or len(pack(patch)) + _WORTH_A_PATCH >= len(after):
-            break
-        if pack(patched(old, patch)) == after:
-            return patch
-    return [SET, new]
+def diff(old: Any, tree: Any) -> Patch:
+    """A small patch that turns `old` into exactly `tree`."""
+    return _TREES.whole(old, tree)
 
 
-def _without_search(old: Any, new: Any) -> Patch | None:
-    """The patch, unless both are lists or dicts whose items must be compared."""
-    if old is new:
-        return UNCHANGED
-    cls = type(new)
-    if type(old) is not cls:
-        return [SET, new]
-    if cls is str or cls is bytes:
-        if len(old) >= _WORTH_A_PATCH and new.startswith(old):
-            return UNCHANGED if len(new) == len(old) else [EXTEND, new[len(old) :]]
-        if _WORTH_A_SPLICE <= len(old) <= 2 * len(new):
-            return _diff_texts(old, new)
-        return UNCHANGED if old == new else [SET, new]
-    if cls is not list and cls is not dict:
-        return UNCHANGED if (old == new or old != old) and same(old, new) else [SET, new]
-    if is_operand(old, new):
-        return [SET, new]
-    return _diff_arrays(old, new) if cls is dict and _is_array(new) and _is_array(old) else None
+def revision(old: Any, value: Any, name: str, node: str | None) -> Patch:
+    """A small patch that turns `old` into the tree of `value`. It is refused as `freeze` refuses it."""
+    try:
+        return _VALUES.whole(old, value)
+    except Exception:
+        pass  # Only freezing the whole names the place.
+    return [SET, freeze(value, name, node)]
 
 
-class _Search:
-    """Through the lists and dicts of one value, which takes `size` bytes."""
+def is_operand(old: Any, new: Any) -> bool:
+    """A much shorter list or dict is a reducer's operand, not a new version: it costs its own size."""
+    return type(new) is type(old) and type(new) in (list, dict) and 2 * len(new) < len(old)
 
-    __slots__ = ("equal", "size")
 
-    def __init__(self, equal: Callable[[Any, Any], bool], size: int) -> None:
-        self.equal, self.size = equal, size
+class _Search(NamedTuple):
+    """Through the lists and dicts of an old tree, and of something new that these functions understand."""
 
-    def inside(self, old: Any, new: Any, room: int) -> Patch:
-        if not room or (len(new) >= LONG and self._is_mostly_new(old, new, room - 1)):
-            return [SET, new]
-        return (self._lists if type(new) is list else self._dicts)(old, new, room - 1)
+    equal: Callable[[Any, Any], bool]
+    """Given the new first. It may overlook that two things are the same, but never a difference."""
+    frozen: Callable[[Any], Any]
+    opened: Callable[[Any], Any]
 
-    def _item(self, old: Any, new: Any, room: int) -> Patch:
-        return _without_search(old, new) or self.inside(old, new, room)
+    def whole(self, old: Any, new: Any) -> Patch:
+        has_grown = type(old) is type(new) is list and len(new) > len(old)
+        if has_grown or type(old) not in (list, dict) or not _is_small(old):
+            return self._patch(old, new, _DEEPEST_PATCH)
+        tree = self.frozen(new)
+        return UNCHANGED if _are_equal(tree, old) else [SET, tree]
 
-    def _is_mostly_new(self, old: Any, new: Any, room: int) -> bool:
-        """Whether a patch would save less than half of a few items, which can speak for all."""
-        stride = len(new) // _SAMPLES | 1  # Odd, or it would see only the keys of a dict stored as pairs.
-        places: Sequence[Any] = range(len(new)) if type(new) is list else [*new]
-        whole = saved = 0
-        for place in places[stride // 2 :: stride]:
-            whole += (size := len(pack(new[place])))
-            saved += self._saving(old, new, place, size, room)
-        if 2 * saved >= whole:
-            return False
-        # A few items may hold most of the bytes, and the samples have missed them.
-        return 2 * whole * stride >= self.size or 2 * whole * stride >= len(pack(new))
+    def _patch(self, old: Any, given: Any, room: int) -> Patch:
+        if old is given:
+            return UNCHANGED
+        new = self.opened(given)
+        cls = type(new)
+        if type(old) is not cls or is_operand(old, new):
+            return [SET, self.frozen(given)]
+        if cls is str or cls is bytes:
+            return diff_texts(old, new)
+        if cls is not list and cls is not dict:
+            return UNCHANGED if (old == new or old != old) and same(old, new) else [SET, new]
+        if not room:
+            return [SET, self.frozen(given)]
+        if len(new) >= _LONG and (tree := self._if_mostly_new(old, new, room - 1)) is not None:
+            return [SET, tree]
+        patch, saves = (self._lists if cls is list else self._dicts)(old, new, room - 1)
+        return patch if saves or patch is UNCHANGED else [SET, patched(old, patch)]
 
-    def _saving(self, old: Any, new: Any, place: Any, size: int, room: int) -> int:
-        """How many of the `size` bytes of one item a patch would spare."""
-        item = new[place]
-        if type(new) is list:
-            enough = new[
-                place : place + (3 if is_tiny(item) else 1)
-            ]  # A tiny one alone is not worth a piece.
-            if old[place : place + len(enough)] == enough:
-                return size
-            if (start := _Finder(old).find(item)) is not None and old[start : start + len(enough)] == enough:
-                return size
-            if place >= len(old) or is_tiny(item):
-                return 0
-        elif place not in old:
-            return 0
-        patch = self._item(old[place], item, room)
-        return size if patch is UNCHANGED else max(0, size - len(pack(patch)))
-
-    def _dicts(self, old: dict[str, Any], new: dict[str, Any], room: int) -> Patch:
+    def _dicts(self, old: dict[str, Any], new: dict[str, Any], room: int) -> tuple[Patch, bool]:
+        """The patch, and whether it is smaller than the new dict."""
         patches: dict[str, Patch] = {}
-        equal, saves = self.equal, len(new) >= LONG
+        equal, saves = self.equal, False
         for key, item in new.items():
             if key not in old:
-                patches[key] = [SET, item]
-            elif equal(old[key], item) or (patch := self._item(old[key], item, room)) is UNCHANGED:
-                saves = saves or not is_tiny(item)
+                patches[key] = [SET, self.frozen(item)]
+            elif (
+                item is old[key]
+                or equal(item, old[key])
+                or (patch := self._patch(old[key], item, room)) is UNCHANGED
+            ):
+                saves = saves or not _is_tiny(old[key])
             else:
                 patches[key], saves = patch, saves or patch[0] != SET
-        keys = [*new]
-        if not patches and keys == [*old]:
-            return UNCHANGED
-        if not saves:
-            return [SET, new]
+        saves, keys = saves or len(new) - len(patches) >= _LONG // 2, [*new]
         if keys[: len(old)] == [*old]:
-            return [MERGE, patches, []]
+            return [MERGE, patches, []] if patches else UNCHANGED, saves
         merge = [MERGE, patches, [key for key in old if key not in new]]
         order = [key for key in old if key in new] + [key for key in patches if key not in old]
-        return merge if order == keys else [*merge, self._lists(order, keys, 0)]
+        return merge if order == keys else [*merge, _TREES._lists(order, keys, 0)[0]], saves
 
-    def _lists(self, old: list[Any], new: list[Any], room: int) -> Patch:
+    def _lists(self, old: list[Any], new: list[Any], room: int) -> tuple[Patch, bool]:
         at = expected = self._run(old, 0, new, 0)
         if at == len(old):
-            return UNCHANGED if at == len(new) else [EXTEND, new[at:]] if at else [SET, new]
+            return UNCHANGED if at == len(new) else [EXTEND, self.frozen(new[at:])], at > 0
         pieces: list[Patch] = [[KEEP, 0, at]] if at else []
         finder = _Finder(old)
         while at < len(new):
             length = self._run(old, expected, new, at)
-            moved = None if length else finder.find(new[at])
-            if moved is not None and (length := self._run(old, moved, new, at)):
-                expected = moved
+            if not length:
+                moved = finder.find(tree := self.frozen(new[at]))
+                if moved is not None and (length := self._run(old, moved, new, at)):
+                    expected = moved
             if length:
-                _keep(pieces, expected, expected + length)
-            elif expected >= len(old) or (patch := self._item(old[expected], new[at], room))[0] == SET:
-                _add(pieces, new[at])
+                keep(pieces, expected, expected + length)
+            elif expected >= len(old) or (patch := _TREES._patch(old[expected], tree, room))[0] == SET:
+                _add(pieces, tree)
             elif patch is UNCHANGED:  # It holds a NaN.
-                _keep(pieces, expected, expected + 1)
+                keep(pieces, expected, expected + 1)
             else:
                 pieces.append([MERGE, expected, patch])
             at, expected = at + (length or 1), expected + (length or 1)
         if pieces == [[KEEP, 0, len(old)]]:
-            return UNCHANGED
-        return [SPLICE, pieces] if len(pieces) > 1 or pieces[0][0] != EXTEND else [SET, new]
+            return UNCHANGED, True
+        return [SPLICE, pieces], any(_saves(piece, old) for piece in pieces)
 
     def _run(self, old: list[Any], start: int, new: list[Any], at: int) -> int:
         """How many items from `at` on are those from `start` on."""
-        most = min(len(old) - start, len(new) - at)
-        if most <= 0 or not self.equal(old[start], new[at]):
-            return 0
-        olds, news = map(old.__getitem__, range(start + 1, start + most)), map(new.__getitem__, count(at + 1))
-        return next(compress(range(1, most), map(not_, map(self.equal, olds, news))), most)
+        equal = self.equal
+        # A tree shares its atoms with the value that it was made from.
+        for ahead in compress(count(), map(is_not, _from(old, start), _from(new, at))):
+            if not equal(new[at + ahead], old[start + ahead]):
+                return ahead
+        return max(0, min(len(old) - start, len(new) - at))
+
+    def _if_mostly_new(self, old: Any, new: Any, room: int) -> Any:
+        """The tree of `new`, if a patch would save less than half of a few items that can speak for all."""
+        stride = len(new) // _SAMPLES | 1  # Odd, or it would see only the keys of a dict stored as pairs.
+        places: Sequence[Any] = (range(len(new)) if type(new) is list else [*new])[stride // 2 :: stride]
+        if all(_has(old, place) and self.equal(new[place], old[place]) for place in places):
+            return None
+        whole = saved = 0
+        for place in places:
+            whole += (size := len(pack(item := self.frozen(new[place]))))
+            if type(new) is list and self._is_in_a_run(old, new, place, item):
+                saved += size
+            elif _has(old, place) and not (type(new) is list and _is_tiny(item)):
+                patch = _TREES._patch(old[place], item, room)
+                saved += size if patch is UNCHANGED else max(0, size - len(pack(patch)))
+        if 2 * saved >= whole:
+            return None
+        tree = self.frozen(new)
+        # A few items may hold most of the bytes, and the samples have missed them.
+        return tree if 2 * whole * stride >= len(pack(tree)) else None
+
+    def _is_in_a_run(self, old: list[Any], new: list[Any], place: int, item: Any) -> bool:
+        enough = self.frozen(new[place : place + 3]) if _is_tiny(item) else [item]
+        if old[place : place + len(enough)] == enough:
+            return True
+        start = _Finder(old).find(item)
+        return start is not None and old[start : start + len(enough)] == enough
+
+
+def _are_equal(new: Any, old: Any) -> bool:
+    return new == old and same(new, old)  # `==` takes 1 for True, but is quick to see a difference.
+
+
+def _itself(tree: Any) -> Any:
+    return tree
+
+
+_TREES = _Search(_are_equal, _itself, _itself)
+_VALUES = _Search(matches, freeze, outer_layer)
 
 
 class _Finder:
@@ -189,53 +194,15 @@ class _Finder:
         return self._positions.get(pack(item))
 
 
-def is_operand(old: Any, new: Any) -> bool:
-    """A much shorter list or dict is a reducer's operand, not a new version: it costs its own size."""
-    return type(new) is type(old) and type(new) in (list, dict) and 2 * len(new) < len(old)
+def _from(items: list[Any], start: int) -> Iterator[Any]:
+    """As `islice`, without stepping through the items before `start`."""
+    rest: Any = iter(items)
+    rest.__setstate__(start)
+    return rest  # type: ignore[no-any-return]
 
 
-def is_tiny(tree: Any) -> bool:
-    return type(tree) in SCALARS or (type(tree) in (str, bytes) and len(tree) < _WORTH_A_PATCH)
-
-
-def _diff_texts(old: Any, new: Any) -> Patch:
-    """Keep each block that is in its old place, or has moved as far as the text's start or end has."""
-    size = max(64, isqrt(len(new)))
-    shifts = [0] if len(old) == len(new) else [len(old) - len(new), 0]
-    if type(new) is str:  # Such as a transcript whose beginning is cut off.
-        shifts.append(old.find(new[:size]))
-    starts = range(0, len(new), size)
-    samples = starts[:: len(starts) // 8 or 1]
-    misses_left = len(samples) // 2
-    for start in samples:
-        if _origin(old, new[start : start + size], start, shifts) is None:
-            if not misses_left:
-                return [SET, new]
-            misses_left -= 1
-    pieces: list[Patch] = []
-    for start in starts:
-        block = new[start : start + size]
-        found = _origin(old, block, start, shifts)
-        if found is None:
-            pieces.append([EXTEND, block])
-        else:
-            _keep(pieces, found, found + len(block))
-    return [SPLICE, pieces]
-
-
-def _origin(old: Any, block: Any, start: int, shifts: list[int]) -> int | None:
-    for shift in shifts:
-        if start + shift >= 0 and old.startswith(block, start + shift):
-            shifts.sort(key=shift.__ne__)  # The next block most likely follows this one.
-            return start + shift
-    return None
-
-
-def _keep(pieces: list[Patch], start: int, stop: int) -> None:
-    if pieces and pieces[-1][0] == KEEP and pieces[-1][2] == start:
-        pieces[-1][2] = stop
-    else:
-        pieces.append([KEEP, start, stop])
+def _has(old: Any, place: Any) -> bool:
+    return bool(place < len(old) if type(old) is list else place in old)
 
 
 def _add(pieces: list[Patch], item: Any) -> None:
@@ -245,16 +212,23 @@ def _add(pieces: list[Patch], item: Any) -> None:
         pieces.append([EXTEND, [item]])
 
 
-def _is_array(tree: Any) -> bool:
-    return bool(tree.get("$") == "ndarray" and type(tree["v"][-1]) is bytes)
+def _saves(piece: Patch, old: list[Any]) -> bool:
+    if piece[0] != KEEP:
+        return bool(piece[0] == MERGE)
+    return piece[2] - piece[1] >= _LONG // 2 or not all(map(_is_tiny, old[piece[1] : piece[2]]))
 
 
-def _diff_arrays(old: Any, new: Any) -> Patch:
-    """As for any dict, but without packing a large image again at each level."""
-    *form, content = new["v"]
-    patch = diff(old["v"][-1], content)
-    if patch[0] == SET:
-        return [SET, new]
-    if patch is UNCHANGED and form == old["v"][:-1]:
-        return UNCHANGED
-    return [MERGE, {"v": [SPLICE, [[EXTEND, form], [MERGE, len(form), patch]]]}, []]
+def _is_tiny(tree: Any) -> bool:
+    return type(tree) in SCALARS or len(tree) < (WORTH_A_PATCH if type(tree) in (str, bytes) else 1)
+
+
+def _is_small(tree: Any) -> bool:
+    """Whether it takes roughly under `_WORTH_A_SEARCH` bytes. A large one is not gone through."""
+    parts, left = [tree], _WORTH_A_SEARCH
+    for part in parts:
+        if (cls := type(part)) not in SCALARS:
+            left -= len(part) * (10 if cls is list or cls is dict else 1)
+            if left < 0:
+                return False
+            parts += part if cls is list else part.values() if cls is dict else ()
+    return True

@@ -19,7 +19,7 @@ from wireloop.checkpoint.changes import (
     patched,
 )
 from wireloop.checkpoint.codec import ATOMS, SCALARS, freeze, matches
-from wireloop.checkpoint.diffing import diff, is_operand
+from wireloop.checkpoint.diffing import diff, is_operand, revision
 from wireloop.checkpoint.errors import UnstorableValueError
 from wireloop.checkpoint.layout import (
     GATHER,
@@ -35,7 +35,6 @@ from wireloop.checkpoint.layout import (
 from wireloop.checkpoint.log import State
 from wireloop.checkpoint.packing import pack, same
 from wireloop.checkpoint.records import INPUT, Result
-from wireloop.checkpoint.revising import revision
 
 _ABSENT: Any = object()
 _NO_ITEMS: list[Any] = []
@@ -108,25 +107,20 @@ class Tracker:
             or matches(value, state.trees[staged])
         ):
             return [STAGED, staged]
-        old = state.trees.get(key)
-        if old and not is_staged and is_operand(old, value):
-            return [SET, freeze(value, key, node)]
-        outer = key.removeprefix(INPUT)
-        if old:
-            patch = revision(old, value)
-        else:
-            patch = revision(self._enclosing[outer], value) if outer in self._enclosing else None
-            if patch is not None and patch[0] != SET:
-                return [INHERIT, outer, patch]
-        if patch is None:
-            tree = freeze(value, key, node)
-            if is_staged and same(state.trees[staged], tree):
-                return [STAGED, staged]
-            patch = diff(old, tree) if old else [SET, tree]
-        if patch[0] == SET and outer in self._enclosing:
-            inherited = diff(self._enclosing[outer], patch[1])
-            if inherited[0] != SET:
-                return [INHERIT, outer, inherited]
+        old, outer = state.trees.get(key), key.removeprefix(INPUT)
+        if not old and outer in self._enclosing:
+            patch = revision(self._enclosing[outer], value, key, node)
+            return patch if patch[0] == SET else [INHERIT, outer, patch]
+        is_new = not old or is_operand(old, value)
+        patch = [SET, freeze(value, key, node)] if is_new else revision(old, value, key, node)
+        if patch[0] == SET and is_staged and same(state.trees[staged], patch[1]):
+            return [STAGED, staged]
+        if (
+            patch[0] == SET
+            and outer in self._enclosing
+            and (inherited := diff(self._enclosing[outer], patch[1]))[0] != SET
+        ):
+            return [INHERIT, outer, inherited]
         return patch
 
     def ordinary_patch(self, key: str, value: Any, node: str | None) -> Patch:
@@ -135,7 +129,7 @@ class Tracker:
             return [SET, value]
         if not (old := self.state.trees.get(key)):
             return [SET, freeze(value, key, node)]
-        return revision(old, value) or diff(old, freeze(value, key, node))
+        return revision(old, value, key, node)
 
     def _ordinary(self, stored: Patch) -> Patch:
         if stored[0] == INHERIT:
