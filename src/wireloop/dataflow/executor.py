@@ -51,7 +51,7 @@ class GraphExecutor:
         """As `run`. Sync nodes share one worker thread, so they never block the event loop."""
         run = self._run
         run.begin(self)
-        run.is_async, run.direct = True, ON_LOOP if run.plain else None
+        run.is_async, run.place, run.direct = True, ON_LOOP, ON_LOOP if run.plain else None
         await loaded("kernel.loops").drive_async(execute(run), run, pinned=True)
         return RunResult(self, run) if run.status == "done" else self._other_outcome()
 

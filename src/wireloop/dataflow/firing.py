@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import os
 from inspect import isawaitable, iscoroutinefunction
-from typing import TYPE_CHECKING, Any, NamedTuple
+from time import perf_counter, time
+from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
 
 from wireloop.dataflow.node import FireList, Node
-from wireloop.errors import GraphBubbleUp, GraphInterrupt, StopExecution
+from wireloop.errors import GraphBubbleUp, GraphInterrupt, NodeCancelledError, StopExecution
 from wireloop.kernel.driver import relay
-from wireloop.kernel.invoker import Invoker
+from wireloop.kernel.invoker import Invoker, cancelled_itself, report_result, report_start
 from wireloop.kernel.task import Task, digest, task_id
 
 if TYPE_CHECKING:
@@ -43,6 +44,10 @@ class Firing(Task):
     """Names the firing in a journaled run, alike on every resume."""
     detour = ""
     """Set if it follows a failure or a stop. A resume begins before those, and may give it other inputs."""
+
+    returned: tuple[Any] | None = None
+    """What the scheduler's own first attempt has given, until the invoker takes it."""
+    raised: BaseException | None = None
 
     def __init__(self, run: FlowRun, node: PlannedNode, inputs: Values) -> None:
         self.run = run
@@ -103,6 +108,34 @@ class DirectFirings(Firing):
         return task_id(super().id, (), (self.run.firings, self.run.winding_down))
 
 
+async def attempt(task: Firing) -> Values:
+    """Fire a node that needs its invoker only if it fails, or returns something other than a dict."""
+    run, node = task.run, task.node
+    if "node_start" in run.wanted:
+        report_start(task)
+        if run.loop is not None:
+            await run.deliver_events()
+    task.started_at, task.began = time(), perf_counter()
+    if node.is_control:
+        value = _echo(task)
+    elif run.cancelled or task.answers or task.on_enter:
+        value = None
+    else:
+        try:
+            if type(value := task.enter().run(_forward, task)) is not dict:
+                task.returned = (value,)
+        except BaseException as error:
+            value, task.raised = None, error
+    if type(value) is not dict:
+        return await node.invoker.perform(task)  # type: ignore[no-any-return]
+    task.duration_ms = (perf_counter() - task.began) * 1000
+    if run.wanted:
+        report_result(task, value)
+        if run.loop is not None:
+            await run.deliver_events()
+    return value
+
+
 class NodeInvoker(Invoker[Firing]):
     """Makes one attempt the whole of a node's work: set-up, `forward`, and the children of a `FireList`."""
 
@@ -110,7 +143,12 @@ class NodeInvoker(Invoker[Firing]):
         run, node = task.run, task.node
         if node.has_lifecycle and node not in run.instances:
             await run.initialize(node)
-        value = await super().call(task)
+        if task.raised is not None:
+            _raise_again(task)
+        elif task.returned is not None:
+            (value,), task.returned = task.returned, None
+        else:
+            value = await super().call(task)
         return value if type(value) is dict else await complete(task, value)
 
 
@@ -175,6 +213,19 @@ async def complete(task: Firing, value: Any) -> Values:
         "error": f"forward returned {value!r:.60}, of type {type(value).__name__}; "
         "expected a dict of outputs by port name, or None."
     }
+
+
+def _raise_again(task: Firing) -> NoReturn:
+    error, task.raised = task.raised, None
+    assert error is not None
+    context = error.__context__
+    try:
+        if cancelled_itself(task, error):
+            raise NodeCancelledError(task.name) from error
+        raise error
+    finally:
+        error.__context__ = context  # `raise` replaces it, if the graph was called from an `except`.
+        error = None  # The traceback holds this frame.
 
 
 def _echo(task: Firing) -> Values:

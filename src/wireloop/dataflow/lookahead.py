@@ -162,7 +162,7 @@ class Lookahead:
                 monitor.unwatch(self)
             else:
                 self._take_in(previous, self._current_result)
-            self._run.direct = None  # The node may have been started early.
+            self._run.direct = self._run.place = None  # The node may have been started early.
             if not (node.is_control or self._dozes_off()):
                 self._look_beyond(node)
 

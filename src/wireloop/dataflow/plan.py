@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from wireloop.dataflow.containers import LIFETIMES
 from wireloop.dataflow.feeders import Feeders, find_feeders
-from wireloop.dataflow.firing import NOWHERE, OFF_LOOP, Habits, habits_of, invoker_for
+from wireloop.dataflow.firing import NOWHERE, OFF_LOOP, ON_LOOP, Habits, habits_of, invoker_for
 from wireloop.dataflow.flat import (
     BOUNDARIES,
     GRAPH_OUT,
@@ -30,6 +30,7 @@ if TYPE_CHECKING:
 
 CARRY = "iterout_"
 FIRINGS_PER_NODE_AND_STEP = 3
+_ANYWHERE, _OFF_THE_LOOP = (OFF_LOOP, ON_LOOP), (OFF_LOOP,)
 _CONTROL_TYPES = frozenset({*PIVOTS, *BOUNDARIES})
 
 
@@ -39,6 +40,7 @@ class PlannedNode:
     __slots__ = (
         "_invoker",
         "all_feeders",
+        "attempted_at",
         "cls",
         "config",
         "feeders",
@@ -109,6 +111,12 @@ class PlannedNode:
         self.is_mute = self.is_skipped and not flat.outgoing and _gets_one_value_a_turn(flat)
         """It is skipped, sends nothing, and once queued gets nothing more before its turn."""
         self.place = NOWHERE if self.is_skipped else place
+        self.attempted_at: tuple[str, ...] = ()
+        """Where a watched or retried node's first attempt needs no invoker."""
+        if self.is_echoed:
+            self.attempted_at = _ANYWHERE
+        elif habits.place is OFF_LOOP and not (self.hooks or flat.cache or flat.timeout):
+            self.attempted_at = _OFF_THE_LOOP
         self.sends_at_once = bool(flat.outgoing) and not (flat.is_latch or self.is_iter_out)
         self.wires: Sequence[Wire] = ()
         self.heir: PlannedNode | None = None

@@ -73,6 +73,8 @@ class FlowRun(Run):
     waits = (0, 0)
     """A count of firings, and how many pivots have been sent to the back of the queue since."""
     in_single_step = False
+    place: str | None = OFF_LOOP
+    """Where the scheduler is, unless every firing needs its invoker."""
 
     terminated = False
     metrics: Any = None
@@ -103,7 +105,7 @@ class FlowRun(Run):
         self.budgets, self.firing_limit = plan.budgets, plan.firing_limit
         self.plain = True
         self.direct: str | None = OFF_LOOP
-        """Where the scheduler is, unless a listener or a lookahead keeps it from the nodes."""
+        """Its `place`, unless a listener keeps the scheduler from calling the nodes."""
         self.calling: PlannedNode | None = None
         """The node whose own code runs. Meanwhile the scheduler moves no value, so others may look."""
         self.attended = False
@@ -138,10 +140,11 @@ class FlowRun(Run):
 
     def update_direct(self) -> None:
         """Call this after anything that may have moved the scheduler onto the event loop."""
-        if self.plain and self.lookahead is None and not (self.journal and self.journal.early):
-            self.direct = ON_LOOP if self.loop is not None and self.is_on_loop() else OFF_LOOP
+        if self.hooks or self.lookahead is not None or (self.journal is not None and self.journal.early):
+            self.place = None
         else:
-            self.direct = None
+            self.place = ON_LOOP if self.loop is not None and self.is_on_loop() else OFF_LOOP
+        self.direct = self.place if self.plain else None
 
     def update_attended(self) -> None:
         self.attended = False  # First, as other threads may set it at any time.

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 from wireloop.dataflow.failures import examine, limit_reached, result_of_raising, stall
 from wireloop.dataflow.feeders import must_wait
-from wireloop.dataflow.firing import ON_LOOP, Abort, Firing, complete
+from wireloop.dataflow.firing import ON_LOOP, Abort, Firing, attempt, complete
 from wireloop.dataflow.flow import order_lists
 from wireloop.dataflow.iterations import end_loop, open_iteration, step_view, turn
 from wireloop.errors import (
@@ -249,7 +249,12 @@ async def _invoke(run: FlowRun, node: PlannedNode, inputs: Values) -> Values:
             run.journal.began(task)
         if early is not None and run.lookahead is not None:
             return await run.lookahead.finish(early)
-        result: Values = await node.invoker.invoke(task)
+        if run.place in node.attempted_at:
+            if run.journal is not None:
+                run.journal.replay(task)
+            result = await attempt(task)
+        else:
+            result = await node.invoker.invoke(task)
         if node.is_graph_out and "value" in task.input and not task.blocked:
             run.flow.taken[node] = task.input["value"]
         return result

@@ -36,6 +36,8 @@ else:
 
     TaskT = TypeVar("TaskT")
 
+_new = object.__new__
+
 
 class Invoker(Generic[TaskT]):
     """One node's static configuration. All that varies comes in with the task and its run.
@@ -117,14 +119,8 @@ class Invoker(Generic[TaskT]):
         if hooks is not None and not await hooks.before(task):
             task.blocked = True
             return await task.conclude({})
-        if "node_start" in run.wanted:
-            start = {
-                "kind": "node_start",
-                "task": task,
-                "attempt": task.attempt,
-                "inputs": task.shown_inputs(),
-            }
-            task.publish(TaskEvent(start))
+        if "node_start" in run.wanted and not task.began:
+            report_start(task)
             if run.loop is not None:  # Else no async listener has heard of anything.
                 await run.deliver_events()
         task.started_at, began = task.started_at or time(), task.began or perf_counter()
@@ -147,10 +143,7 @@ class Invoker(Generic[TaskT]):
                     raise
         task.duration_ms = (perf_counter() - began) * 1000
         if run.wanted:
-            if (message := task.error_in(value)) is not None:
-                _report(task, "node_error", error=message)
-            elif "node_finish" in run.wanted:
-                _report(task, "node_finish", outputs=task.shown_outputs(value), cached=task.cached)
+            report_result(task, value)
             if run.loop is not None:
                 await run.deliver_events()
         return result
@@ -236,19 +229,38 @@ class Invoker(Generic[TaskT]):
             _report(task, "node_error", error=message, exception=error)
 
 
-def _report(task: Task, kind: str, outputs: Any = None, cached: bool | None = None, **fields: Any) -> None:
+def report_start(task: Task) -> None:
+    event = _new(TaskEvent)  # Without a dict of its own, it is half the work for the garbage collector.
+    event.kind, event.task, event.attempt = "node_start", task, task.attempt
+    event.inputs = task.shown_inputs()
+    task.publish(event)
+
+
+def report_result(task: Task, value: Any) -> None:
+    """Tell the listeners what the node has returned."""
+    if (message := task.error_in(value)) is not None:
+        _report(task, "node_error", error=message)
+    elif "node_finish" in task.run.wanted:
+        _report(task, "node_finish", task.shown_outputs(value), task.cached)
+
+
+def _report(
+    task: Task,
+    kind: str,
+    outputs: Any = None,
+    cached: bool | None = None,
+    error: str | None = None,
+    exception: BaseException | None = None,
+    data: Any = None,
+) -> None:
     if kind in task.run.wanted:
-        about = {
-            "kind": kind,
-            "task": task,
-            "attempt": task.attempt,
-            "inputs": task.shown_inputs(),
-            "outputs": outputs,
-            "cached": cached,
-            "log": task.log,
-            "duration_ms": task.duration_ms,
-        }
-        task.publish(TaskEvent(about | fields if fields else about))
+        event = _new(TaskEvent)
+        event.kind, event.task, event.attempt = kind, task, task.attempt
+        event.inputs, event.outputs, event.cached = task.shown_inputs(), outputs, cached
+        event.log, event.duration_ms = task.log, task.duration_ms
+        if outputs is None:
+            event.error, event.exception, event.data = error, exception, data
+        task.publish(event)
 
 
 def cancelled_itself(task: Task, error: BaseException) -> bool:
