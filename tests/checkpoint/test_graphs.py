@@ -29,7 +29,7 @@ from wireloop.checkpoint.postgres import PostgresSaver
 from wireloop.func import task
 from wireloop.graph import END, START, MessagesState, StateGraph
 from wireloop.testing import run_to_end
-from wireloop.types import RetryPolicy, Send
+from wireloop.types import Command, RetryPolicy, Send, interrupt
 
 CONFIG = {"configurable": {"thread_id": "t"}}
 EXAMPLES = Path(__file__).parents[2] / "examples"
@@ -85,6 +85,51 @@ def test_turns_through_a_subgraph_store_each_message_a_few_times_at_most(saver):
         graph.invoke({"messages": ["q" * 1000]}, CONFIG)
         sizes.append(stored_bytes(saver))
     assert sizes[-1] < 2.1 * sizes[19] < 20 * 2.1 * 6000
+
+
+def test_handing_a_conversation_from_agent_to_agent_stores_only_what_is_new(saver):
+    def hand_over(state):
+        update = {"messages": [*state["messages"], ("ai", "a" * 1000)]}
+        return Command(graph=Command.PARENT, update=update, goto=END)
+
+    child = StateGraph(MessagesState).add_node(hand_over).add_edge(START, "hand_over").compile()
+    graph = StateGraph(MessagesState).add_node("child", child).add_edge(START, "child").compile(saver)
+    sizes = []
+    for _ in range(40):
+        graph.invoke({"messages": ["q" * 1000]}, CONFIG)
+        sizes.append(stored_bytes(saver))
+    assert sizes[-1] < 2.1 * sizes[19]
+
+
+@pytest.mark.filterwarnings("ignore:The subgraph")
+def test_commands_for_the_parent_outlast_a_siblings_question(saver):
+    def hand_over(state):
+        calls.append(1)
+        updates = [{"log": [*state["log"], "a:b"]}, {}, None, [("log", ["pair"])], {"log": ["last"]}]
+        return [Command(graph=Command.PARENT, update=update) for update in updates]
+
+    child = StateGraph(Log).add_node(hand_over).add_node("ask", lambda _: interrupt("?") and None)
+    child = child.add_edge(START, "hand_over").add_edge(START, "ask").compile()
+    graph, calls = StateGraph(Log).add_node("child", child).add_edge(START, "child").compile(saver), []
+    graph.invoke({"log": ["x" * 400]}, CONFIG)
+    cold(saver)
+    assert graph.invoke(Command(resume=1), CONFIG) == {"log": ["x" * 400] * 2 + ["a:b", "pair", "last"]}
+    assert calls == [1]
+
+
+def test_what_sends_have_in_common_is_stored_once_and_comes_back_to_each(saver):
+    def spread(state):
+        return [Send("work", {"n": n, **state, "own": [n // 50]}) for n in range(100)]
+
+    def work(arg):
+        return {"log": [(interrupt("?") if arg["n"] == 70 else 0) or (*arg, len(arg["log"][0]), *arg["own"])]}
+
+    graph = StateGraph(Log).add_node("work", work).add_conditional_edges(START, spread).compile(saver)
+    graph.invoke({"log": ["x" * 100_000]}, CONFIG)
+    assert stored_bytes(saver) < 250_000
+    cold(saver)
+    log = graph.invoke(Command(resume=0), CONFIG)["log"]
+    assert log[1:] == [("n", "log", "own", 100_000, n // 50) for n in range(100)]
 
 
 def test_a_run_goes_on_through_dropped_connections(postgres_url):

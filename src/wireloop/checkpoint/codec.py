@@ -33,6 +33,7 @@ _OWN_NAMES = (
     (r"^~input:", "the input "),
     (r"^~sends\[(\d+)\]\[1\]", r"Send \1's arg"),
     (r"^answer\[1\]", "answer"),
+    (r"^~parent\d+:(\w*)", r'Command.update["\1"]'),
     (r'^result\["parent"\]\[\d+\]\[0\]', "Command.update"),
 )
 """Where the schedulers keep a user's values, and what the user calls them."""

@@ -34,7 +34,7 @@ from wireloop.checkpoint.layout import (
 )
 from wireloop.checkpoint.log import State
 from wireloop.checkpoint.packing import pack, same
-from wireloop.checkpoint.records import INPUT, Result
+from wireloop.checkpoint.records import INPUT, PRIVATE, Result
 
 _ABSENT: Any = object()
 _NO_ITEMS: list[Any] = []
@@ -107,7 +107,7 @@ class Tracker:
             or matches(value, state.trees[staged])
         ):
             return [STAGED, staged]
-        old, outer = state.trees.get(key), key.removeprefix(INPUT)
+        old, outer = state.trees.get(key), key.partition(":")[2] if key[:1] == PRIVATE else key
         if not old and outer in self._enclosing:
             patch = revision(self._enclosing[outer], value, key, node)
             return patch if patch[0] == SET else [INHERIT, outer, patch]

@@ -7,6 +7,10 @@ and arrivals at barriers are private keys of the state. Its frontier, if it need
     held, due   as in `Joins`
     caller      the key of the task that runs a stateful subgraph
     kept        the tasks that stayed finished through an update
+
+A Send is `[node, arg, repeated?, *limits]`: the `repeated` keys of its arg are as in the Send before it. A
+result with commands for the parent graph has `{"parent": [[update, goto], ...]}` as its extra part, and the
+keys of the Nth update, if that is a dict, as the writes `~parentN:KEY`.
 """
 
 from __future__ import annotations
@@ -15,6 +19,7 @@ import builtins
 from collections.abc import Collection, Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
+from wireloop.checkpoint.codec import SCALARS
 from wireloop.checkpoint.records import INPUT, PRIVATE, Question, Result, TaskResult
 from wireloop.graph.layout import ROOT, Values
 from wireloop.graph.node import MissingNode, StepNode, Targets, in_write_order
@@ -31,6 +36,7 @@ if TYPE_CHECKING:
 
 SENDS = f"{PRIVATE}sends"
 COMMAND = f"{PRIVATE}command"
+PARENT = f"{PRIVATE}parent"
 
 
 def restore(run: StepRun, checkpoint: Checkpoint) -> None:
@@ -89,21 +95,38 @@ def _command(run: StepRun, writes: list[Write], routes: list[Any]) -> Command[An
 
 def dump_sends(sends: Iterable[Send], untracked: frozenset[str]) -> list[list[Any]]:
     rows = []
+    previous: Any = None
     for send in sends:
-        row = [send.node if type(send.node) is str else str.__str__(send.node), send.arg]
-        if untracked and isinstance(send.arg, dict):
-            row[1] = {key: value for key, value in send.arg.items() if key not in untracked}
+        arg = send.arg
+        if untracked and isinstance(arg, dict):
+            arg = {key: value for key, value in arg.items() if key not in untracked}
+        row = [send.node if type(send.node) is str else str.__str__(send.node), arg]
+        repeated = _repeated(arg, previous) if type(arg) is type(previous) is dict else []
+        if repeated or send.timeout is not None:
+            row[1:] = arg | dict.fromkeys(repeated) if repeated else arg, repeated
         if (limits := send.timeout) is not None:
             row += limits.run_timeout, limits.idle_timeout, limits.refresh_on
         rows.append(row)
+        previous = arg
     return rows
 
 
+def _repeated(arg: dict[Any, Any], previous: dict[Any, Any]) -> list[Any]:
+    """The keys that hold the very objects that the Send before has, as when each is given the state."""
+    keys = []
+    for key, value in arg.items():
+        if type(value) not in SCALARS and value is previous.get(key):
+            keys.append(key)
+    return keys
+
+
 def _load_sends(run: StepRun, rows: Iterable[Sequence[Any]]) -> list[Send]:
-    sends = []
-    for node, arg, *limits in rows:
+    sends: list[Send] = []
+    for node, arg, *more in rows:
         timeout = None
-        if limits:
+        if more and more[0]:
+            arg = arg | {key: sends[-1].arg[key] for key in more[0]}
+        if limits := more[1:]:
             names = ("run_timeout", "idle_timeout", "refresh_on")
             timeout = TimeoutPolicy(**dict(zip(names, limits, strict=True)))
             run.attend()  # Only the invoker keeps time.
@@ -118,10 +141,34 @@ def dump_result(task: StepTask, key: str) -> Result:
         writes = dump_writes(writes, task.sends, node.reducers.untracked)
     extra: Any = None
     if task.for_parent:
-        extra = {"parent": [[command.update, command.goto] for command in task.for_parent]}
+        writes, extra = _dump_for_parent(task.for_parent)
     elif task.goto is not node.successors:
         extra = dump_targets(task.goto)
     return key, node.name, writes, extra, task.duration_ms / 1000, task.attempt
+
+
+def _dump_for_parent(commands: Sequence[Command[Any]]) -> tuple[list[Write], Any]:
+    """An update's values go among the writes, which cost only what the parent's state lacks."""
+    writes: list[Write] = []
+    rows = []
+    for number, command in enumerate(commands):
+        update = command.update
+        if type(update) is dict and all(type(key) is str for key in update):
+            writes += [(f"{PARENT}{number}:{key}", value) for key, value in update.items()]
+            update = {}
+        rows.append([update, command.goto])
+    return writes, {"parent": rows}
+
+
+def _load_for_parent(result: TaskResult) -> tuple[Command[Any], ...]:
+    moved: dict[str, Values] = {}
+    for name, value in result.writes:
+        owner, _, key = name.partition(":")
+        moved.setdefault(owner, {})[key] = value
+    return tuple(
+        Command(graph=Command.PARENT, update=moved.get(f"{PARENT}{number}", update), goto=goto)
+        for number, (update, goto) in enumerate(result.extra["parent"])
+    )
 
 
 def dump_writes(writes: Collection[Write], sends: Sequence[Send], untracked: frozenset[str]) -> list[Write]:
@@ -142,9 +189,7 @@ def load_result(task: StepTask, result: TaskResult) -> None:
     task.writes = [write for write in result.writes if write[0] in channels]
     task.sends = [send for key, rows in result.writes if key == SENDS for send in _load_sends(run, rows)]
     if isinstance(result.extra, dict):
-        task.for_parent = tuple(
-            Command(graph=Command.PARENT, update=update, goto=goto) for update, goto in result.extra["parent"]
-        )
+        task.for_parent = _load_for_parent(result)
         run.halted = True
     else:
         targets = [_node(run, name) for name in _load_targets(result.extra)]
