@@ -18,6 +18,7 @@ SUITES = {
     "storage": "Storage",
     "payloads": "Large values",
     "reading": "Reading",
+    "editing": "Edits and async Sends on SQL",
     "agents": "Agents",
     "stores": "Long-term store",
     "evaluation": "Evaluation",

@@ -50,12 +50,12 @@ LOGS = f"""
 _OF_LOG = "SELECT record.id, body, prunings, anchor_ns, anchor_number FROM"
 _JOINED = f"{_OF_LOG} {{prefix}}logs AS log, {{prefix}}records AS record WHERE thread = ? AND ns = ?"
 _NEWEST = f"SELECT * FROM ({_JOINED} AND {_IN_LOG} ORDER BY record.id DESC LIMIT 1)"
-# Postgres would sort the whole log to apply a LIMIT to a plain join. A second trip costs more there, so this
-# also brings enough for the records of a pause.
+# Postgres would sort the whole log to apply a LIMIT to a plain join, or in a young table to any range with
+# two ends. A second trip costs more there, so this also brings enough for the records of a pause.
 _NEWEST_FEW = f"""
-    {_OF_LOG} (SELECT * FROM {{prefix}}logs WHERE thread = ? AND ns = ?) AS log, LATERAL (
-        SELECT * FROM {{prefix}}records AS record WHERE {_IN_LOG} ORDER BY record.id DESC LIMIT 6
-    ) AS record"""
+    {_OF_LOG} {{prefix}}logs AS log, LATERAL (
+        SELECT * FROM {{prefix}}records WHERE id < (log.id + 1) * {SPAN} ORDER BY id DESC LIMIT 6
+    ) AS record WHERE thread = ? AND ns = ? AND record.id > log.id * {SPAN}"""
 _AND_PART = f"UNION ALL {_JOINED} AND record.id BETWEEN log.id * {SPAN} + ? AND log.id * {SPAN} + ?"
 _OR_NULLS = "UNION ALL SELECT NULL, NULL, NULL, NULL, NULL"
 # Two statements for the end of a log. Where there is none, the first gives a row of nulls if the thread may
