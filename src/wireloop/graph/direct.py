@@ -165,13 +165,18 @@ def _finished(ticket: Ticket, update: Any, changes: Any, goto: Targets | None) -
 
 
 def _previewed(ticket: Ticket, update: Values, on_loop: bool) -> tuple[Values, Values | None]:
-    """`update` with ids on its messages, and the changes that a router must see, if `_route` can ask it."""
+    """`update` with ids on its messages, and its changes, if they can be had ahead of the commit."""
     node = ticket[NODE]
-    if not (node.routers and node.folded_keys.issuperset(update)) or (on_loop and node.routers[0].may_block):
+    if not node.folded_keys.issuperset(update) or (on_loop and node.routers and node.routers[0].may_block):
         return update, None
     if node.reducers.conversations:
         update = dict(known_writes(node, [*update.items()]))
-    return update, node.reducers.fold(ticket[RUN], (update.items(),), True)
+    try:
+        return update, node.reducers.fold(ticket[RUN], (update.items(),), True)
+    except Exception:
+        if node.routers:
+            raise
+    return update, None  # The commit raises it again, and it is no failure of the node's to retry.
 
 
 def _route(ticket: Ticket, changes: Values, on_loop: bool) -> Targets | None:

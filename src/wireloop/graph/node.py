@@ -137,8 +137,10 @@ class StepNode(Invoker["StepTask"]):
         routers = self.routers
         one_route = not routers or (len(routers) == 1 and routers[0].is_quick and not self.successors)
         self.quick_keys = self.plain_keys if one_route else frozenset()
-        self.folded_keys = self.every_key if one_route else frozenset()
-        """Likewise, once the reducers have made its changes."""
+        self.folded_keys = (
+            self.every_key if one_route and (routers or self.reducers.are_ours) else frozenset()
+        )
+        """Likewise, once the reducers have made its changes. The user's run early only for a router."""
 
     def input_for(self, run: StepRun) -> Any:
         """The input of a node that has no `read`."""
