@@ -14,14 +14,18 @@ import pytest
 from langchain_core.embeddings import Embeddings
 
 from tests.postgres import STORES, fresh_location
+from wireloop.checkpoint.memory import InMemorySaver
+from wireloop.graph import START, StateGraph
 from wireloop.store import similarity
 from wireloop.store.base import (
     BaseStore,
     GetOp,
     InvalidNamespaceError,
+    Item,
     ListNamespacesOp,
     MatchCondition,
     PutOp,
+    SearchItem,
     SearchOp,
 )
 from wireloop.store.filters import compile_filter
@@ -446,3 +450,16 @@ def test_a_store_in_memory_can_be_pickled_into_one_of_its_own():
 )
 def test_a_path_picks_the_texts_to_embed(path, texts):
     assert similarity.Index({"embed": letters}).texts({"c": ["p", "q"], "a": {"b": 1}}, [path]) == texts
+
+
+def test_items_are_of_the_public_classes_and_may_be_kept_in_a_saved_state(open_store):
+    store = open_store()
+    store.put(ADA, "pet", {"names": ["Rex"]})
+    items = [store.get(ADA, "pet"), *store.search(ADA)]
+    items[1].score = 0.5
+    builder = StateGraph(dict).add_node("recall", lambda _: {"items": items}).add_edge(START, "recall")
+    graph, config = builder.compile(InMemorySaver()), {"configurable": {"thread_id": "t"}}
+    graph.invoke({}, config)
+    kept = graph.get_state(config).values["items"]
+    assert [*map(type, items)] == [*map(type, kept)] == [Item, SearchItem]
+    assert (kept, kept[0].namespace, kept[1].score) == (items, ADA, 0.5)

@@ -1,9 +1,11 @@
 """What a store holds and returns, and the namespaces that group it."""
 
-from collections.abc import Callable
 from datetime import UTC, datetime
 from functools import lru_cache
+from operator import attrgetter
 from typing import Any, Final, NoReturn
+
+from wireloop.checkpoint.codec import register_codec
 
 Namespace = tuple[str, ...]
 Value = dict[str, Any]
@@ -95,16 +97,13 @@ class SearchItem(Item):
         return {**super().dict(), "score": self.score}
 
 
-class BlankItem(Item):
-    """For a built-in store to fill in. A call of `Item.__init__` would double the cost of a `get`."""
+# A node may keep what it has found in the state.
+_PARTS = "namespace", "key", "value", "created_at", "updated_at"
+register_codec(Item, attrgetter(*_PARTS), lambda parts: Item(*parts))
+register_codec(SearchItem, attrgetter(*_PARTS, "score"), lambda parts: SearchItem(*parts))
 
-    __slots__ = ()
-    __init__: Callable[..., None] = object.__init__
-
-
-class BlankSearchItem(SearchItem):
-    __slots__ = ()
-    __init__: Callable[..., None] = object.__init__
+blank = object.__new__
+"""Makes an item for a built-in store to fill in. Calling `__init__` would double the cost of a `get`."""
 
 
 def check_namespace(namespace: Any) -> Namespace:

@@ -12,13 +12,12 @@ from wireloop.store.entries import EntryStore, Put
 from wireloop.store.filters import Filter, passing
 from wireloop.store.items import (
     CREATED,
-    BlankItem,
-    BlankSearchItem,
     Entry,
     Item,
     Namespace,
     SearchItem,
     Value,
+    blank,
     check_home,
     check_namespace,
 )
@@ -64,7 +63,7 @@ class InMemoryStore(EntryStore):
             return self._get(namespace, key)
         if entry is None:
             return None
-        item: Item = BlankItem()
+        item = blank(Item)
         item.namespace, item.key, value, item._created, item._updated, _, is_nested = entry
         item.value = _copy_nested(value) if is_nested else value.copy()
         return item
@@ -190,7 +189,7 @@ class InMemoryStore(EntryStore):
     def _items(self, entries: list[Entry]) -> list[SearchItem]:
         items = []
         for entry in entries:
-            item = BlankSearchItem()
+            item = blank(SearchItem)
             item.namespace, item.key, value, item._created, item._updated, _, is_nested = entry
             item.value, item.score = _copy_nested(value) if is_nested else value.copy(), None
             items.append(item)

@@ -19,13 +19,12 @@ from wireloop.store.filters import Filter, passing
 from wireloop.store.items import (
     NO_LIMIT,
     VALUE,
-    BlankItem,
-    BlankSearchItem,
     Entry,
     Item,
     Namespace,
     SearchItem,
     Value,
+    blank,
     check_namespace,
 )
 from wireloop.store.summaries import clues, encode, summarise
@@ -121,7 +120,7 @@ class SqlStore(EntryStore):
         return super().get(namespace, key) if self._is_subclassed else self._get(namespace, key)
 
     def _get(self, namespace: Namespace, key: str) -> Item | None:
-        item: Item = BlankItem()
+        item = blank(Item)
         item.namespace = namespace = check_namespace(namespace)
         item.key = key = str(key)
         if not (rows := self._ready().query(_GET, (_path(namespace), encode(key)))):
@@ -192,7 +191,7 @@ class SqlStore(EntryStore):
             values = _values_of(values)
         items = []
         for entry, value in zip(entries, values, strict=True):
-            item = BlankSearchItem()
+            item = blank(SearchItem)
             item.namespace, item.key = _labels(entry[0]), entry[1].decode("utf-8", "surrogatepass")
             item.value, item._created, item._updated, item.score = value, entry[3], entry[4], None
             items.append(item)
