@@ -49,7 +49,7 @@ class MessageStream:
     def _note_input(self, state: Any) -> None:
         for key, items in _lists_in(state):
             scanned = self._scanned.get(key)
-            if scanned and items[: len(scanned)] == scanned:
+            if scanned and _begins_with(items, scanned):
                 items = items[len(scanned) :]
             elif _has_message(items):
                 scanned = self._scanned[key] = []
@@ -84,6 +84,13 @@ def shown_metadata(
     if tags:
         shown["tags"] = tags
     return shown
+
+
+def _begins_with(items: list[Any], start: list[Any]) -> bool:
+    try:
+        return items[: len(start)] == start
+    except Exception:  # Arrays and tensors, as in a tool's artifact, have no answer to `==`.
+        return False
 
 
 def _has_message(items: list[Any]) -> bool:
