@@ -5,12 +5,14 @@ import functools
 import subprocess
 import sys
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import aclosing
 from contextvars import ContextVar
 from typing import TypedDict
 from unittest.mock import MagicMock
 
+import numpy
 import pytest
 from langchain_core.callbacks import (
     AsyncCallbackHandler,
@@ -19,7 +21,7 @@ from langchain_core.callbacks import (
     adispatch_custom_event,
     dispatch_custom_event,
 )
-from langchain_core.messages import AIMessage, HumanMessage
+from langchain_core.messages import AIMessage, HumanMessage, ToolMessage
 from langchain_core.runnables import RunnableLambda, ensure_config
 from langchain_core.tracers import LangChainTracer
 from langchain_core.tracers.context import collect_runs, register_configure_hook
@@ -32,7 +34,9 @@ from tests.prebuilt.fakes import Scripted, both_ways
 from tests.waiting import PATIENCE
 from wireloop import graph as wireloop_graph
 from wireloop import types as wireloop_types
+from wireloop.checkpoint.memory import InMemorySaver
 from wireloop.graph import START, MessagesState, StateGraph
+from wireloop.graph.langchain_events import BRIEF_SECONDS
 from wireloop.nodes.model import ChatModel
 from wireloop.types import Command, RetryPolicy, interrupt
 
@@ -134,6 +138,22 @@ def test_messages_that_a_node_makes_are_streamed_but_not_those_it_was_given(way)
     chunks = [chunk for mode, chunk in modes if mode == "messages"]
     assert texts(chunks) == ["made", "commanded"]
     assert [message.id for message, _ in chunks] == [message.id for message in modes[-1][1]["messages"][1:]]
+
+
+@both_ways
+def test_messages_that_cannot_be_compared_are_streamed(way):
+    def measure(state):
+        made = ToolMessage("done", tool_call_id="1", artifact=numpy.arange(3), id="same")
+        return {"messages": [made]}
+
+    def again(state):
+        return measure(state)
+
+    def answer(state):
+        return {"messages": [AIMessage("three")]}
+
+    graph = chain(measure, again, answer, state=MessagesState)
+    assert texts(way.stream(graph, {"messages": "hi"}, stream_mode="messages")) == ["done", "three"]
 
 
 @both_ways
@@ -453,6 +473,63 @@ def test_a_graphs_own_events_are_those_that_langchain_makes_from_its_stream(mode
             for all in (own, theirs)
         ]
         assert of_kind[0] == of_kind[1] != []
+
+
+def test_the_reader_of_events_gets_a_turn_after_a_sync_node_that_takes_time():
+    ran = []
+
+    def plan(state):
+        time.sleep(2 * BRIEF_SECONDS)
+
+    def act(state):
+        ran.append("act")
+
+    async def main():
+        async with aclosing(chain(plan, act).astream_events({"n": 0})) as events:
+            async for event in events:
+                if (event["event"], event["name"]) == ("on_chain_end", "plan"):
+                    break
+
+    asyncio.run(main())
+    assert not ran
+
+
+@pytest.mark.parametrize("is_bound", [False, True])
+def test_the_events_of_a_run_that_fails_have_its_last_chunks_and_end_in_its_error(is_bound):
+    def ask(state):
+        interrupt("Go on?")
+
+    def fail(state):
+        raise ValueError("No.")
+
+    builder, chunks = StateGraph(Count), []
+    for node in (add_one, ask, fail):
+        builder.add_node(node).add_edge(START, node.__name__)
+    graph = builder.compile(InMemorySaver())
+
+    async def main():
+        config = {"configurable": {"thread_id": "t"}, "max_concurrency": 1}
+        async for event in (graph.bind() if is_bound else graph).astream_events({"n": 0}, config):
+            if event["event"] == "on_chain_stream" and not event["parent_ids"]:
+                chunks.extend(event["data"]["chunk"])
+
+    with pytest.raises(ValueError, match="No"):
+        asyncio.run(main())
+    assert chunks == ["add_one", "__interrupt__"]
+
+
+def test_a_handler_hears_of_the_error_of_a_stream_whose_reader_has_left():
+    def fail(state):
+        raise ValueError("No.")
+
+    builder = StateGraph(Count).add_node(add_one).add_node(fail)
+    graph = builder.add_edge(START, "add_one").add_edge(START, "fail").compile()
+    with collect_runs() as collector:
+        chunks = graph.stream({"n": 0}, {"max_concurrency": 1})
+        assert next(chunks) == {"add_one": {"n": 1}}
+        chunks.close()
+    (traced,) = collector.traced_runs
+    assert traced.error
 
 
 def test_events_do_not_lower_the_recursion_limit():

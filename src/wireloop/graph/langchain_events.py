@@ -1,7 +1,7 @@
 """A graph's own `astream_events`: the run tells LangChain's event stream of its chunks, from where it is.
 
 LangChain would read each chunk on the event loop, only to make an event of it, and would wake that loop with
-a system call for every event. It never waits for the reader of the events, and neither does this.
+a system call for every event.
 """
 
 from __future__ import annotations
@@ -9,6 +9,7 @@ from __future__ import annotations
 from asyncio import AbstractEventLoop
 from collections import deque
 from collections.abc import Callable, Generator
+from time import monotonic
 from types import coroutine
 from typing import TYPE_CHECKING, Any
 
@@ -18,6 +19,9 @@ from wireloop.kernel.streaming import Outbox
 
 if TYPE_CHECKING:
     from wireloop.kernel.run import Run
+
+# After a shorter step, a visit to the reader's loop would take more time than the step itself.
+BRIEF_SECONDS = 0.001
 
 
 def is_event_stream(handler: Any) -> bool:
@@ -39,11 +43,12 @@ def _loop_of(stream: Any) -> Any:
 
 
 class ChunkEvents(Outbox):
-    """An outbox that keeps nothing, so the run never waits for it."""
+    """An outbox that keeps nothing, since the event stream has a queue of its own."""
 
     def __init__(self, stream: Any, run_id: Any) -> None:
         super().__init__()
         self._stream, self._run_id = stream, run_id
+        self._step_began = monotonic()
         stream.send_stream._reader_loop = _Courier(_loop_of(stream))
 
     @classmethod
@@ -64,9 +69,12 @@ class ChunkEvents(Outbox):
 
     @coroutine
     def hand_over(self, run: Run, live: bool) -> Generator[Any, None, None]:
+        """Give the reader a turn, in which it may leave, or look at a value that the next node changes."""
+        if monotonic() - self._step_began > BRIEF_SECONDS:
+            yield from run.on_loop().__await__()
         if run.cancelled:
             raise RunCancelled
-        yield from ()
+        self._step_began = monotonic()
 
 
 class _Courier:

@@ -81,7 +81,11 @@ async def report(
     except GeneratorExit:  # Nobody drives this coroutine any more, so it may not wait.
         raise
     except BaseException as error:
-        await audience.tell(run, ERROR, error, **facts)
+        try:
+            if config is run.config and run.stream is not None and isinstance(error, Exception):
+                await run.stream.hand_over_last(run)
+        finally:
+            await audience.tell(run, ERROR, error, **facts)
         raise
     finally:
         config["callbacks"] = inherited

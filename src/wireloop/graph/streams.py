@@ -90,6 +90,14 @@ class StreamView(Chunks):
             failure, self.failure = self.failure, None
             raise failure
 
+    async def hand_over_last(self, run: StepRun) -> None:
+        """Wait until the reader has every chunk, before callbacks hear that the run has ended.
+
+        At a chunk that comes later, LangChain's event stream stops reading, and so misses the run's error.
+        """
+        self.release()
+        await self.outbox.hand_over(run, live=False)
+
     def hand_over(self, run: StepRun) -> Awaitable[None]:
         """Wait until the reader wants the next step. Meanwhile another call may take the thread."""
         if self._held or self.failure:
