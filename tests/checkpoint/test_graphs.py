@@ -17,6 +17,7 @@ import pytest
 
 from tests.checkpoint.test_databases import drop_connections, lose_first_replies
 from tests.checkpoint.threads import cold, stored_bytes
+from wireloop import workers
 from wireloop.checkpoint import open_saver, prune, timeline
 from wireloop.checkpoint.errors import (
     StorageError,
@@ -143,19 +144,92 @@ def test_a_run_goes_on_through_dropped_connections(postgres_url):
         assert len(list(graph.get_state_history(CONFIG))) == 5
 
 
+def threads_that_use(database, monkeypatch):
+    threads = set()
+    for name in ("query", "run", "transaction"):
+        use = getattr(database, name)
+        monkeypatch.setattr(
+            database, name, lambda *given, use=use: threads.add(threading.get_ident()) or use(*given)
+        )
+    return threads
+
+
 @pytest.mark.parametrize("durability", ["async", "sync"])
 def test_each_step_is_committed_before_the_next_and_off_the_event_loop(location, durability, monkeypatch):
     async def work(state):
         return {"log": [len(other.load("t").values["log"])]}
 
     with open_saver(location, create=True) as saver, open_saver(location) as other:
-        threads, run = set(), saver.database._run
-        monkeypatch.setattr(
-            saver.database, "_run", lambda *args: threads.add(threading.get_ident()) or run(*args)
-        )
+        threads = threads_that_use(saver.database, monkeypatch)
         final = asyncio.run(loop(work, 4, saver).ainvoke({"log": []}, CONFIG, durability=durability))
     assert final == {"log": [0, 1, 2, 3]}
     assert threads and threading.get_ident() not in threads
+
+
+def sending(work, width, saver):
+    builder = StateGraph(Log).add_node("work", work)
+    builder.add_conditional_edges(START, lambda state: [Send("work", item) for item in range(width)])
+    return builder.compile(saver)
+
+
+def hold_results(saver, monkeypatch, ran, may_store):
+    """Once a node has run, storage takes nothing until it `may_store`."""
+    append = saver.storage.append
+
+    def slow_append(*given):
+        assert not ran or may_store.wait(10)
+        append(*given)
+
+    monkeypatch.setattr(saver.storage, "append", slow_append)
+
+
+def test_async_siblings_share_a_few_threads_for_their_results(location, monkeypatch):
+    ran, may_store = [], threading.Event()
+
+    async def work(item):
+        ran.append(item)
+        if item == 299:
+            may_store.set()
+        return {"log": [item]}
+
+    with open_saver(location, create=True) as saver:
+        hold_results(saver, monkeypatch, ran, may_store)
+        threads, borrowed, borrow = threads_that_use(saver.database, monkeypatch), [], workers.borrow
+        monkeypatch.setattr(workers, "borrow", lambda: borrowed.append(1) or borrow())
+        final = asyncio.run(sending(work, 300, saver).ainvoke({"log": []}, CONFIG))
+    assert final == {"log": [*range(300)]}
+    assert threading.get_ident() not in threads
+    assert len(borrowed) < 20
+
+
+@pytest.mark.parametrize("delay", [0, 0.2])
+@pytest.mark.parametrize("ending", ["a failure", "a refused value", "a cancellation"])
+def test_async_siblings_that_wait_to_be_stored_are_kept(location, monkeypatch, ending, delay):
+    ran, may_store = [], threading.Event()
+
+    async def work(item):
+        ran.append(item)
+        if item == 5 and not may_store.is_set():
+            asyncio.get_running_loop().call_later(delay, may_store.set)
+            if ending == "a refused value":
+                return {"log": [may_store]}
+            if ending == "a failure":
+                raise ValueError
+            calls[0].cancel()
+            await asyncio.Event().wait()
+        return {"log": [item]}
+
+    async def first_call():
+        calls.append(asyncio.current_task())
+        await graph.ainvoke({"log": []}, CONFIG)
+
+    with open_saver(location, create=True) as saver:
+        graph, calls = sending(work, 6, saver), []
+        hold_results(saver, monkeypatch, ran, may_store)
+        with pytest.raises((ValueError, UnstorableValueError, asyncio.CancelledError)):
+            asyncio.run(first_call())
+        assert asyncio.run(graph.ainvoke(None, CONFIG)) == {"log": [*range(6)]}
+    assert ran == [*range(6), 5]
 
 
 @pytest.mark.parametrize(("durability", "synced"), [("async", 1), ("sync", 4), ("exit", 1)])

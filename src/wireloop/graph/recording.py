@@ -14,6 +14,7 @@ from wireloop.graph.layout import Values
 from wireloop.graph.reducing import ANY_WRITE
 from wireloop.graph.task import StepTask, task_key
 from wireloop.kernel.interrupts import Interrupt, forbid_caching, interrupt_id, rejects_answer
+from wireloop.kernel.jsonable import is_a
 from wireloop.kernel.run import NOT_RECORDED
 
 if TYPE_CHECKING:
@@ -25,7 +26,7 @@ if TYPE_CHECKING:
 class StepRecorder:
     """The run's `Recorder`. Unless the journal `commits` the step too, it records every result at once."""
 
-    __slots__ = ("_commits", "_unrecorded", "_writer", "ranks", "recorded")
+    __slots__ = ("_commits", "_is_storing", "_unrecorded", "_writer", "ranks", "recorded")
 
     def __init__(self, writer: Writer | None, commits: bool) -> None:
         self.recorded: Mapping[str, TaskState] = {}
@@ -36,6 +37,8 @@ class StepRecorder:
         self._commits = commits
         self._unrecorded: list[StepTask] = []
         """The finished tasks that wait for the writer."""
+        self._is_storing = False
+        """One of them has left the event loop to store them all."""
 
     @property
     def blocking(self) -> bool:
@@ -79,13 +82,36 @@ class StepRecorder:
         if error is None:
             # A lone task's result shares the transaction of its step's commit.
             if len(task.run.tasks) > 1 or task.for_parent or not self._commits:
-                if self._writer.blocks:
+                if self._writer.blocks and not task.recorded:
+                    self._unrecorded.append(task)
                     self._record_with_siblings(task)
                 if not task.recorded:
                     self._record_result(task)
                 task.finished = True
         else:
             self._record_failure(task, error)
+
+    async def record_from_loop(self, task: StepTask) -> None:
+        """Store a result with those of its siblings. One task takes a thread for all, and the others wait."""
+        run = task.run
+        self._unrecorded.append(task)
+        while self._is_storing and not task.recorded:
+            try:
+                await run.wait(lambda: task.recorded or not self._is_storing, cancellable=False)
+            except BaseException as error:
+                # A sibling's failure cancels what still runs, but this task has finished.
+                if run.cancelled or not is_a(error, "asyncio", "CancelledError"):
+                    task.finished = True
+                    raise
+        if not task.recorded:
+            self._is_storing = True
+            try:
+                await run.off_loop()
+                self._record_with_siblings(task)
+            finally:
+                self._is_storing = False
+                with suppress(RuntimeError):  # The loop has closed.
+                    run.event_loop().call_soon_threadsafe(run.wake)
 
     def record_call(self, node: StepNode, index: int | None, update: Values, seconds: float) -> bool:
         """`record`, for a sibling that has no task and only returned `update`. False if it needs one."""
@@ -110,7 +136,6 @@ class StepRecorder:
 
     def _record_with_siblings(self, task: StepTask) -> None:
         """Store all results that are waiting in one transaction, but leave a refusal to its own task."""
-        self._unrecorded.append(task)
         with self._writer.lock:
             if task.recorded:
                 return
@@ -161,7 +186,8 @@ class StepRecorder:
                 task.finished = False
                 self._record_error(task, ending, hold=True)
             elif task.finished and not task.recorded:
-                self._record_result(task, hold=True)
+                with suppress(UnstorableValueError):  # It is stored as the task's error.
+                    self._record_result(task, hold=True)
             elif run.is_async and task.started_at and not (task.finished or task.recorded or task.signal):
                 from asyncio import CancelledError
 

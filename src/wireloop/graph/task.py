@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Awaitable, Collection, Mapping, Sequence
 from contextvars import Context
 from functools import partial
 from typing import TYPE_CHECKING, Any, NoReturn
@@ -174,6 +174,12 @@ class StepTask(Task):
                     )
                 follow(self, router, labels)
         return self
+
+    def before_blocking_record(self) -> Awaitable[None]:
+        run = self.run
+        if run.journal is not None and len(run.tasks) > 1 and run.is_on_loop():
+            return run.journal.record_from_loop(self)
+        return run.off_loop()
 
     def accept(self, value: Any) -> None:
         """Take what the node returned as this task's result."""

@@ -108,7 +108,7 @@ class Invoker(Generic[TaskT]):
         finally:
             if (failure is not None or result is not NOT_RECORDED) and not run.abandoned:
                 if recorder.blocking:
-                    await run.off_loop()
+                    await (task.before_blocking_record() if failure is None else run.off_loop())
                 recorder.record(task, None if failure else result, failure)
             failure = None
 

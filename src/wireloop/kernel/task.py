@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from _thread import allocate_lock
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import Context, ContextVar, copy_context
 from functools import cache
@@ -226,6 +226,10 @@ class Task:
         """Wait out the backoff, and say whether the next attempt is still wanted."""
         await self.run.sleep(seconds)
         return True
+
+    def before_blocking_record(self) -> Awaitable[None]:
+        """See to it that recording its result does not block the event loop."""
+        return self.run.off_loop()
 
     async def conclude(self, value: Any) -> Any:
         """The rest of an attempt: turn what the node returned into the result that is recorded."""
