@@ -56,7 +56,7 @@ def interrupt(value: Any, *, response_schema: Any = None) -> Any:
         if given is None:
             raise GraphInterrupt([question])
         task.answers = [*task.answers, (value, given)]
-    task.taken += (position,)
+    _take(task, position)
     forbid_caching(task)
     answer = task.answers[position][1]
     if adapter is None:
@@ -105,7 +105,7 @@ def rejects_answer(error: BaseException) -> bool:
 
 def unanswerable(value: Any) -> Interrupt:
     task = current_task()
-    return Interrupt(value, "" if task is None else interrupt_id(task, len(task.taken)))
+    return Interrupt(value, "" if task is None else interrupt_id(task, task.taken + len(task.taken_early)))
 
 
 def current_strand() -> object:
@@ -120,12 +120,25 @@ def _position_of(task: Task, payload: Any) -> int:
     Calls made one after another go by position. Calls that may race go by what they ask, since
     they can arrive in another order than last time and must never get each other's answers.
     """
-    unused = sorted({*range(len(task.answers))}.difference(task.taken))
-    if unused and current_strand() != task.strand:
-        alike = [position for position in unused if repr(task.answers[position][0]) == repr(payload)]
-        if alike[:1] != unused[:1] and _may_race(task):
-            unused = alike
-    return unused[0] if unused else len(task.answers)
+    answers = task.answers
+    if task.taken >= len(answers):
+        return len(answers)
+    if current_strand() == task.strand:
+        return task.taken
+    asked = repr(payload)
+    unused = (position for position in range(task.taken, len(answers)) if position not in task.taken_early)
+    alike = next((position for position in unused if repr(answers[position][0]) == asked), len(answers))
+    return alike if alike != task.taken and _may_race(task) else task.taken
+
+
+def _take(task: Task, position: int) -> None:
+    if position > task.taken:
+        task.taken_early |= {position}
+    elif position == task.taken:
+        task.taken += 1
+        while task.taken in task.taken_early:
+            task.taken_early -= {task.taken}
+            task.taken += 1
 
 
 def _may_race(task: Task) -> bool:

@@ -207,7 +207,7 @@ class Invoker(Generic[TaskT]):
         if not await task.wait_to_retry(delay):
             return False
         task.attempt += 1
-        task.taken = ()
+        task.taken, task.taken_early = 0, frozenset()
         return True
 
     def _hooks_for(self, task: Task) -> NodeHooks | None:

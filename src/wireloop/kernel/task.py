@@ -85,8 +85,10 @@ class Task:
     log: list[dict[str, Any]] | None = None
     answers: Sequence[tuple[Any, Any]] = ()
     """Each question that has been answered, as (payload, answer)."""
-    taken: tuple[int, ...] = ()
-    """The positions in `answers` that this attempt has used."""
+    taken = 0
+    """How many of the first `answers` this attempt has used."""
+    taken_early: frozenset[int] = frozenset()
+    """The positions of the later ones that it has used, where questions race."""
     used_answer = False
     """This task, or a graph nested in it, has used an answer, so its result must not be cached."""
     reopened: Any = None
