@@ -252,6 +252,14 @@ def test_racing_questions_never_get_each_others_answers():
     assert with_answers("async", invoker, [("a", "for a"), ("b", "for b")]) == ["for b", "for a"]
 
 
+def test_a_nested_run_makes_no_event_that_the_outer_one_has_switched_off():
+    outer, inner = Run(), Run()
+    outer.listen(print, {"node_start", "viewer_data"})
+    outer.wanted = {"node_start"}
+    inner.nest_in(Task(outer, Invoker("n", print), None, 0))
+    assert inner.wanted == {"node_start"}
+
+
 @both_drivers
 def test_an_async_listener_is_awaited_before_the_node_runs_and_its_errors_change_nothing(mode, caplog):
     order = []

@@ -72,9 +72,8 @@ async def run_watched(run: StepRun, input: Any) -> None:
 
     async def whole() -> Any:
         await run_graph(run, input)
-        if run.stream is not None:  # `astream_events` must read the last chunks before it hears of the end.
-            run.stream.release()
-            await run.stream.outbox.hand_over(run, live=False)
+        if run.stream is not None:
+            await run.stream.hand_over_last(run)
         return last_output(run)
 
     await run.watch(run, run.name, run.config, input, whole)

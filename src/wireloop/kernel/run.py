@@ -96,7 +96,8 @@ class Run:
         self.hooks = outer.hooks
         if outer.listeners:
             self.listeners = [listener for listener in outer.listeners if listener.nested]
-            self.wanted = {kind for listener in self.listeners for kind in listener.kinds}
+            heard = {kind for listener in self.listeners for kind in listener.kinds}
+            self.wanted = heard.intersection(outer.wanted)
         children = outer._shared("_children", set)
         children.add(ref(self, children.discard))
         self.cancelled = outer.cancelled
