@@ -130,3 +130,26 @@ def test_three_levels_survive_a_crash_at_every_write():
     )
     assert report, report
     assert report.outputs == {"y": 32}
+
+
+@pytest.mark.parametrize("outer_options", [{}, {"on_event": lambda event: None}])
+def test_a_nested_runs_own_listener_hears_each_event_once(outer_options):
+    inner, alone, nested = chain(a=add_one), [], []
+    inner.run({"x": 0}, on_event=alone.append)
+    outer = chain(call=lambda inputs, ctx: {"value": inner.run({"x": 0}, on_event=nested.append)["y"]})
+    outer.run({"x": 0}, **outer_options)
+    assert [event.kind for event in nested] == [event.kind for event in alone]
+
+
+def test_finished_runs_whose_results_are_kept_count_towards_no_limit(monkeypatch):
+    monkeypatch.setattr("wireloop.kernel.run.MAX_DEEP_RUNS", 20)
+    results = []
+
+    def count_leaves(inputs, ctx):
+        if not inputs["value"]:
+            return {"value": 1}
+        results.extend(halves := [graph.run({"x": inputs["value"] - 1}) for _ in range(2)])
+        return {"value": sum(half["y"] for half in halves)}
+
+    graph = chain(count=count_leaves)
+    assert graph.run({"x": 7})["y"] == 128

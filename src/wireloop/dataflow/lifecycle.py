@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from wireloop.dataflow.recursion import Recursion, runs_inside_itself
+from wireloop.dataflow.recursion import leave, recursion_around, runs_inside_itself
 from wireloop.dataflow.result import verdict
 from wireloop.dataflow.scheduler import schedule
 from wireloop.kernel.events import logger
@@ -44,6 +44,8 @@ async def execute(run: FlowRun) -> None:
         run.status = "cancelled" if run.status == "cancelled" else "error"
         raise
     finally:
+        if run.depth:
+            leave(run)
         run.let_go()
 
 
@@ -54,7 +56,7 @@ async def _open(run: FlowRun, parent: Task | None) -> bool:
         _nest(run, parent)
         if runs_inside_itself(run):
             run.is_recursive = True
-            await (run.outermost or run)._shared("_recursion", Recursion).admit(run)
+            await recursion_around(run).admit(run)
     if not has_own_thread and run.claim is None:
         run.update_direct()
         return False
@@ -66,7 +68,7 @@ async def _open(run: FlowRun, parent: Task | None) -> bool:
 
 
 def _nest(run: FlowRun, parent: Task) -> None:
-    hooks, listeners = run.hooks, run.listeners
+    hooks, listeners, run.listeners = run.hooks, run.listeners, ()
     run.nest_in(parent)
     run.use_hooks(hooks)
     for listener in listeners:

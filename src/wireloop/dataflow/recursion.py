@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from time import monotonic
 from typing import TYPE_CHECKING
-from weakref import WeakSet
+from weakref import ref
 
 from wireloop.errors import GraphRecursionError
+from wireloop.kernel.run import SHALLOW_DEPTH
 
 if TYPE_CHECKING:
     from wireloop.dataflow.run import FlowRun
@@ -23,21 +24,34 @@ def runs_inside_itself(run: FlowRun) -> bool:
     return parent is not None
 
 
+def recursion_around(run: FlowRun) -> Recursion:
+    recursion: Recursion = (run.outermost or run)._shared("_recursion", Recursion)
+    return recursion
+
+
+def leave(run: FlowRun) -> None:
+    """A nested run that has ended counts towards no limit, although its result may keep it alive."""
+    if run.is_recursive:
+        recursion_around(run).runs.discard(run)
+    if run.depth > SHALLOW_DEPTH:
+        (run.outermost or run)._shared("_deep_runs", set).discard(ref(run))
+
+
 class Recursion:
     """The runs under one outermost run that are inside a run of their own graph."""
 
     def __init__(self) -> None:
-        self._runs: WeakSet[FlowRun] = WeakSet()
+        self.runs: set[FlowRun] = set()
         self._deepest = 0
         self._head_start_ends = 0.0
 
     async def admit(self, run: FlowRun) -> None:
         """In a crowd, wait while one branch goes deeper than any before: the limit on nesting may end all."""
         top = run.outermost or run
-        self._runs.add(run)
+        self.runs.add(run)
         if run.depth > self._deepest:
             self._deepest, self._head_start_ends = run.depth, monotonic() + HEAD_START_SECONDS
-        elif len(self._runs) * len(run.plan.nodes) > CROWD:
+        elif len(self.runs) * len(run.plan.nodes) > CROWD:
             while not top.runaway and (seconds := self._head_start_ends - monotonic()) > 0:
                 await run.wait(lambda: top.runaway, seconds)
             if top.runaway:
