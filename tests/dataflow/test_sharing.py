@@ -1,6 +1,9 @@
 """Objects that several stored values have in common: a resumed run ends as an unbroken one does."""
 
 import gc
+import io
+import pickle
+import random
 import weakref
 from collections import OrderedDict, deque, namedtuple
 from dataclasses import dataclass
@@ -14,6 +17,7 @@ from pydantic import BaseModel, PrivateAttr
 from tests.checkpoint.threads import stored_bytes
 from tests.dataflow.running import LOG, chain, doing, looping
 from wireloop import Port, interrupt
+from wireloop.checkpoint import codec
 from wireloop.checkpoint.errors import UnstorableValueError
 from wireloop.checkpoint.memory import InMemorySaver
 from wireloop.dataflow import anatomy
@@ -191,8 +195,35 @@ def test_lists_that_share_their_items_cost_storage_for_the_new_ones_only():
     assert size(300) < 3 * size(150)
 
 
-def test_a_value_that_has_come_to_contain_itself_is_refused(thread):
-    graph = chain(a=lambda i, ctx: {"value": [[]]}, b=lambda i, ctx: i["value"][0].append(i["value"]) or i)
+@dataclass
+class Game:
+    dice: random.Random
+
+
+@pytest.mark.parametrize(
+    ("make", "roll"),
+    [
+        (lambda: io.StringIO("abcd"), lambda file: file.read(1)),
+        (lambda: Game(random.Random(1)), lambda game: game.dice.random()),
+    ],
+)
+def test_a_change_that_only_a_registered_codec_can_see_is_stored(make, roll):
+    def play(inputs, ctx):
+        ctx.it = ctx.it or make()
+        return {"value": roll(ctx.it)}
+
+    codec.register_codec(type(make()), pickle.dumps, pickle.loads)
+    report = crash_test(looping(4, play=play), {"x": 0})
+    assert report, report
+
+
+@pytest.mark.parametrize("is_returned", [False, True])
+def test_a_value_that_has_come_to_contain_itself_is_refused(thread, is_returned):
+    def edit(inputs, ctx):
+        inputs["value"][0].append(inputs["value"])
+        return inputs if is_returned else {"value": 0}
+
+    graph = with_a_waiter(lambda: {"value": (it := [[]]), "outer": it}, edit, len)
     with pytest.raises(UnstorableValueError, match="contains itself"):
         graph.run({"x": 0}, **thread)
 

@@ -14,7 +14,7 @@ from operator import eq, is_
 from types import MemberDescriptorType, SimpleNamespace
 from typing import Any
 
-from wireloop.checkpoint.codec import ATOMS, freeze, matches
+from wireloop.checkpoint.codec import ATOMS, _registered, freeze, matches
 from wireloop.checkpoint.errors import UnstorableValueError
 from wireloop.checkpoint.packing import pack
 from wireloop.kernel.jsonable import is_a
@@ -155,12 +155,14 @@ def _most_references(objects: list[Any]) -> int:
     return max(map(sys.getrefcount, objects))
 
 
-TUPLE, SEALED = _Tuple(), Sealed()
+OPAQUE, TUPLE, SEALED = Anatomy(), _Tuple(), Sealed()
 _anatomies: dict[type, Anatomy | None] = {}
 
 
 def anatomy_of(value: Any) -> Anatomy | None:
-    """None for a value that nobody can change."""
+    """None for a value that nobody can change, or that cannot be stored."""
+    if type(value) in _registered:  # Not remembered, as a codec may be registered at any time.
+        return OPAQUE
     try:
         return _anatomies[type(value)]
     except KeyError:
@@ -171,20 +173,18 @@ def anatomy_of(value: Any) -> Anatomy | None:
 
 def _choose(value: Any) -> Anatomy | None:
     cls = type(value)
-    library = cls.__module__.partition(".")[0]
-    is_standard = library in sys.stdlib_module_names or library == "numpy"
     if cls in ATOMS or isinstance(value, Enum):
         return None
     if isinstance(value, tuple):
         return TUPLE
     if cls is SimpleNamespace or is_dataclass(cls) or is_a(value, "pydantic.main", "BaseModel"):
         return _Record(cls)
-    if not is_standard:
-        return Anatomy()
     if isinstance(value, list | deque):
         return _List()
     if isinstance(value, dict):
         return _Dict()
     if is_a(value, "numpy", "ndarray"):
         return _Array()
-    return _Set() if cls is set else Anatomy() if cls.__hash__ is None or isinstance(value, Mapping) else None
+    if cls is set:
+        return _Set()
+    return OPAQUE if cls.__hash__ is None or isinstance(value, Mapping) else None

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 from wireloop.checkpoint.changes import SET
 from wireloop.checkpoint.codec import ATOMS
-from wireloop.dataflow.anatomy import SEALED, TUPLE, Anatomy, Step, anatomy_of
+from wireloop.dataflow.anatomy import OPAQUE, SEALED, TUPLE, Anatomy, Step, anatomy_of
 from wireloop.dataflow.walk import reach
 
 if TYPE_CHECKING:
@@ -108,8 +108,11 @@ class Sharing:
         """The part that `value` is, up to date."""
         try:
             return self._look(value)
-        except RecursionError:  # It contains itself, which the writer refuses.
-            return None
+        except RecursionError:  # Most likely it contains itself. The writer is to judge.
+            part = self.parts.setdefault(id(value), Part(value, OPAQUE, [], self.round))
+            part.anatomy, part.looked = OPAQUE, self.round
+            self._note_change(part, OPAQUE.contents(value))
+            return part
 
     def _look(self, value: Any) -> Part | None:
         if (part := self.parts.get(id(value))) is not None:
@@ -139,11 +142,14 @@ class Sharing:
                 ):
                     self._look_again(member)
         else:
-            self._find_inner(part, contents)
-            part.contents = contents
-            self._changed.append(part)
-            self.has_work = True
+            self._note_change(part, contents)
         part.looked = self.round
+
+    def _note_change(self, part: Part, contents: list[Any]) -> None:
+        self._find_inner(part, contents)
+        part.contents = contents
+        self._changed.append(part)
+        self.has_work = True
 
     def _unseal(self, part: Part) -> None:
         if not SEALED.was(part.value, part.contents):
