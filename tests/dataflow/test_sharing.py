@@ -7,6 +7,7 @@ import random
 import weakref
 from collections import OrderedDict, deque, namedtuple
 from dataclasses import dataclass
+from functools import partial
 from types import SimpleNamespace
 from typing import Any
 
@@ -21,7 +22,8 @@ from wireloop.checkpoint import codec
 from wireloop.checkpoint.errors import UnstorableValueError
 from wireloop.checkpoint.memory import InMemorySaver
 from wireloop.dataflow import anatomy
-from wireloop.testing import crash_test
+from wireloop.dataflow.history import read_step
+from wireloop.testing import crash_test, run_to_end
 
 Pair = namedtuple("Pair", ["name", "it"])
 
@@ -242,3 +244,58 @@ def test_a_finished_run_frees_its_values_without_a_garbage_collection(thread):
         assert [reference() for reference in made] == [None] * 3
     finally:
         gc.enable()
+
+
+@pytest.mark.parametrize("rows", [2, 50])
+@pytest.mark.parametrize("place", ["accumulator", "append_only"])
+def test_a_row_that_is_taken_from_an_earlier_item_of_a_log_stays_a_part_of_it(place, rows):
+    def pick(inputs, ctx):
+        ctx.log = ctx.log or []
+        write = partial(ctx.graph_state.write, "log") if place == "accumulator" else ctx.log.append
+        write([{"marks": []} for _ in range(rows)])
+        first = (ctx.log or ctx.graph_state.read("log"))[0]
+        return {"value": first[1]["marks"] if ctx.step else []}
+
+    def edit(inputs, ctx):
+        inputs["value"].append(ctx.step)
+        return {"value": [*inputs["value"]]}
+
+    report = crash_test(looping(4, LOG, pick=doing(pick, append_only=("log",)), edit=edit), {"x": 0})
+    assert report, report
+    assert report.outputs == {"y": [1, 2, 3]}
+
+
+@pytest.mark.parametrize("sends_at", [{0, 1, 2}, {1}])
+@pytest.mark.parametrize("turn", [str, lambda who: {"who": who}])
+def test_an_append_only_list_that_is_sent_on_stays_one_list(turn, sends_at):
+    def ask(inputs, ctx):
+        ctx.log = ctx.log or []
+        ctx.log.append(turn("user"))
+        return {"value": {"log": ctx.log} if ctx.step in sends_at else {}}
+
+    def reply(inputs, ctx):
+        ctx.log = inputs["value"].get("log", ctx.log or [])
+        ctx.log.append(turn("model"))
+        return {"value": [*ctx.log]}
+
+    report = crash_test(looping(4, ask=doing(ask, append_only=("log",)), reply=reply), {"x": 0})
+    assert report, report
+    assert report.outputs["y"][-6:] == [turn("user"), turn("model")] * 3
+
+
+@pytest.mark.parametrize("pauses", [False, True])
+def test_a_logged_item_that_keeps_growing_costs_storage_for_its_growth_only(pauses):
+    def act(inputs, ctx):
+        if ctx.episode is None:
+            ctx.episode = {"steps": []}
+            ctx.graph_state.write("log", ctx.episode)
+        ctx.episode["steps"].append(f"{pauses and interrupt('?')} {ctx.step}" * 50)
+        return inputs
+
+    def size(steps):
+        run_to_end(looping(steps, LOG, act=act), {"x": 0}, saver := InMemorySaver(), "t", answer=str)
+        [episode] = read_step(saver, "t").containers["graph_state"]["log"]
+        assert len({*episode["steps"]}) == steps
+        return stored_bytes(saver)
+
+    assert size(80) < 2.5 * size(40)

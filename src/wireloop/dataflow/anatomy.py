@@ -135,6 +135,14 @@ class Sealed(Anatomy):
                 break
         return False
 
+    def ids_inside(self, value: Any) -> list[int]:
+        """Of all the containers in a value that `fits`."""
+        found: list[int] = []
+        level = [value]
+        while level := _nested_in(level) or []:
+            found += map(id, level)
+        return found
+
     def contents(self, value: Any) -> list[Any]:
         return [marshal.dumps(value, 2)]  # Later versions depend on reference counts.
 

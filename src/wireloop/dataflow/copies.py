@@ -6,8 +6,9 @@ from collections.abc import Iterable
 from itertools import chain
 from typing import TYPE_CHECKING, Any
 
-from wireloop.checkpoint.changes import EXTEND, KEEP, SET, SPLICE
+from wireloop.checkpoint.changes import EXTEND, KEEP, MERGE, SET, SPLICE, patched
 from wireloop.checkpoint.codec import ATOMS, SCALARS, freeze
+from wireloop.checkpoint.diffing import revision
 from wireloop.checkpoint.errors import UnstorableValueError
 from wireloop.dataflow.sharing import Root
 
@@ -57,6 +58,9 @@ class Copies:
         if type(value) not in ATOMS:
             self._sharing.add(root)
 
+    def keeps(self, key: str, value: Any) -> bool:
+        return key in self.whole and self.whole[key].value is value
+
     def grow(
         self, changes: Changes, key: str, items: list[Any], has_pairs: bool = False, is_private: bool = False
     ) -> None:
@@ -100,12 +104,12 @@ class Copies:
 
     def store_again(self, changes: Changes, roots: Iterable[Root]) -> None:
         """These have been changed in place."""
-        lists: dict[str, dict[int, Any]] = {}
+        lists: dict[str, dict[int, Root]] = {}
         for root in roots:
             if root.position is None:
                 changes.values[root.key] = root.value
             elif root.key not in changes.values:
-                lists.setdefault(root.key, {})[root.position] = root.value
+                lists.setdefault(root.key, {})[root.position] = root
         for key, items in lists.items():
             known = self.growing[key]
             added = changes.patches.pop(key)[1] if key in changes.patches else []
@@ -115,11 +119,14 @@ class Copies:
                 changes.values[key] = known.flat()
 
 
-def _replacing(items: dict[int, Any], length: int, added: list[Any]) -> Patch:
-    """The patch that puts `items` in their positions of a stored list, and adds trees to its end."""
+def _replacing(items: dict[int, Root], length: int, added: list[Any]) -> Patch:
+    """The patch that brings `items` of a stored list up to date, and adds trees to its end."""
     pieces: list[Patch] = []
     start = 0
     for position in sorted(items):
-        pieces += [KEEP, start, position], [EXTEND, [freeze(items[position])]]
+        root = items[position]
+        patch = revision(root.tree, root.value, root.key, None)
+        root.tree = patched(root.tree, patch)
+        pieces += [KEEP, start, position], [MERGE, position, patch]
         start = position + 1
     return [SPLICE, [*pieces, [KEEP, start, length], [EXTEND, added]]]

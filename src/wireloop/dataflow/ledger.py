@@ -38,7 +38,7 @@ class Ledger:
         self.changes = Changes()
 
         # What is stored.
-        self.sharing = Sharing()
+        self.sharing = Sharing(footprints.has_logs)
         self.holders = Holders(self.changes, self.sharing)
         self.copies = Copies(self.sharing)
         self.fired: dict[PlannedNode, int] = {}
@@ -56,6 +56,8 @@ class Ledger:
         self.ports: Ports = {}
         self.stateful: PlannedNode | None = None
         """The node that has fired, if it has a state to store."""
+        self._grown: list[str] = []
+        """The keys of its `append_only` lists."""
         self._graph_outs: list[PlannedNode] = []
         self._loops: dict[PlannedLoop, bool] = {}
         """Each with whether its last values may have changed too."""
@@ -211,11 +213,21 @@ class Ledger:
             self._save_the_rest()
         if holders.left:
             holders.rehouse()
+        if self._grown:
+            self._keep_shared_lists()
         if sharing.due or sharing.has_work:
             self._save_changes_in_place()
         if holders.fresh:
             holders.fresh = {}
         return changes
+
+    def _keep_shared_lists(self) -> None:
+        """An `append_only` list that is elsewhere too is kept whole from now on: others may add to it."""
+        self.sharing.see_to_those_due()
+        for stored_key in self._grown:
+            if id(items := self.copies.growing[stored_key].items) in self.sharing.parts:
+                self.copies.keep(self.changes, stored_key, items)
+        self._grown = []
 
     def _save_changes_in_place(self, spared: Container[Root] = ()) -> None:
         if changed := [root for root in self.sharing.find_changed() if root not in spared]:
@@ -257,16 +269,20 @@ class Ledger:
                 if name not in state:
                     copies.remove(changes, keys[name])
         for name in names:
-            value = state[name]
-            if name in node.cls.append_only and type(value) is list:
-                copies.grow(changes, keys[name], value, is_private=is_early)
-                if not is_early and id(value) in self.sharing.parts:
-                    self.sharing.due.append(self.sharing.parts[id(value)])
+            value, stored_key = state[name], keys[name]
+            grows = name in node.cls.append_only and type(value) is list
+            if is_early and grows:
+                copies.grow(changes, stored_key, value, is_private=True)
             elif is_early:
-                copies.forget(keys[name])
-                changes.values[keys[name]] = value
+                copies.forget(stored_key)
+                changes.values[stored_key] = value
+            elif grows and not copies.keeps(stored_key, value):
+                copies.grow(changes, stored_key, value)
+                self._grown.append(stored_key)
+                if id(value) in self.sharing.parts:
+                    self.sharing.due.append(self.sharing.parts[id(value)])
             else:
-                copies.keep(changes, keys[name], value)
+                copies.keep(changes, stored_key, value)
         if is_early:
             self.sharing.store_known_marks(changes)
 
@@ -345,7 +361,7 @@ class Ledger:
             stored_key = self.partition_keys[address] = key("containers", *path)
             if partition_key is not None:
                 changes.values[key("~key", *path)] = partition_key
-        if state.only_grows:
+        if state.spec.only_grows:
             self.copies.grow(changes, stored_key, partition.value)
         else:
             self.copies.keep(changes, stored_key, partition.value)

@@ -64,7 +64,9 @@ class Loader:
         if not (grows and type(value) is list):
             root = copies.whole[stored_key] = Root(stored_key, value)
             return value if value is tree else sharing.load(root, self._trees)
-        roots = [Root(stored_key, item, at) for at, item in enumerate(value) if type(item) not in ATOMS]
+        roots = [
+            Root(stored_key, item, at, tree[at]) for at, item in enumerate(value) if type(item) not in ATOMS
+        ]
         for root in roots:
             value[root.position or 0] = sharing.load(root, self._trees)
         items = [*zip(value[::2], value[1::2], strict=True)] if has_pairs else value
@@ -159,11 +161,11 @@ class Loader:
             if stored_key in ledger.copies.growing:
                 ledger.copies.growing[stored_key].items = value
                 ledger.partitions.discard((state, partition_key))
-            elif ledger.copies.whole[stored_key].value is value:
+            elif ledger.copies.keeps(stored_key, value):
                 ledger.partitions.discard((state, partition_key))
 
     def _of_state(self, stored_key: str, tree: Any, state: State) -> Any:
-        return self._own(stored_key, tree, state.only_grows)
+        return self._own(stored_key, tree, state.spec.only_grows)
 
     def _load_nodes(self) -> None:
         run, ledger = self._run, self._ledger
@@ -172,7 +174,9 @@ class Loader:
                 ledger.fired[self._nodes[node_id]] = count
         for (node_id, name), tree in self._sections.get("ctx", ()):
             if (node := self._nodes.get(node_id)) is not None:
-                value = self._own(key("ctx", node_id, name), tree, name in node.cls.append_only)
+                stored_key = key("ctx", node_id, name)
+                grows = name in node.cls.append_only and not ledger.sharing.is_marked(Root(stored_key, None))
+                value = self._own(stored_key, tree, grows)
                 vars(run.contexts.setdefault(node, NodeContext(run, node)))[name] = value
                 ledger.names.setdefault(node, []).append(name)
 

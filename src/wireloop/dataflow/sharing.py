@@ -7,6 +7,7 @@ node had in hand; and a resume makes one object again of the copies that the jou
 from __future__ import annotations
 
 from collections.abc import Container, Iterable, Mapping
+from itertools import repeat
 from operator import attrgetter
 from typing import TYPE_CHECKING, Any
 
@@ -55,11 +56,13 @@ _NO_PARTS: Mapping[Step, Part] = {}
 class Root:
     """A value that is stored under a key, or at a position of the list that is."""
 
-    __slots__ = ("key", "part", "position", "stored_in", "value")
+    __slots__ = ("key", "part", "position", "stored_in", "tree", "value")
     users = ()
 
-    def __init__(self, key: str, value: Any, position: int | None = None) -> None:
+    def __init__(self, key: str, value: Any, position: int | None = None, tree: Any = None) -> None:
         self.key, self.value, self.position = key, value, position
+        self.tree = tree
+        """An item as it is stored, if that is known. Its next change then costs only the difference."""
         self.part: Part | None = None
         self.stored_in = -1
 
@@ -69,7 +72,11 @@ class Root:
 
 
 class Sharing:
-    def __init__(self) -> None:
+    def __init__(self, has_logs: bool) -> None:
+        self._has_logs = has_logs
+        """If so, a node can take a member out of a value that nobody then looks at: an earlier item."""
+        self._sealed_in: dict[int, int] = {}
+        """With logs, each sealed value's id by those of its members. A stale entry only costs a look."""
         self.round = 0
         """Goes up when nodes have run, and so any part may have changed."""
         self.parts: dict[int, Part] = {}
@@ -121,6 +128,9 @@ class Sharing:
         elif (anatomy := anatomy_of(value)) is not None:
             if type(value) in (list, dict) and len(value) >= _WORTH_SEALING and _is_sealable(value):
                 anatomy = SEALED
+                self._index(value)
+            if self._sealed_in and (owner := self.parts.get(self._sealed_in.pop(id(value), 0))) is not None:
+                self.due.append(owner)
             part = Part(value, anatomy, contents := anatomy.contents(value), self.round)
             if contents and anatomy.has_members and not ATOMS.issuperset(map(type, contents)):
                 self._find_inner(part, contents)
@@ -130,8 +140,11 @@ class Sharing:
         return part
 
     def _look_again(self, part: Part) -> None:
-        if part.anatomy is SEALED and not SEALED.fits(part.value):
-            self._unseal(part)
+        if part.anatomy is SEALED:
+            if SEALED.fits(part.value):
+                self._index(part.value)
+            else:
+                self._unseal(part)
         anatomy, before = part.anatomy, part.contents
         contents = anatomy.contents(part.value)
         if len(contents) == len(before) and all(map(anatomy.same, contents, before)):
@@ -150,6 +163,10 @@ class Sharing:
         part.contents = contents
         self._changed.append(part)
         self.has_work = True
+
+    def _index(self, sealed: Any) -> None:
+        if self._has_logs:
+            self._sealed_in.update(zip(SEALED.ids_inside(sealed), repeat(id(sealed))))
 
     def _unseal(self, part: Part) -> None:
         if not SEALED.was(part.value, part.contents):
@@ -187,7 +204,7 @@ class Sharing:
         part.uses -= 1
         self.due.append(part)  # Whoever took it out may have changed it first.
 
-    def _see_to_those_due(self) -> None:
+    def see_to_those_due(self) -> None:
         due, parts = self.due, self.parts
         for part in due:  # It grows meanwhile.
             if part.uses:
@@ -201,7 +218,7 @@ class Sharing:
 
     def find_changed(self) -> list[Root]:
         """The roots that no longer are as they were stored. The caller stores or drops each."""
-        self._see_to_those_due()
+        self.see_to_those_due()
         if not self._changed:
             return []
         roots = [root for root in _roots_over(self._changed) if root.stored_in != self.round]
@@ -213,7 +230,7 @@ class Sharing:
     def store_marks(self, changes: Changes, spared: Container[Root] = ()) -> None:
         """Number the parts that have come to be shared, and store where each root has those."""
         if self.due:
-            self._see_to_those_due()
+            self.see_to_those_due()
         twice = self._used_twice
         if twice and (shared := {part: None for part in twice if part.uses > 1 and part.number is None}):
             for part in shared:
@@ -249,9 +266,12 @@ class Sharing:
     def begin_loading(self, numbers_used: int, marked: Iterable[str]) -> None:
         self._numbers_used, self._marked = numbers_used, set(marked)
 
+    def is_marked(self, root: Root) -> bool:
+        return bool(self._marked) and root.marks_key in self._marked
+
     def load(self, root: Root, trees: Mapping[str, Any]) -> Any:
         """Give the root's value, which is new, the shared objects that earlier ones have. Returns it."""
-        if self._marked and root.marks_key in self._marked:
+        if self.is_marked(root):
             root.value = self._rejoined(root.value, trees[root.marks_key])
         self.add(root)
         return root.value
