@@ -177,6 +177,11 @@ class State:
         self.watchers = watchers
         self.partitions: dict[Hashable, Partition] = {None: self.blank()}
 
+    @property
+    def only_grows(self) -> bool:
+        """Whether a partition's list gains items and loses none, until it is replaced."""
+        return self.spec.reducer == "accumulator" and self.spec.max_size is None
+
     def blank(self) -> Partition:
         return REDUCERS[self.spec.reducer](self.spec)
 

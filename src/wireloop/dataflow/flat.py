@@ -120,11 +120,6 @@ class StateSpec:
     lifetime: str
     reset_on: tuple[str, ...]
 
-    @property
-    def only_grows(self) -> bool:
-        """Whether a partition's list gains items and loses none, until it is replaced."""
-        return self.reducer == "accumulator" and self.max_size is None
-
 
 @dataclass(frozen=True, slots=True)
 class ContainerSpec:

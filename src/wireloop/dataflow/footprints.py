@@ -75,10 +75,6 @@ class Footprints:
     def __init__(self, plan: Plan) -> None:
         self.nodes = {node: Footprint(node) for node in plan.nodes}
         self.loops = {loop: LoopFootprint(loop) for loop in plan.loops}
-        states = [state for container in plan.graph.containers for state in container.states.values()]
-        self.has_logs = any(state.only_grows for state in states) or any(
-            node.cls.append_only for node in plan.nodes
-        )
         places = plan.transient_places
         self.makers = {maker for makers in places.values() for maker in makers}
         """The nodes that make transient values."""

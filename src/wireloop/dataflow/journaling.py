@@ -233,9 +233,8 @@ class FlowJournal:
             ledger.note_turn(node, result, task.duration_ms / 1000, task.attempt)
         if self.children.stored:
             ledger.changes.remove(self.children.drop(node.id))
-        if (
-            task and self.answers and task.used_answer and not self._makers
-        ):  # Else a resume may go back to it.
+        # With transient values, a resume may go back to the firing and need its answers again.
+        if task and self.answers and task.used_answer and not self._makers:
             self.answers.forget(ledger.changes)
         if self.early and self.early.pop((node.id, number := ledger.fired[node] - 1), None) is not None:
             ledger.changes.remove([key("~early", node.id, str(number))])

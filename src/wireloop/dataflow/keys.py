@@ -79,12 +79,10 @@ def by_section(values: Mapping[str, Any]) -> Sections:
     return sections
 
 
-def decoded(
-    trees: Mapping[str, Any], only: tuple[str, ...] = ("",), but: tuple[str, ...] = (), plain: bool = False
-) -> Sections:
+def decoded(trees: Mapping[str, Any], only: tuple[str, ...], plain: bool = False) -> Sections:
     """`by_section` of the keys that are chosen by their prefixes. With `plain`, values are fit for JSON."""
     values = {}
     for stored_key, tree in trees.items():
-        if stored_key.startswith(only) and not stored_key.startswith(but):
+        if stored_key.startswith(only):
             values[stored_key] = to_json(tree) if plain else thaw(tree, stored_key)
     return by_section(values)

@@ -38,7 +38,7 @@ class Ledger:
         self.changes = Changes()
 
         # What is stored.
-        self.sharing = Sharing(footprints.has_logs)
+        self.sharing = Sharing()
         self.holders = Holders(self.changes, self.sharing)
         self.copies = Copies(self.sharing)
         self.fired: dict[PlannedNode, int] = {}
@@ -361,7 +361,7 @@ class Ledger:
             stored_key = self.partition_keys[address] = key("containers", *path)
             if partition_key is not None:
                 changes.values[key("~key", *path)] = partition_key
-        if state.spec.only_grows:
+        if state.only_grows:
             self.copies.grow(changes, stored_key, partition.value)
         else:
             self.copies.keep(changes, stored_key, partition.value)

@@ -36,7 +36,7 @@ class Loader:
         run.step, run.firings = frontier["step"], frontier["firings"]
         run.terminated, run.winding_down = "terminated" in frontier, "winding_down" in frontier
         run.usage = frontier.get("usage", run.usage)
-        if has_shared := NUMBERS_USED in self._trees:
+        if NUMBERS_USED in self._trees:
             marked = [name for name in self._trees if name.startswith("~same/")]
             ledger.sharing.begin_loading(self._trees[NUMBERS_USED], marked)
         self._load_queue()
@@ -54,8 +54,7 @@ class Loader:
             run.metrics = ledger.metrics = self._own("metrics", self._trees["metrics"])
         for warning in self._trees.get("~warnings", ()):
             run.warn(*warning)
-        if has_shared:
-            ledger.sharing.end_loading()
+        ledger.sharing.end_loading()
 
     def _own(self, stored_key: str, tree: Any, grows: bool = False, has_pairs: bool = False) -> Any:
         """The value of a key that no holder points at."""
@@ -165,7 +164,7 @@ class Loader:
                 ledger.partitions.discard((state, partition_key))
 
     def _of_state(self, stored_key: str, tree: Any, state: State) -> Any:
-        return self._own(stored_key, tree, state.spec.only_grows)
+        return self._own(stored_key, tree, state.only_grows)
 
     def _load_nodes(self) -> None:
         run, ledger = self._run, self._ledger

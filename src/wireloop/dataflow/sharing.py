@@ -72,11 +72,7 @@ class Root:
 
 
 class Sharing:
-    def __init__(self, has_logs: bool) -> None:
-        self._has_logs = has_logs
-        """If so, a node can take a member out of a value that nobody then looks at: an earlier item."""
-        self._sealed_in: dict[int, int] = {}
-        """With logs, each sealed value's id by those of its members. A stale entry only costs a look."""
+    def __init__(self) -> None:
         self.round = 0
         """Goes up when nodes have run, and so any part may have changed."""
         self.parts: dict[int, Part] = {}
@@ -88,6 +84,10 @@ class Sharing:
         self._used_twice: list[Part] = []
         self._remarked: list[Part] = []
         """Those that are as they were stored, but may call for other marks."""
+        self._sealed: list[Part] = []
+        """Those that have been found sealed since the last commit."""
+        self._sealed_in: dict[int, int] = {}
+        """The id of each sealed value in a log, by those of its members. A stale entry only costs a look."""
         self._numbers_used = 0
         self._marked: set[str] = set()
         """The keys under which marks are stored."""
@@ -128,7 +128,6 @@ class Sharing:
         elif (anatomy := anatomy_of(value)) is not None:
             if type(value) in (list, dict) and len(value) >= _WORTH_SEALING and _is_sealable(value):
                 anatomy = SEALED
-                self._index(value)
             if self._sealed_in and (owner := self.parts.get(self._sealed_in.pop(id(value), 0))) is not None:
                 self.due.append(owner)
             part = Part(value, anatomy, contents := anatomy.contents(value), self.round)
@@ -136,13 +135,15 @@ class Sharing:
                 self._find_inner(part, contents)
             if anatomy is TUPLE and not part.inner:
                 return None
+            if anatomy is SEALED:
+                self._note_sealed(part)
             self.parts[id(value)] = part
         return part
 
     def _look_again(self, part: Part) -> None:
         if part.anatomy is SEALED:
             if SEALED.fits(part.value):
-                self._index(part.value)
+                self._note_sealed(part)
             else:
                 self._unseal(part)
         anatomy, before = part.anatomy, part.contents
@@ -164,9 +165,16 @@ class Sharing:
         self._changed.append(part)
         self.has_work = True
 
-    def _index(self, sealed: Any) -> None:
-        if self._has_logs:
-            self._sealed_in.update(zip(SEALED.ids_inside(sealed), repeat(id(sealed))))
+    def _note_sealed(self, part: Part) -> None:
+        self._sealed.append(part)
+        self.has_work = True
+
+    def _index_sealed(self) -> None:
+        """Nobody looks at a log's earlier items, so a member that a node takes out must lead back there."""
+        for part in self._sealed:
+            if part.anatomy is SEALED and _is_in_a_log(part):
+                self._sealed_in.update(zip(SEALED.ids_inside(part.value), repeat(id(part.value))))
+        self._sealed = []
 
     def _unseal(self, part: Part) -> None:
         if not SEALED.was(part.value, part.contents):
@@ -231,6 +239,8 @@ class Sharing:
         """Number the parts that have come to be shared, and store where each root has those."""
         if self.due:
             self.see_to_those_due()
+        if self._sealed:
+            self._index_sealed()
         twice = self._used_twice
         if twice and (shared := {part: None for part in twice if part.uses > 1 and part.number is None}):
             for part in shared:
@@ -281,6 +291,7 @@ class Sharing:
             if id(value) in self.parts:
                 self.parts[id(value)].number = number
         self._loaded, self._to_mark = {}, {}
+        self._index_sealed()
 
     def _rejoined(self, value: Any, marks: Any) -> Any:
         number, steps, inner = marks if type(marks) is list else (marks, (), ())
@@ -300,6 +311,13 @@ class Sharing:
 def _roots_over(parts: Iterable[Part]) -> list[Root]:
     found: set[Any] = reach(parts, _users)
     return [user for user in found if type(user) is not Part]
+
+
+def _is_in_a_log(user: Part | Root) -> bool:
+    """In an accumulator or an `append_only` list. What a LIST port has gathered is looked at when used."""
+    if isinstance(user, Root):
+        return user.position is not None and not user.key.startswith("~")
+    return any(map(_is_in_a_log, user.users))
 
 
 def _is_sealable(value: Any) -> bool:
