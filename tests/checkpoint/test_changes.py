@@ -7,10 +7,10 @@ from hypothesis import given
 
 from tests.checkpoint.values import storable
 from tests.fuzzing import seeded
-from wireloop.checkpoint.changes import apply, patched
+from wireloop.checkpoint.changes import EXTEND, apply, patched
 from wireloop.checkpoint.codec import freeze
 from wireloop.checkpoint.diffing import diff, revision
-from wireloop.checkpoint.packing import pack
+from wireloop.checkpoint.packing import pack, unpack
 
 ITEMS = [{"id": n, "text": f"{n:>200}"} for n in range(100)]
 TABLE = {f"key {n}": item for n, item in enumerate(ITEMS)}
@@ -143,6 +143,36 @@ def test_an_edit_to_a_long_text_or_an_array_stores_little_more_than_the_edit(pat
     patch = patch_for(old, new)
     assert len(pack(patch)) < 1200
     assert pack(patched(freeze(old), patch)) == pack(freeze(new))
+
+
+def test_several_edits_to_a_long_text_store_little_more_than_the_edits():
+    rng = random.Random(5)
+    for _ in range(20):
+        new = TEXT
+        for _ in range(6):
+            start = rng.randrange(len(new))
+            new = new[:start] + "z" * rng.randrange(200) + new[start + rng.randrange(200) :]
+        patch = diff(TEXT, new := f"{new}more")
+        assert len(pack(patch)) < 6000
+        assert patched(TEXT, patch) == new
+
+
+@pytest.mark.parametrize("wrap", [dict, lambda fields: [*fields.values()]], ids=["dicts", "lists"])
+def test_a_change_deep_in_long_values_is_searched_for_once(patch_for, wrap, monkeypatch):
+    old, new, packed = 1, 2, []
+    for _ in range(14):
+        fields = {f"field {n}": f"{n:>80}" for n in range(17)}
+        old, new = wrap(fields | {"child": old}), wrap(fields | {"child": new})
+    monkeypatch.setattr("wireloop.checkpoint.diffing.pack", lambda tree: packed.append(1) or pack(tree))
+    assert patched(old, patch_for(old, new)) == new
+    assert len(packed) < 14 * 10
+
+
+def test_big_integers_that_were_read_from_storage_are_not_stored_again():
+    hashes = [2**70 + n for n in range(100)]
+    old = unpack(pack(hashes))
+    assert revision(old, [*hashes, 1], "value", None) == [EXTEND, [1]]
+    assert pack(patched(old, revision(old, [1, *hashes[1:]], "value", None))) == pack([1, *hashes[1:]])
 
 
 def test_a_patch_turns_any_long_text_into_any_edit_of_it():

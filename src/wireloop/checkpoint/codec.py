@@ -33,7 +33,7 @@ _OWN_NAMES = (
     (r"^~input:", "the input "),
     (r"^~sends\[(\d+)\]\[1\]", r"Send \1's arg"),
     (r"^answer\[1\]", "answer"),
-    (r"^~parent\d+:(\w*)", r'Command.update["\1"]'),
+    (r"^~parent\d+:([^.\[]*)", r'Command.update["\1"]'),
     (r'^result\["parent"\]\[\d+\]\[0\]', "Command.update"),
 )
 """Where the schedulers keep a user's values, and what the user calls them."""
@@ -308,7 +308,9 @@ def matches(value: Any, tree: Any) -> bool:
 
 def _atom_matches(value: Any, tree: Any) -> bool:
     cls = type(value)
-    return type(tree) is cls and value == tree and (cls is not float or repr(value) == repr(tree))
+    if type(tree) is cls:
+        return value == tree and (cls is not float or repr(value) == repr(tree))
+    return cls is int and type(tree) is dict and tree == {"$": "int", "v": hex(value)}  # As packing tags it.
 
 
 def _list_matches(items: Any, tree: Any) -> bool:

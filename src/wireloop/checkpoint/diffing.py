@@ -24,6 +24,9 @@ _SAMPLES = 4
 _SCANS = 8
 """So many items of a list are looked for one by one, before all the old ones are indexed."""
 
+_Sampled = dict[Any, Patch]
+"""The patches of the samples, by place. To search those twice would double the time with each level."""
+
 
 def diff(old: Any, tree: Any) -> Patch:
     """A small patch that turns `old` into exactly `tree`."""
@@ -72,12 +75,13 @@ class _Search(NamedTuple):
             return UNCHANGED if (old == new or old != old) and same(old, new) else [SET, new]
         if not room:
             return [SET, self.frozen(given)]
-        if len(new) >= _LONG and (tree := self._if_mostly_new(old, new, room - 1)) is not None:
+        sampled: _Sampled = {}
+        if len(new) >= _LONG and (tree := self._if_mostly_new(old, new, room - 1, sampled)) is not None:
             return [SET, tree]
-        patch, saves = (self._lists if cls is list else self._dicts)(old, new, room - 1)
+        patch, saves = (self._lists if cls is list else self._dicts)(old, new, room - 1, sampled)
         return patch if saves or patch is UNCHANGED else [SET, patched(old, patch)]
 
-    def _dicts(self, old: dict[str, Any], new: dict[str, Any], room: int) -> tuple[Patch, bool]:
+    def _dicts(self, old: Any, new: Any, room: int, sampled: _Sampled) -> tuple[Patch, bool]:
         """The patch, and whether it is smaller than the new dict."""
         patches: dict[str, Patch] = {}
         equal, saves = self.equal, False
@@ -87,7 +91,7 @@ class _Search(NamedTuple):
             elif (
                 item is old[key]
                 or equal(item, old[key])
-                or (patch := self._patch(old[key], item, room)) is UNCHANGED
+                or (patch := sampled.get(key) or self._patch(old[key], item, room)) is UNCHANGED
             ):
                 saves = saves or not _is_tiny(old[key])
             else:
@@ -97,9 +101,9 @@ class _Search(NamedTuple):
             return [MERGE, patches, []] if patches else UNCHANGED, saves
         merge = [MERGE, patches, [key for key in old if key not in new]]
         order = [key for key in old if key in new] + [key for key in patches if key not in old]
-        return merge if order == keys else [*merge, _TREES._lists(order, keys, 0)[0]], saves
+        return merge if order == keys else [*merge, _TREES._lists(order, keys, 0, {})[0]], saves
 
-    def _lists(self, old: list[Any], new: list[Any], room: int) -> tuple[Patch, bool]:
+    def _lists(self, old: list[Any], new: list[Any], room: int, sampled: _Sampled) -> tuple[Patch, bool]:
         at = expected = self._run(old, 0, new, 0)
         if at == len(old):
             return UNCHANGED if at == len(new) else [EXTEND, self.frozen(new[at:])], at > 0
@@ -113,12 +117,16 @@ class _Search(NamedTuple):
                     expected = moved
             if length:
                 keep(pieces, expected, expected + length)
-            elif expected >= len(old) or (patch := _TREES._patch(old[expected], tree, room))[0] == SET:
+            elif expected >= len(old):
                 _add(pieces, tree)
-            elif patch is UNCHANGED:  # It holds a NaN.
-                keep(pieces, expected, expected + 1)
             else:
-                pieces.append([MERGE, expected, patch])
+                patch = (at == expected and sampled.get(at)) or _TREES._patch(old[expected], tree, room)
+                if patch[0] == SET:
+                    _add(pieces, tree)
+                elif patch is UNCHANGED:  # It holds a NaN.
+                    keep(pieces, expected, expected + 1)
+                else:
+                    pieces.append([MERGE, expected, patch])
             at, expected = at + (length or 1), expected + (length or 1)
         if pieces == [[KEEP, 0, len(old)]]:
             return UNCHANGED, True
@@ -133,7 +141,7 @@ class _Search(NamedTuple):
                 return ahead
         return max(0, min(len(old) - start, len(new) - at))
 
-    def _if_mostly_new(self, old: Any, new: Any, room: int) -> Any:
+    def _if_mostly_new(self, old: Any, new: Any, room: int, sampled: _Sampled) -> Any:
         """The tree of `new`, if a patch would save less than half of a few items that can speak for all."""
         stride = len(new) // _SAMPLES | 1  # Odd, or it would see only the keys of a dict stored as pairs.
         places: Sequence[Any] = (range(len(new)) if type(new) is list else [*new])[stride // 2 :: stride]
@@ -145,7 +153,7 @@ class _Search(NamedTuple):
             if type(new) is list and self._is_in_a_run(old, new, place, item):
                 saved += size
             elif _has(old, place) and not (type(new) is list and _is_tiny(item)):
-                patch = _TREES._patch(old[place], item, room)
+                patch = sampled[place] = _TREES._patch(old[place], item, room)
                 saved += size if patch is UNCHANGED else max(0, size - len(pack(patch)))
         if 2 * saved >= whole:
             return None

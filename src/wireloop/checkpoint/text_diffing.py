@@ -10,6 +10,8 @@ from wireloop.checkpoint.changes import EXTEND, SET, SPLICE, UNCHANGED, Patch, k
 WORTH_A_PATCH = 48
 """In bytes. Anything smaller is stored whole."""
 _WORTH_A_SPLICE = 1024
+_REACH = 8
+"""A block of text is looked for so many blocks to either side of where it was expected."""
 
 
 def diff_texts(old: Any, new: Any) -> Patch:
@@ -21,7 +23,7 @@ def diff_texts(old: Any, new: Any) -> Patch:
 
 
 def _by_blocks(old: Any, new: Any) -> Patch:
-    """Keep each block that is in its old place, or has moved as far as the text's start or end has."""
+    """Keep each block that is in its old place, or has moved about as far as the one before or the end."""
     size = max(64, isqrt(len(new)))
     shifts = [0] if len(old) == len(new) else [len(old) - len(new), 0]
     if type(new) is str:  # Such as a transcript whose beginning is cut off.
@@ -50,4 +52,11 @@ def _origin(old: Any, block: Any, start: int, shifts: list[int]) -> int | None:
         if start + shift >= 0 and old.startswith(block, start + shift):
             shifts.sort(key=shift.__ne__)  # The next block most likely follows this one.
             return start + shift
-    return None
+    if type(old) is not str:  # An array's items stay in their places.
+        return None
+    expected, reach = start + shifts[0], _REACH * len(block)
+    found = old.find(block, max(0, expected - reach), max(0, expected + reach))
+    if found < 0:
+        return None
+    shifts[:] = found - start, *shifts[-3:]
+    return found
