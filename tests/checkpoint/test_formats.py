@@ -41,6 +41,7 @@ def test_values_and_history_are_read(old):
     assert exactly(values) == exactly({name: EXAMPLES[name] for name in values})
     assert [found.values["n"] for found in old.history("counter")] == list(reversed(range(80)))
     assert old.load("counter").values["document"] == message(0)
+    assert old.load("again").values == {"log": [message(0)], "~input:log": [message(0), 1]}
     assert chat(old, 1, "chat") == [message(n) for n in range(3)]
 
 
@@ -59,6 +60,9 @@ def fill(saver):
     with writing(saver, "counter") as writer:
         for n in range(80):
             writer.commit({"n": n} if n else {"n": 0, "document": message(0)}, step=n)
+    with writing(saver, "again") as writer:
+        writer.commit({"log": [message(0)]}, step=0)
+        writer.commit({"~input:log": [message(0), 1]}, step=1)
     chat(saver, 2, "chat")
     for name, build in WORKLOADS.items():
         run_to_end(*build(lambda label: None), saver, name)

@@ -16,7 +16,7 @@ from typing import Annotated, TypedDict
 import pytest
 
 from tests.checkpoint.test_databases import drop_connections, lose_first_replies
-from tests.checkpoint.threads import cold, stored_bytes
+from tests.checkpoint.threads import cold, stored_bytes, writing
 from wireloop import workers
 from wireloop.checkpoint import open_saver, prune, timeline
 from wireloop.checkpoint.errors import (
@@ -102,6 +102,45 @@ def test_handing_a_conversation_from_agent_to_agent_stores_only_what_is_new(save
     assert sizes[-1] < 2.1 * sizes[19]
 
 
+@pytest.mark.parametrize("stateful", [None, True])
+def test_a_conversation_that_is_passed_whole_in_and_out_stores_only_what_is_new(saver, stateful):
+    def hand_over(state):
+        update = {"messages": [*state["messages"], ("ai", interrupt("?"))]}
+        return Command(graph=Command.PARENT, update=update, goto=END)
+
+    child = StateGraph(MessagesState).add_node(hand_over).add_edge(START, "hand_over").compile(stateful)
+    graph = StateGraph(MessagesState).add_node("child", child).add_edge(START, "child").compile(saver)
+    sizes, messages, said = [], [], []
+    for turn in range(24):
+        said += f"{turn:q>1000}", f"{turn:a>1000}"
+        graph.invoke({"messages": [*messages, said[-2]]}, CONFIG)
+        messages = graph.invoke(Command(resume=said[-1]), CONFIG)["messages"]
+        sizes.append(stored_bytes(cold(saver)))
+    assert sizes[-1] < 2.15 * sizes[11]
+    inputs = [*graph.get_state_history(CONFIG, filter={"source": "input"})][::-1]
+    for turn, state in enumerate(inputs):
+        assert [one.content for one in state.values["messages"]] == said[: 2 * turn]
+        assert [one.content for one in state.tasks[0].result["messages"]] == said[: 2 * turn + 1]
+    assert graph.invoke(None, inputs[-1].config)["messages"] == messages[:-1]
+    child_ns = saver.namespaces("t")[1 if stateful else -2]
+    handed = [task.result for found in saver.history("t", child_ns) for task in found.tasks.values()]
+    assert max(len(value) for one in handed if one for _, value in one.writes) == len(said)
+
+
+def test_an_input_is_the_same_after_the_key_that_it_repeats_has_grown(saver):
+    first = [f"{n:>100}" for n in range(9)]
+    with writing(saver) as writer:
+        writer.commit({"log": first[:-1]}, step=0)
+        writer.commit({"log": first}, step=1)
+        writer.commit({"~input:log": first}, step=2)
+        writer.commit({"log": [*first, 1]}, step=3)
+        writer.commit({"log": [2, *first], "~more:log": [*first, 1, 3]}, step=4)
+    for _ in range(2):
+        values = saver.load("t").values
+        assert values == {"log": [2, *first], "~input:log": first, "~more:log": [*first, 1, 3]}
+        cold(saver)
+
+
 @pytest.mark.filterwarnings("ignore:The subgraph")
 def test_commands_for_the_parent_outlast_a_siblings_question(saver):
     def hand_over(state):
@@ -131,6 +170,15 @@ def test_what_sends_have_in_common_is_stored_once_and_comes_back_to_each(saver):
     cold(saver)
     log = graph.invoke(Command(resume=0), CONFIG)["log"]
     assert log[1:] == [("n", "log", "own", 100_000, n // 50) for n in range(100)]
+
+
+def test_sends_may_share_a_value_under_a_key_that_equals_only_itself(saver):
+    arg = {float("nan"): ["shared"]}
+    builder = StateGraph(Log).add_node("work", lambda arg: {"log": [*arg.values()]})
+    graph = builder.add_conditional_edges(START, lambda _: [Send("work", arg)] * 2).compile(saver)
+    graph.invoke({"log": []}, CONFIG, interrupt_before=["work"])
+    cold(saver)
+    assert graph.invoke(None, CONFIG) == {"log": [["shared"]] * 2}
 
 
 def test_a_run_goes_on_through_dropped_connections(postgres_url):

@@ -9,6 +9,7 @@
 [SPLICE, [piece...]]             a list is rebuilt from pieces: [KEEP, start, stop] of the old one,
                                  [EXTEND, items], or [MERGE, index, patch] for an old item, patched.
                                  So are text and bytes, from the first two
+[BORROW, key, patch]             the value of another key of the same state, patched
 """
 
 from __future__ import annotations
@@ -20,6 +21,7 @@ Owned = dict[Any, Any]
 """Marks the containers that may be changed in place, as nested dicts that mirror their paths."""
 
 SET, KEEP, DELETE, EXTEND, MERGE, SPLICE = range(6)
+BORROW = 10  # The numbers in between are those of the pointers in `layout`.
 UNCHANGED: Patch = [KEEP]
 
 
@@ -60,6 +62,10 @@ def apply(holder: Any, key: Any, patch: Patch, owned: Owned) -> None:
     elif operation == DELETE:
         holder.pop(key, None)
         owned.pop(key, None)
+    elif operation == BORROW:
+        holder[key] = patched(holder[patch[1]], patch[2])
+        owned.pop(key, None)
+        owned.pop(patch[1], None)  # The two now share their parts.
     elif operation != KEEP:
         raise ValueError(f"unknown patch operation {operation!r}")
 

@@ -57,7 +57,7 @@ class _Search(NamedTuple):
 
     def whole(self, old: Any, new: Any) -> Patch:
         has_grown = type(old) is type(new) is list and len(new) > len(old)
-        if has_grown or type(old) not in (list, dict) or not _is_small(old):
+        if has_grown or type(old) not in (list, dict) or not is_small(old):
             return self._patch(old, new, _DEEPEST_PATCH)
         tree = self.frozen(new)
         return UNCHANGED if _are_equal(tree, old) else [SET, tree]
@@ -230,7 +230,7 @@ def _is_tiny(tree: Any) -> bool:
     return type(tree) in SCALARS or len(tree) < (WORTH_A_PATCH if type(tree) in (str, bytes) else 1)
 
 
-def _is_small(tree: Any) -> bool:
+def is_small(tree: Any) -> bool:
     """Whether it takes roughly under `_WORTH_A_SEARCH` bytes. A large one is not gone through."""
     parts, left = [tree], _WORTH_A_SEARCH
     for part in parts:

@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 
 PRIVATE = "~"
 """State keys that start with this belong to the scheduler, and are not shown as the user's state. One
-that ends in `:KEY` is stored by its difference from that key of the enclosing graph."""
+that ends in `:KEY` is stored by its difference from `KEY`, in this state or the enclosing graph's."""
 INPUT = f"{PRIVATE}input:"
 """With a key after it, names that key's input until it is applied. That write points at it."""
 BARRIER = f"{PRIVATE}barrier:"

@@ -7,6 +7,7 @@ from operator import is_
 from typing import Any
 
 from wireloop.checkpoint.changes import (
+    BORROW,
     DELETE,
     EXTEND,
     KEEP,
@@ -19,7 +20,7 @@ from wireloop.checkpoint.changes import (
     patched,
 )
 from wireloop.checkpoint.codec import ATOMS, SCALARS, freeze, matches
-from wireloop.checkpoint.diffing import diff, is_operand, revision
+from wireloop.checkpoint.diffing import diff, is_operand, is_small, revision
 from wireloop.checkpoint.errors import UnstorableValueError
 from wireloop.checkpoint.layout import (
     GATHER,
@@ -91,8 +92,8 @@ class Tracker:
         task, node, writes, extra, duration, attempts = result
         stored = []
         for key, value in writes:
-            is_small = type(value) in SCALARS or (type(value) is str and len(value) < _SHORT_TEXT)
-            stored.append([key, [SET, value] if is_small else self._patch(key, value, node)])
+            is_short = type(value) in SCALARS or (type(value) is str and len(value) < _SHORT_TEXT)
+            stored.append([key, [SET, value] if is_short else self._patch(key, value, node)])
         if type(extra) not in ATOMS:
             extra = freeze(extra, "result", node)
         return [task, node, stored, extra, duration, attempts]
@@ -108,6 +109,9 @@ class Tracker:
         ):
             return [STAGED, staged]
         old, outer = state.trees.get(key), key.partition(":")[2] if key[:1] == PRIVATE else key
+        if not old and outer is not key and _may_repeat(state.trees.get(outer), value):
+            patch = revision(state.trees[outer], value, key, node)
+            return patch if patch[0] == SET else [BORROW, outer, patch]
         if not old and outer in self._enclosing:
             patch = revision(self._enclosing[outer], value, key, node)
             return patch if patch[0] == SET else [INHERIT, outer, patch]
@@ -160,7 +164,10 @@ class Tracker:
                 found = self._appended(key, value, writes)
             elif merged and key in merged and key not in self.amended:
                 found = self._merged(key, value, merged[key], writes)
-            changes[key], ordinary[key] = found or self._replaced(key, value, writes)
+            change, patch = found or self._replaced(key, value, writes)
+            if patch[0] == BORROW and patch[1] in changes:  # By its turn, that key will have changed.
+                change = patch = [SET, freeze(value, key)]
+            changes[key], ordinary[key] = change, patch
 
         live = self.live
         live |= values
@@ -376,6 +383,13 @@ class Tracker:
             except UnstorableValueError as error:
                 refusal = error
         return changed, refusal
+
+
+def _may_repeat(tree: Any, value: Any) -> bool:
+    """Whether `value` may hold most of a large `tree`, as a whole conversation does and a turn does not."""
+    if not tree or (type(tree) is type(value) is list and len(value) < len(tree)):
+        return False
+    return not (is_operand(tree, value) or is_small(tree))
 
 
 def _rough_size(tree: Any) -> int:

@@ -7,7 +7,7 @@ from operator import itemgetter
 from typing import Any, Generic, TypeVar
 
 from wireloop.checkpoint import layout
-from wireloop.checkpoint.changes import SET, Patch, apply, patched
+from wireloop.checkpoint.changes import BORROW, SET, Patch, apply, patched
 from wireloop.checkpoint.codec import ATOMS, thaw, to_json
 from wireloop.checkpoint.errors import NONSENSE
 from wireloop.checkpoint.layout import (
@@ -308,4 +308,6 @@ class Checkpoint:
 
     def _written(self, key: str, patch: Patch) -> Any:
         patch = self.log.ordinary(patch, self.number)
+        if patch[0] == BORROW:
+            _, key, patch = patch
         return patch[1] if patch[0] == SET else patched(self._unamended().get(key), patch)

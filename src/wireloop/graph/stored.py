@@ -115,7 +115,7 @@ def _repeated(arg: dict[Any, Any], previous: dict[Any, Any]) -> list[Any]:
     """The keys that hold the very objects that the Send before has, as when each is given the state."""
     keys = []
     for key, value in arg.items():
-        if type(value) not in SCALARS and value is previous.get(key):
+        if type(value) not in SCALARS and value is previous.get(key) and type(key) is str:
             keys.append(key)
     return keys
 
@@ -148,7 +148,7 @@ def dump_result(task: StepTask, key: str) -> Result:
 
 
 def _dump_for_parent(commands: Sequence[Command[Any]]) -> tuple[list[Write], Any]:
-    """An update's values go among the writes, which cost only what the parent's state lacks."""
+    """An update's values go among the writes, which cost only what the state lacks."""
     writes: list[Write] = []
     rows = []
     for number, command in enumerate(commands):
