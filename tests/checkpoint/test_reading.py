@@ -146,6 +146,26 @@ def test_a_read_takes_few_queries(location, monkeypatch, read, most):
         assert 0 < len(queries) <= most
 
 
+@pytest.mark.parametrize(
+    "read",
+    [
+        lambda saver: len([*saver.history("t", filter={"source": "input"})]) == 100,
+        lambda saver: [found.trace for found in [*saver.history("t")][::-1]] == [()] * 600,
+        lambda saver: prune(saver, keep_last=500).checkpoints == 100,
+    ],
+    ids=["by source", "oldest first", "pruning"],
+)
+def test_a_long_read_fetches_each_record_a_few_times_at_most(location, monkeypatch, read):
+    with open_saver(location, create=True) as saver:
+        with writing(saver) as writer, writer.batch():
+            for n in range(600):
+                writer.commit({"n": n}, step=n, source="loop" if n % 6 else "input")
+        pages, fetch = [], saver.storage.read
+        monkeypatch.setattr(saver.storage, "read", lambda *given: pages.append(fetch(*given)) or pages[-1])
+        assert read(cold(saver))
+        assert sum(map(len, pages)) < 4 * 600
+
+
 class Notes(TypedDict):
     notes: Annotated[list, operator.add]
 

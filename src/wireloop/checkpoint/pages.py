@@ -102,7 +102,13 @@ class Pages:
         """Whether there is a record of that number."""
         if not self._page:
             self._page = 8 if len(self._rows.get(self.info.last, b"")) < _LARGE_RECORD else 2
-        page = self._fetch(number, self._page, forward)
+        count, rows, step = self._page, self._rows, 1 if forward else -1
+        # One who reads against the pages' direction would get the same records again and again.
+        for at_hand in filter(rows.__contains__, range(number, number + step * count, step)):
+            if at_hand + step in rows:  # A lone one, as a search leaves, is not worth another query.
+                count = abs(at_hand - number)
+                break
+        page = self._fetch(number, count, forward)
         if sum(map(len, map(itemgetter(1), page))) < _PAGE_BYTES:
             self._page = min(4 * self._page, _LARGEST_PAGE)
         return number in self._rows

@@ -156,7 +156,7 @@ def _standing_alone(log: Log, cut: int, spared: set[int]) -> dict[int, bytes]:
     rows = {}
     new_homes: dict[tuple[str, int], int] = {}
     for number in sorted([*spared, *takewhile(cut.__le__, log.checkpoints())]):
-        record = list(log.record(number))
+        record = list(log.find(number, forward=True) or log.record(number))
         homes = [number - back for back in record.pop().values()] if len(record) > HOMES else []
         if number in spared or (record[BACK] and number - record[BACK] < cut):
             record[BACK] = 0
