@@ -16,6 +16,7 @@ from tests.checkpoint.workloads import WORKLOADS, answer
 from tests.postgres import shared_server
 from wireloop.checkpoint import open_saver
 from wireloop.checkpoint.memory import InMemorySaver
+from wireloop.checkpoint.records import Question
 from wireloop.checkpoint.sql import FORMAT
 from wireloop.testing import run_to_end
 
@@ -42,6 +43,7 @@ def test_values_and_history_are_read(old):
     assert [found.values["n"] for found in old.history("counter")] == list(reversed(range(80)))
     assert old.load("counter").values["document"] == message(0)
     assert old.load("again").values == {"log": [message(0)], "~input:log": [message(0), 1]}
+    assert old.load("again").tasks["0"].interrupts == (Question("id", {"about": [message(0)]}),)
     assert chat(old, 1, "chat") == [message(n) for n in range(3)]
 
 
@@ -63,6 +65,7 @@ def fill(saver):
     with writing(saver, "again") as writer:
         writer.commit({"log": [message(0)]}, step=0)
         writer.commit({"~input:log": [message(0), 1]}, step=1)
+        writer.record_interrupts("0", "ask", [Question("id", {"about": [message(0)]})])
     chat(saver, 2, "chat")
     for name, build in WORKLOADS.items():
         run_to_end(*build(lambda label: None), saver, name)

@@ -9,19 +9,20 @@
 [SPLICE, [piece...]]             a list is rebuilt from pieces: [KEEP, start, stop] of the old one,
                                  [EXTEND, items], or [MERGE, index, patch] for an old item, patched.
                                  So are text and bytes, from the first two
-[BORROW, key, patch]             the value of another key of the same state, patched
+[BORROW, tree, [loan...]]        `tree`, with a part put in for each loan: `[path, key, patch]` is the
+                                 value of another key of the same state, patched
 """
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from typing import Any
 
 Patch = list[Any]
 Owned = dict[Any, Any]
 """Marks the containers that may be changed in place, as nested dicts that mirror their paths."""
 
-SET, KEEP, DELETE, EXTEND, MERGE, SPLICE = range(6)
-BORROW = 10  # The numbers in between are those of the pointers in `layout`.
+SET, KEEP, DELETE, EXTEND, MERGE, SPLICE, BORROW = range(7)
 UNCHANGED: Patch = [KEEP]
 
 
@@ -63,9 +64,10 @@ def apply(holder: Any, key: Any, patch: Patch, owned: Owned) -> None:
         holder.pop(key, None)
         owned.pop(key, None)
     elif operation == BORROW:
-        holder[key] = patched(holder[patch[1]], patch[2])
+        holder[key] = value_after(holder, key, patch)
         owned.pop(key, None)
-        owned.pop(patch[1], None)  # The two now share their parts.
+        for _, lender, _ in patch[2]:  # They now share their parts.
+            owned.pop(lender, None)
     elif operation != KEEP:
         raise ValueError(f"unknown patch operation {operation!r}")
 
@@ -77,6 +79,22 @@ def patched(old: Any, patch: Patch) -> Any:
     holder = {"": old}
     apply(holder, "", patch, {})
     return holder[""]
+
+
+def value_after(trees: Mapping[str, Any], key: str, patch: Patch) -> Any:
+    """The tree that `patch` gives to `key` in the state `trees`, which is left as it is."""
+    if patch[0] != BORROW:
+        return patched(trees.get(key), patch)
+    holder, copied = [patch[1]], set()
+    for path, lender, change in patch[2]:
+        container, place = holder, 0
+        for step in path:
+            if id(container[place]) not in copied:
+                container[place] = container[place].copy()
+                copied.add(id(container[place]))
+            container, place = container[place], step
+        container[place] = patched(trees[lender], change)
+    return holder[0]
 
 
 def _merge(holder: Any, key: Any, patch: Patch, owned: Owned) -> None:

@@ -29,13 +29,13 @@ NEXT, BARRIERS, FRONTIER, METADATA, SNAPSHOT, AGE, CALL, HOMES = range(8, 16)
 TASK, NODE, WRITES, EXTRA, DURATION, ATTEMPTS = range(6)
 
 # Besides a patch, a change may be a pointer to a value that is stored elsewhere.
-TAKE = 6
+TAKE = 7
 """`[TAKE, r, w]`: the patch of write `w` of the step's result `r`."""
-GATHER = 7
+GATHER = 8
 """`[GATHER]`: the value is extended by, or merged with, each of the step's writes to its key."""
-INHERIT = 8
-"""`[INHERIT, key, patch]`: the enclosing graph's value of `key`, patched."""
-STAGED = 9
+INHERIT = 9
+"""`[INHERIT, key, patch]`: what `patch` gives to `key` in the enclosing graph's state."""
+STAGED = 10
 """`[STAGED, key]`: the value that the checkpoint which began this step gave to `key`."""
 
 RECORD_COST = 200

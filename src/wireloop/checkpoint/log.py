@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import sys
-from bisect import bisect_right
+from bisect import bisect_left, bisect_right
 from collections.abc import Iterator
+from operator import neg
 from typing import Any
 
-from wireloop.checkpoint.changes import EXTEND, KEEP, SET, Owned, Patch, apply, patched
+from wireloop.checkpoint.changes import BORROW, DELETE, EXTEND, KEEP, SET, Owned, Patch, apply, value_after
 from wireloop.checkpoint.errors import UnknownCheckpointError
 from wireloop.checkpoint.layout import (
     BACK,
@@ -248,12 +249,19 @@ class Log(Pages):
                         del owned[key]
                 elif operation == EXTEND and key in owned and type(patch[1]) is list:  # As in a chat.
                     trees[key] += patch[1]
+                elif operation == BORROW and self._is_deleted_next(key, number, kept_from, path):
+                    continue  # Such as input with the whole conversation, which would be copied at each turn.
                 elif operation != KEEP:
                     apply(trees, key, patch, owned)
                     if key in homes:
                         del homes[key]
         state.number, state.time, state.metadata = number, record[TIME], metadata
         state.cost += size + RECORD_COST * len(path)
+
+    def _is_deleted_next(self, key: str, number: int, kept_from: int, path: list[int]) -> bool:
+        """Whether the next checkpoint of `path` deletes `key`, so that no state that is kept has it."""
+        child = path[bisect_left(path, -number, key=neg) - 1]
+        return number < child < kept_from and self._records[child][CHANGES].get(key) == [DELETE]
 
     def _cost_of_results(self, number: int) -> int:
         """Of those that have records of their own."""
@@ -284,7 +292,7 @@ class Log(Pages):
     def ordinary(self, stored: Patch, checkpoint: int) -> Patch:
         """`stored`, from the step that follows `checkpoint`, with any pointer in it followed."""
         if stored[0] == INHERIT:
-            return [SET, patched(self._enclosing_state()[stored[1]], stored[2])]
+            return [SET, value_after(self._enclosing_state(), stored[1], stored[2])]
         return [SET, self._whole(checkpoint, stored[1])] if stored[0] == STAGED else stored
 
     def _whole(self, number: int, key: str) -> Any:

@@ -11,10 +11,12 @@ if TYPE_CHECKING:
     from wireloop.kernel.interrupts import Interrupt
 
 PRIVATE = "~"
-"""State keys that start with this belong to the scheduler, and are not shown as the user's state. One
-that ends in `:KEY` is stored by its difference from `KEY`, in this state or the enclosing graph's."""
+"""State keys that start with this belong to the scheduler, and are not shown as the user's state. They
+borrow from the user's keys, here or in the enclosing graph: from `KEY` first, if they end in `:KEY`."""
 INPUT = f"{PRIVATE}input:"
 """With a key after it, names that key's input until it is applied. That write points at it."""
+RETURN = "__return__"
+"""The key under which a `@task` call's result is recorded. No state has it."""
 BARRIER = f"{PRIVATE}barrier:"
 """Starts a key that holds a barrier's name, and then the sources that have reached it."""
 

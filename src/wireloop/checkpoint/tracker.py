@@ -18,9 +18,10 @@ from wireloop.checkpoint.changes import (
     Patch,
     apply,
     patched,
+    value_after,
 )
 from wireloop.checkpoint.codec import ATOMS, SCALARS, freeze, matches
-from wireloop.checkpoint.diffing import diff, is_operand, is_small, revision
+from wireloop.checkpoint.diffing import diff, is_operand, revision
 from wireloop.checkpoint.errors import UnstorableValueError
 from wireloop.checkpoint.layout import (
     GATHER,
@@ -33,9 +34,10 @@ from wireloop.checkpoint.layout import (
     Record,
     gathered,
 )
+from wireloop.checkpoint.loans import borrowing
 from wireloop.checkpoint.log import State
 from wireloop.checkpoint.packing import pack, same
-from wireloop.checkpoint.records import INPUT, PRIVATE, Result
+from wireloop.checkpoint.records import INPUT, PRIVATE, RETURN, Result
 
 _ABSENT: Any = object()
 _NO_ITEMS: list[Any] = []
@@ -109,14 +111,19 @@ class Tracker:
         ):
             return [STAGED, staged]
         old, outer = state.trees.get(key), key.partition(":")[2] if key[:1] == PRIVATE else key
-        if not old and outer is not key and _may_repeat(state.trees.get(outer), value):
-            patch = revision(state.trees[outer], value, key, node)
-            return patch if patch[0] == SET else [BORROW, outer, patch]
-        if not old and outer in self._enclosing:
+        may_borrow = not old and (outer is not key or key == RETURN)
+        if may_borrow and state.trees:
+            patch = borrowing(state.trees, value, key, node)
+        elif not old and outer in self._enclosing:
             patch = revision(self._enclosing[outer], value, key, node)
             return patch if patch[0] == SET else [INHERIT, outer, patch]
-        is_new = not old or is_operand(old, value)
-        patch = [SET, freeze(value, key, node)] if is_new else revision(old, value, key, node)
+        elif may_borrow and self._enclosing:
+            patch = borrowing(self._enclosing, value, key, node)
+            return patch if patch[0] == SET else [INHERIT, outer, patch]
+        elif not old or is_operand(old, value):
+            patch = [SET, freeze(value, key, node)]
+        else:
+            patch = revision(old, value, key, node)
         if patch[0] == SET and is_staged and same(state.trees[staged], patch[1]):
             return [STAGED, staged]
         if (
@@ -137,7 +144,7 @@ class Tracker:
 
     def _ordinary(self, stored: Patch) -> Patch:
         if stored[0] == INHERIT:
-            return [SET, patched(self._enclosing[stored[1]], stored[2])]
+            return [SET, value_after(self._enclosing, stored[1], stored[2])]
         return [SET, self.state.trees[stored[1]]] if stored[0] == STAGED else stored
 
     def advance(
@@ -164,10 +171,9 @@ class Tracker:
                 found = self._appended(key, value, writes)
             elif merged and key in merged and key not in self.amended:
                 found = self._merged(key, value, merged[key], writes)
-            change, patch = found or self._replaced(key, value, writes)
-            if patch[0] == BORROW and patch[1] in changes:  # By its turn, that key will have changed.
-                change = patch = [SET, freeze(value, key)]
-            changes[key], ordinary[key] = change, patch
+            changes[key], ordinary[key] = found or self._replaced(key, value, writes)
+            if ordinary[key][0] == BORROW:  # It goes first, before its lenders change.
+                changes = {key: changes[key]} | changes
 
         live = self.live
         live |= values
@@ -383,13 +389,6 @@ class Tracker:
             except UnstorableValueError as error:
                 refusal = error
         return changed, refusal
-
-
-def _may_repeat(tree: Any, value: Any) -> bool:
-    """Whether `value` may hold most of a large `tree`, as a whole conversation does and a turn does not."""
-    if not tree or (type(tree) is type(value) is list and len(value) < len(tree)):
-        return False
-    return not (is_operand(tree, value) or is_small(tree))
 
 
 def _rough_size(tree: Any) -> int:

@@ -7,7 +7,7 @@ from operator import itemgetter
 from typing import Any, Generic, TypeVar
 
 from wireloop.checkpoint import layout
-from wireloop.checkpoint.changes import BORROW, SET, Patch, apply, patched
+from wireloop.checkpoint.changes import SET, Patch, apply, value_after
 from wireloop.checkpoint.codec import ATOMS, thaw, to_json
 from wireloop.checkpoint.errors import NONSENSE
 from wireloop.checkpoint.layout import (
@@ -297,17 +297,16 @@ class Checkpoint:
             task.extra, task.result = decode(extra, "error"), None
         elif record_type == INTERRUPTS:
             task.asked = task.interrupts = tuple(
-                Question(*decode(question, "interrupt")) for question in fields[2]
+                Question(id, decode(self._written(id, patch), "interrupt"), decode(schema, "response_schema"))
+                for id, patch, schema in fields[2]
             )
             task.error = task.result = None
             for question in task.interrupts:
                 task.answers.pop(question.id, None)
         elif record_type == ANSWERS:
-            task.answers.update((id, decode(answer, "answer")) for id, answer in fields[2])
+            task.answers.update((id, decode(self._written(id, patch), "answer")) for id, patch in fields[2])
             task.interrupts = tuple(q for q in task.interrupts if q.id not in task.answers)
 
     def _written(self, key: str, patch: Patch) -> Any:
         patch = self.log.ordinary(patch, self.number)
-        if patch[0] == BORROW:
-            _, key, patch = patch
-        return patch[1] if patch[0] == SET else patched(self._unamended().get(key), patch)
+        return patch[1] if patch[0] == SET else value_after(self._unamended(), key, patch)

@@ -12,6 +12,7 @@ from wireloop.checkpoint.changes import Patch
 from wireloop.checkpoint.codec import ATOMS, freeze
 from wireloop.checkpoint.errors import NONSENSE, UnstorableValueError
 from wireloop.checkpoint.layout import CHECKPOINT, METADATA, RECORD_COST, RESULT, TIME, Record
+from wireloop.checkpoint.loans import borrowing
 from wireloop.checkpoint.log import State
 from wireloop.checkpoint.packing import pack
 from wireloop.checkpoint.records import PRIVATE, Question, Result
@@ -292,8 +293,9 @@ class Writer:
     ) -> None:
         """Store a task's open questions in place of its earlier ones. One asked again loses its answer."""
         with self.lock, self._claim:
+            trees = self._tracker.state.trees
             stored = [
-                [id, freeze(value, "interrupt", node), freeze(schema, "response_schema", node)]
+                [id, borrowing(trees, value, "interrupt", node), freeze(schema, "response_schema", node)]
                 for id, value, schema in questions
             ]
             self._add([layout.INTERRUPTS, 0, [task, node, stored]], hold)
@@ -302,7 +304,8 @@ class Writer:
     def record_answers(self, task: str, node: str, answers: Mapping[str, Any], hold: bool = False) -> None:
         """Store answers by interrupt id, which closes those questions."""
         with self.lock, self._claim:
-            stored = [[id, freeze(answer, "answer")] for id, answer in answers.items()]
+            trees = self._tracker.state.trees
+            stored = [[id, borrowing(trees, answer, "answer", None)] for id, answer in answers.items()]
             self._add([layout.ANSWERS, 0, [task, node, stored]], hold)
 
     def stop(

@@ -10,13 +10,13 @@ from inspect import BoundArguments, signature
 from time import perf_counter, time
 from typing import Any
 
-from wireloop.checkpoint.records import TaskState
+from wireloop.checkpoint.records import RETURN, TaskState
 from wireloop.errors import GraphBubbleUp
 from wireloop.graph import interop
 from wireloop.graph.callee import NODE_PARAMETERS, Callee
 from wireloop.graph.configs import task_config
 from wireloop.graph.node import ARGUMENTS, StepNode, await_body, call_body
-from wireloop.graph.spec import RETURN, NodeSpec
+from wireloop.graph.spec import NodeSpec
 from wireloop.graph.task import PUSH, StepTask
 from wireloop.kernel.interrupts import interrupt_id
 from wireloop.kernel.invoker import Invoker

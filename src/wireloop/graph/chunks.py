@@ -7,6 +7,7 @@ from datetime import UTC, datetime
 from functools import cache
 from typing import TYPE_CHECKING, Any
 
+from wireloop.checkpoint.records import RETURN
 from wireloop.constants import END, START, TAG_HIDDEN
 from wireloop.errors import GraphInterrupt
 from wireloop.graph.calls import listed, one_of
@@ -16,7 +17,7 @@ from wireloop.graph.outputs import INTERRUPT, picked, with_interrupts
 from wireloop.graph.reducing import Write
 from wireloop.graph.run import StepRun
 from wireloop.graph.snapshots import checkpoint_chunk, interrupt_dict, result_of
-from wireloop.graph.spec import PREVIOUS, RETURN
+from wireloop.graph.spec import PREVIOUS
 from wireloop.graph.task import StepTask
 from wireloop.unsupported import refuse
 

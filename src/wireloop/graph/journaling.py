@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from wireloop.checkpoint.codec import freeze
 from wireloop.checkpoint.records import BARRIER, PRIVATE, Result
-from wireloop.errors import BadInputError, GraphInterrupt
+from wireloop.errors import BadInputError, GraphInterrupt, ParentCommand
 from wireloop.graph import stored
 from wireloop.graph.arrivals import StoredArrivals
 from wireloop.graph.layout import Values
@@ -282,7 +282,7 @@ class StepJournal(StepRecorder):
             return
         outer = parent.run.recorder
         if (
-            ending is None
+            (ending is None or isinstance(ending, ParentCommand))
             and run.durability == "exit"
             and not run.stateful
             and isinstance(outer, StepJournal)

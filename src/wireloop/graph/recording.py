@@ -6,8 +6,9 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
+from wireloop.checkpoint.codec import freeze, matches
 from wireloop.checkpoint.errors import UnstorableValueError
-from wireloop.checkpoint.records import TaskState, questions_of
+from wireloop.checkpoint.records import Question, TaskState, questions_of
 from wireloop.errors import GraphBubbleUp, GraphInterrupt
 from wireloop.graph import stored
 from wireloop.graph.layout import Values
@@ -164,7 +165,9 @@ class StepRecorder:
             self._writer.record_answers(task.key, task.name, new, hold=True)
 
     def _record_questions(self, task: StepTask, questions: Sequence[Interrupt], hold: bool) -> None:
-        self._writer.record_interrupts(task.key, task.name, questions_of(questions), hold)
+        asked, known = questions_of(questions), self.recorded.get(task.key)
+        if known is None or not _is_waiting_on(known, asked):
+            self._writer.record_interrupts(task.key, task.name, asked, hold)
         task.asked = tuple(questions)
 
     def _record_error(
@@ -224,6 +227,14 @@ class StepRecorder:
             elif not task.finished and task.key in self.recorded:
                 questions += stored.load_questions(self.recorded[task.key].interrupts)
         return tuple(questions)
+
+
+def _is_waiting_on(state: TaskState, questions: Sequence[Question]) -> bool:
+    """Whether the journal says so already. Each answer to one task makes its siblings ask again."""
+    if state.error or not len(questions) == len(state.interrupts) == len(state.asked):
+        return False
+    pairs = zip(questions, state.interrupts, strict=True)
+    return all(new.id == old.id and matches([*new], freeze([*old])) for new, old in pairs)
 
 
 def _ends_unseen(run: StepRun) -> bool:

@@ -23,8 +23,6 @@ SavedT = TypeVar("SavedT")
 
 PREVIOUS = "__previous__"
 """The key in which an entrypoint keeps what its next run gets as `previous`."""
-RETURN = "__return__"
-"""The key under which a `@task` call's result is recorded."""
 
 
 class Final(Value, Generic[ValueT, SavedT]):
