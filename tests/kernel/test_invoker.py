@@ -1,4 +1,5 @@
 import asyncio
+import ctypes
 import pickle
 import threading
 import time
@@ -189,6 +190,12 @@ def test_a_cached_object_decides_how_it_is_copied():
     cache, key, client = InMemoryCache(), (("owner", "node"), "key"), Client()
     cache.set({key: (Found([client]), None)})
     assert cache.get([key])[key].items[0] is client
+
+
+@pytest.mark.parametrize("value", [threading.Lock(), ctypes.pointer(ctypes.c_int())], ids=["lock", "pointer"])
+def test_a_result_that_cannot_be_copied_is_refused_by_its_nodes_name(value):
+    with pytest.raises(TypeError, match="The result of 'node' cannot be cached"):
+        InMemoryCache().set({(("owner", "node"), "key"): ([value], None)})
 
 
 class Notebook:

@@ -75,7 +75,7 @@ class InMemoryCache(BaseCache[Value]):
         for key, (value, ttl) in pairs.items():
             try:
                 copy = _copier(value)
-            except TypeError as error:
+            except Exception as error:
                 advice = "Return plain data, or remove the node's cache policy."
                 raise TypeError(
                     f"The result of '{key[0][-1]}' cannot be cached: {error}. {advice}"

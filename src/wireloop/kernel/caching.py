@@ -90,8 +90,8 @@ class NodeCache:
             key = self.policy.key_func(task.input)
         except Unkeyable as error:
             task.cache_key = ""
-            advice = "Give its CachePolicy a key_func."
-            warnings.warn(f"Node '{task.name}' is not cached: its input {error}. {advice}", stacklevel=1)
+            reason = f"no key can be made of its input ({error}). Give its CachePolicy a key_func."
+            warnings.warn(f"Node '{task.name}' is not cached: {reason}", stacklevel=1)
             return
         tagged = b"s" + key.encode(errors="surrogatepass") if isinstance(key, str) else b"b" + key
         task.cache_key = sha256(tagged).hexdigest()
