@@ -32,6 +32,8 @@ class Outcome(NamedTuple):
 
 _Job = tuple[Callable[[], Any], Callable[[Outcome], object], bool]
 _idle: list["Worker"] = []
+at_database: set[int] = set()
+"""The threads that are using a database, or waiting to."""
 
 
 class Worker:
@@ -42,6 +44,7 @@ class Worker:
         self._jobs: SimpleQueue[_Job | None] = SimpleQueue()
         self._thread = Thread(target=self._serve, name="wireloop-worker", daemon=True)
         self._thread.start()
+        self.ident = self._thread.ident
 
     def submit(
         self, job: Callable[[], Any], done: Callable[[Outcome], object], *, keep: bool = False
@@ -91,3 +94,4 @@ def retire_idle() -> None:
 
 
 after_fork(_idle.clear)
+after_fork(at_database.clear)

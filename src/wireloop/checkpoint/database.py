@@ -5,12 +5,14 @@ from __future__ import annotations
 import random
 import re
 import time
+from _thread import get_ident
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from typing import Any, Protocol, TypeVar
 
 from wireloop.checkpoint.errors import JournalFormatError, StorageError
 from wireloop.checkpoint.storage import Presence
+from wireloop.workers import at_database
 
 T = TypeVar("T")
 Rows = list[tuple[Any, ...]]
@@ -70,10 +72,13 @@ class Database(Presence, ABC):
     def run(self, sql: str, parameters: Sequence[Any] = (), sync: bool = False) -> tuple[Rows, int]:
         """What `query` and `execute` return, together."""
         try:
+            at_database.add(get_ident())
             if not self.closed:
                 return self._run(sql, parameters, sync)
         except PassingFault:
             pass  # Only now is it worth setting up to retry.
+        finally:
+            at_database.discard(get_ident())
         return self._retrying(self._run, sql, parameters, sync)
 
     def transaction(self, work: Callable[[Query], T], sync: bool = False) -> T:
@@ -85,6 +90,7 @@ class Database(Presence, ABC):
         deadline, pause = 0.0, 0.0005
         while not self.closed:
             try:
+                at_database.add(get_ident())
                 return attempt(*arguments)
             except PassingFault as fault:
                 deadline = deadline or time.monotonic() + self.patience
@@ -92,9 +98,11 @@ class Database(Presence, ABC):
                     raise StorageError(f"Gave up on {self.name} after {self.patience:g} s: {fault}") from (
                         fault.__cause__
                     )
-            # Short, uneven pauses, so that one busy process cannot keep winning a lock from the others.
-            time.sleep(_jitter.uniform(0, pause))
-            pause = min(pause * 1.3, self._longest_pause)
+                # Short, uneven pauses, so that one busy process cannot keep winning a lock from the others.
+                time.sleep(_jitter.uniform(0, pause))
+                pause = min(pause * 1.3, self._longest_pause)
+            finally:
+                at_database.discard(get_ident())
         raise StorageError(f"{self.name} has been closed. Use it inside its `with` block, or open it again.")
 
     def version_of(self, component: str) -> int | None:

@@ -32,9 +32,9 @@ Tasks = Sequence[StepTask]
 async def update_thread(run: StepRun, place: Place, supersteps: Sequence[Sequence[Any]]) -> Config:
     """Commit one step for each list of updates, and return the config of the last checkpoint."""
     saver, ns = place.saver, place.ns
+    run.saver, run.thread_id = saver, place.thread_id
     if saver.blocking:
         await run.off_loop()
-    run.saver, run.thread_id = saver, place.thread_id
     if ns:
         run.namespace = namespace_of(ns)
     claim_thread(run, "" if ns else run.name)

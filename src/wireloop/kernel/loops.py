@@ -15,6 +15,7 @@ from wireloop.errors import RunCancelled
 from wireloop.forking import after_fork
 from wireloop.kernel.ctrl_c import ctrl_c_deferred
 from wireloop.kernel.driver import STOPS, SWITCH, Steps, advance, relay
+from wireloop.kernel.trips import Trip, departures_to
 from wireloop.kernel.waiting import ThreadWaiter, outlast, settle
 from wireloop.workers import Outcome
 
@@ -25,25 +26,6 @@ T = TypeVar("T")
 
 # How long a cancelled call waits for its thread before it takes the node there to be blocking.
 GRACE_SECONDS = 0.05
-
-
-class _Trip:
-    """A coroutine's stay on a worker thread. Unlike a future, it outlives the waiter's cancellation."""
-
-    outcome: Outcome | None = None
-
-    def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
-        self.back: asyncio.Future[None] = loop.create_future()
-
-    def end(self, outcome: Outcome) -> None:
-        self.outcome = outcome
-        settle(self.back)
-
-    async def ends_within(self, seconds: float | None) -> bool:
-        self.back = asyncio.get_running_loop().create_future()
-        if self.outcome is None:
-            await asyncio.wait([self.back], timeout=seconds)
-        return self.outcome is not None
 
 
 async def drive_async(
@@ -62,7 +44,7 @@ async def drive_async(
     one of those before they leave the loop.
     """
     loop = run.loop = asyncio.get_running_loop()
-    cancelled = untold = None
+    cancelled = untold = queue = None
     try:
         while (result := await relay(steps, None, untold, STOPS)) is SWITCH:
             if threads is not None:
@@ -71,20 +53,29 @@ async def drive_async(
                 except asyncio.CancelledError as error:
                     cancelled = untold = error
                     continue
-            trip, untold = _Trip(loop), None
-            borrowed, worker = worker or workers.borrow(), None
-            borrowed.submit(partial(copy_context().run, advance, steps), trip.end, keep=pinned)
+            trip, untold = Trip(loop, partial(copy_context().run, advance, steps)), None
+            if queue is None and not pinned and run.saver is not None and run.saver.blocking:
+                queue = departures_to(run.saver, loop)
+            if queue is None:
+                borrowed, worker = worker or workers.borrow(), None
+                borrowed.submit(trip.job, trip.end, keep=pinned)
+            else:
+                queue.add(trip)
             try:
                 await trip.back
             except asyncio.CancelledError as error:
                 # A pinned run that knows already is shutting its nodes down, and is left to finish.
                 cancelled, untold = error, None if pinned and run.cancelled else error
+                if queue is not None:
+                    queue.hurry(trip)
                 await (
                     _wait_for_pinned(trip, steps, run, borrowed) if pinned else _wind_down(trip, run, lane)
                 )
             finally:
                 if threads is not None:
                     threads.release()
+                if queue is not None:
+                    queue.remove(trip)
             worker = borrowed if pinned else None
             assert trip.outcome is not None
             if untold is not None and trip.outcome.value is not SWITCH:
@@ -101,7 +92,7 @@ async def drive_async(
             worker.release()
 
 
-async def _wait_for_pinned(trip: _Trip, steps: Steps[Any], run: Run, worker: workers.Worker) -> None:
+async def _wait_for_pinned(trip: Trip, steps: Steps[Any], run: Run, worker: workers.Worker) -> None:
     """A caller that is cancelled again, as in an anyio scope, may go: the run then winds down alone."""
 
     def carry_on(_: Outcome) -> None:
@@ -119,7 +110,7 @@ async def _wait_for_pinned(trip: _Trip, steps: Steps[Any], run: Run, worker: wor
         raise
 
 
-async def _wind_down(trip: _Trip, run: Run, lane: bool) -> None:
+async def _wind_down(trip: Trip, run: Run, lane: bool) -> None:
     """After a cancellation, wait for the thread, or leave a blocking node behind and raise."""
     if not lane:
         run.cancel()

@@ -209,6 +209,8 @@ class SqliteDatabase(Database):
     def writer_id(self) -> str:
         if not self.path:
             return super().writer_id()
+        if (beacon := self._beacon) is not None:
+            return beacon.id
         with self._link.lock:
             if self._beacon is None and not self.closed:
                 self._prepare_database()  # A copy made by VACUUM INTO or from a dump is not in WAL mode.

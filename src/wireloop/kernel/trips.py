@@ -1,0 +1,101 @@
+"""A coroutine's stays on worker threads, and the queue for them while its database is crowded.
+
+Nobody knows beforehand whether a trip will only write to the journal or go on to a node that blocks, so trips
+have no fixed limit. But while many of them wait for the database, one more thread would only wait too.
+"""
+
+from __future__ import annotations
+
+import asyncio
+from collections import OrderedDict
+from collections.abc import Callable
+from threading import local
+from typing import Any
+from weakref import WeakKeyDictionary
+
+from wireloop import workers
+from wireloop.kernel.monitor import TICK_SECONDS
+from wireloop.kernel.waiting import settle
+from wireloop.workers import Outcome
+
+CROWD = 16
+
+_of_this_thread = local()
+
+
+class Trip:
+    """Unlike a future, it outlives the waiter's cancellation."""
+
+    outcome: Outcome | None = None
+
+    def __init__(self, loop: asyncio.AbstractEventLoop, job: Callable[[], Any]) -> None:
+        self.back: asyncio.Future[None] = loop.create_future()
+        self.job = job
+
+    def end(self, outcome: Outcome) -> None:
+        self.outcome = outcome
+        settle(self.back)
+
+    async def ends_within(self, seconds: float | None) -> bool:
+        self.back = asyncio.get_running_loop().create_future()
+        if self.outcome is None:
+            await asyncio.wait([self.back], timeout=seconds)
+        return self.outcome is not None
+
+
+class Departures:
+    """The trips of one event loop's runs on one saver. Only that loop uses it."""
+
+    def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
+        self.loop = loop
+        self._waiting: OrderedDict[Trip, None] = OrderedDict()
+        self._threads: dict[Trip, int | None] = {}
+        self._room = CROWD
+        """How many may go now. One that has just gone counts as being at the database."""
+        self._alarm: asyncio.TimerHandle | None = None
+
+    def add(self, trip: Trip) -> None:
+        self._waiting[trip] = None
+        self._send_some()
+
+    def hurry(self, trip: Trip) -> None:
+        """Send it now, if it still waits."""
+        if self._waiting.pop(trip, True) is None:
+            try:
+                worker = workers.borrow()
+            except RuntimeError as error:  # The system has no thread to spare.
+                return trip.end(Outcome(error=error))
+            self._threads[trip] = worker.ident
+            worker.submit(trip.job, trip.end)
+
+    def remove(self, trip: Trip) -> None:
+        self._threads.pop(trip, None)
+        self._waiting.pop(trip, None)
+        self._room = min(self._room + 1, CROWD)
+        if self._waiting:
+            self._room = min(self._room, self._room_at_database())
+            self._send_some()
+
+    def _room_at_database(self) -> int:
+        return CROWD - len(workers.at_database.intersection(self._threads.values()))
+
+    def _send_some(self) -> None:
+        while self._waiting and self._room > 0:
+            self._room -= 1
+            self.hurry(next(iter(self._waiting)))
+        if self._waiting and self._alarm is None:  # Nothing tells of a trip that goes on to a node.
+            self._alarm = self.loop.call_later(TICK_SECONDS, self._look_again)
+
+    def _look_again(self) -> None:
+        self._alarm, self._room = None, self._room_at_database()
+        self._send_some()
+
+
+def departures_to(saver: Any, loop: asyncio.AbstractEventLoop) -> Departures:
+    try:
+        by_saver: WeakKeyDictionary[Any, Departures] = _of_this_thread.by_saver
+    except AttributeError:
+        by_saver = _of_this_thread.by_saver = WeakKeyDictionary()
+    if (departures := by_saver.get(saver)) is None or departures.loop is not loop:
+        departures = by_saver[saver] = Departures(loop)
+    return departures
