@@ -8,6 +8,7 @@ import sys
 import pytest
 
 from tests.limits import excesses
+from wireloop.kernel.task import current_task
 
 
 @pytest.mark.parametrize("name", excesses.EXCESSES)
@@ -35,7 +36,7 @@ def test_subgraphs_that_have_ended_do_not_count_towards_the_limit(make, is_async
         if depth[0] < 7:
             asyncio.run(arun()) if is_async else run()
         else:
-            deepest.append(state)
+            deepest.append(current_task())  # This keeps its run, and those around it.
         depth[0] -= 1
 
     def many(state=None):

@@ -88,7 +88,7 @@ class Unfit(Exception):
         return name + "".join(self.steps[:-13:-1]) + ("..." if len(self.steps) > 12 else "")
 
 
-_registered: dict[type, Kind] = {}
+registered: dict[type, Kind] = {}
 _registered_tags: dict[str, Kind] = {}
 
 
@@ -101,7 +101,7 @@ def register_codec(
     is the class's module and name unless given.
     """
     kind = Kind(f"!{name or f'{cls.__module__}.{cls.__qualname__}'}", encode, decode)
-    _registered[cls] = _registered_tags[kind.tag] = kind
+    registered[cls] = _registered_tags[kind.tag] = kind
     _kind_of.cache_clear()
     _freezers.clear()
     _matchers.clear()
@@ -361,7 +361,7 @@ def _object_matcher(cls: type) -> Matcher:
 @lru_cache(maxsize=1024)
 def _kind_of(cls: type) -> Kind:
     # Plain state never pays for loading the kinds, or the modules that they cover.
-    return _registered.get(cls) or loaded("checkpoint.kinds").kind_of(cls)
+    return registered.get(cls) or loaded("checkpoint.kinds").kind_of(cls)
 
 
 class _ByClass(dict[type, T]):

@@ -14,7 +14,7 @@ from operator import eq, is_
 from types import MemberDescriptorType, SimpleNamespace
 from typing import Any
 
-from wireloop.checkpoint.codec import ATOMS, _registered, freeze, matches
+from wireloop.checkpoint.codec import ATOMS, freeze, matches, registered
 from wireloop.checkpoint.errors import UnstorableValueError
 from wireloop.checkpoint.packing import pack
 from wireloop.kernel.jsonable import is_a
@@ -169,7 +169,7 @@ _anatomies: dict[type, Anatomy | None] = {}
 
 def anatomy_of(value: Any) -> Anatomy | None:
     """None for a value that nobody can change, or that cannot be stored."""
-    if type(value) in _registered:  # Not remembered, as a codec may be registered at any time.
+    if type(value) in registered:  # Not remembered, as a codec may be registered at any time.
         return OPAQUE
     try:
         return _anatomies[type(value)]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from wireloop.dataflow.recursion import leave, recursion_around, runs_inside_itself
+from wireloop.dataflow.recursion import recursion_around, runs_inside_itself
 from wireloop.dataflow.result import verdict
 from wireloop.dataflow.scheduler import schedule
 from wireloop.kernel.events import logger
@@ -45,7 +45,9 @@ async def execute(run: FlowRun) -> None:
         raise
     finally:
         if run.depth:
-            leave(run)
+            run.come_up()
+            if run.is_recursive:
+                recursion_around(run).runs.discard(run)
         run.let_go()
 
 

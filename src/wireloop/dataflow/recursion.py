@@ -4,10 +4,8 @@ from __future__ import annotations
 
 from time import monotonic
 from typing import TYPE_CHECKING
-from weakref import ref
 
 from wireloop.errors import GraphRecursionError
-from wireloop.kernel.run import SHALLOW_DEPTH
 
 if TYPE_CHECKING:
     from wireloop.dataflow.run import FlowRun
@@ -27,14 +25,6 @@ def runs_inside_itself(run: FlowRun) -> bool:
 def recursion_around(run: FlowRun) -> Recursion:
     recursion: Recursion = (run.outermost or run)._shared("_recursion", Recursion)
     return recursion
-
-
-def leave(run: FlowRun) -> None:
-    """A nested run that has ended counts towards no limit, although its result may keep it alive."""
-    if run.is_recursive:
-        recursion_around(run).runs.discard(run)
-    if run.depth > SHALLOW_DEPTH:
-        (run.outermost or run)._shared("_deep_runs", set).discard(ref(run))
 
 
 class Recursion:

@@ -62,6 +62,8 @@ async def run_graph(run: StepRun, input: Any) -> None:
             await end_run(run, "done")
     finally:
         run.tasks = ()  # They refer back to the run, and would keep its values until the next collection.
+        if run.depth:
+            run.come_up()
         if run.claim is not None:  # Ctrl-C has struck as the run was ending, perhaps with its last step held.
             run.release()
 

@@ -121,6 +121,11 @@ class Run:
                 "A graph that calls itself needs a condition that stops it."
             )
 
+    def come_up(self) -> None:
+        """A nested run that has ended counts towards no limit, though a result or an error may keep it."""
+        if self.depth > SHALLOW_DEPTH and self.outermost is not None:
+            self.outermost._shared("_deep_runs", set).discard(ref(self))
+
     @on_first_use
     def namespace(self) -> tuple[str, ...]:
         """The tasks that this run is inside. Their ids take a hash each, which a plain run never needs."""

@@ -98,7 +98,14 @@ class TopologyRun(Run):
         """The whole call. `begin` is `start` or `resume`, and is called once the thread is held."""
         if self.hooks or self.listeners:
             begin = partial(self._announced, begin)
-        return begin(*arguments) if self.saver is None else self._holding_thread(begin, arguments)
+        steps = begin(*arguments) if self.saver is None else self._holding_thread(begin, arguments)
+        return self._coming_up(steps) if self.depth else steps
+
+    async def _coming_up(self, steps: Steps) -> TopologyResult:
+        try:
+            return await steps
+        finally:
+            self.come_up()
 
     async def _holding_thread(
         self, begin: Callable[..., Steps], arguments: tuple[Any, ...]
