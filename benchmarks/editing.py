@@ -1,5 +1,6 @@
-"""`update_state` and async Sends on SQLite and Postgres, beside LangGraph and the databases' own floors."""
+"""`update_state`, async Sends and many async runs on SQLite and Postgres, beside LangGraph and floors."""
 
+import asyncio
 import sqlite3
 import tempfile
 from collections.abc import Iterator
@@ -10,14 +11,15 @@ from importlib import import_module
 import psycopg
 from psycopg.conninfo import make_conninfo
 
-from benchmarks.graph_workloads import Counter, loop_of, new_thread, sends_of
-from benchmarks.harness import OURS, Row, faster_or_at, race
-from benchmarks.storage import APIS, THEIRS, THIRTY_TIMES
+from benchmarks.graph_workloads import Counter, add_one_async, chain_of, loop_of, new_thread, sends_of
+from benchmarks.harness import OURS, Row, faster_or_at, race, within
+from benchmarks.storage import APIS, FIVE_TIMES, THEIRS, THIRTY_TIMES
 from benchmarks.waiting_thread import avisit
 from tests.postgres import PostgresServer
 
 PACKAGES = {OURS: "wireloop", THEIRS: "langgraph"}
 WIDTH = 100
+CROWD = 200
 RECORD = bytes(100)
 TABLES = (
     "CREATE TABLE log (id {key} PRIMARY KEY, body {blob})",
@@ -119,6 +121,15 @@ def on_database(kind: str, places: dict[str, str], bare) -> Iterator[Row]:
     note = "The floor is the claim and five INSERTs, one of them for all the results, on a waiting thread."
     yield row(f"{WIDTH} async Sends on {kind}; per task", calls | {"floor": awaited_sends}, WIDTH, note)
 
+    def crowd(engine, size, times=1):
+        return on_own_loop(opening(engine, True), partial(crowding, engine, size, times))
+
+    figures = race({engine: crowd(engine, CROWD) for engine in PACKAGES}, bool, per=CROWD, batches=2)
+    name = f"runs of three async nodes at once on {kind}; per run"
+    yield Row(f"{CROWD} {name}", "µs", figures, FIVE_TIMES, THIRTY_TIMES)
+    calls = {OURS: crowd(OURS, 1000), "ten times 100": crowd(OURS, 100, 10)}
+    yield Row(f"1,000 {name}", "µs", race(calls, bool, per=1000, batches=2), within(1.5, "ten times 100"))
+
 
 def updating(engine, saver, method="update_state"):
     graph = loop_of(APIS[engine], schema=Counter, checkpointer=saver)
@@ -137,6 +148,17 @@ def sending(engine, saver):
         return (await graph.ainvoke({"n": 0}, new_thread()))["n"] == WIDTH
 
     graph = sends_of(APIS[engine], WIDTH, work, checkpointer=saver)
+    return call
+
+
+def crowding(engine, size, times, saver):
+    async def call():
+        finals = []
+        for _ in range(times):
+            finals += await asyncio.gather(*(graph.ainvoke({"n": 0}, new_thread()) for _ in range(size)))
+        return finals == [{"n": 3}] * size * times
+
+    graph = chain_of(APIS[engine], add_one_async, 3, Counter, checkpointer=saver)
     return call
 
 

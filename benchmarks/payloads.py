@@ -10,6 +10,7 @@ from pathlib import Path
 from random import Random
 from typing import Annotated, Any, TypedDict
 
+import msgpack
 from langchain_core.documents import Document
 from langchain_core.messages import AIMessage, HumanMessage
 from pydantic import BaseModel
@@ -64,6 +65,10 @@ def saving(api, graph, **given):
 def several(make: Callable[[Random], Any], length: int) -> list:
     random = Random(0)
     return [make(random) for _ in range(length)]
+
+
+def packing(values: list[list]) -> dict:
+    return {"n": len([*map(msgpack.packb, values)]), "value": values[-1]}
 
 
 def supervisor(api):
@@ -145,5 +150,7 @@ def rows_of(name: str, fresh: list[list], files: Files) -> Iterator[Row]:
     ):
         calls = {engine: workload(engine) for engine in (OURS, THEIRS)}
         expected = {"n": STEPS, "value": values[-1]}
+        if use.startswith("new") and type(fresh[0][0]) is dict:
+            calls["msgpack alone"] = partial(packing, fresh)
         figures = race(calls, expected.__eq__, per=per, batches=4, batch_seconds=0.02)
         yield Row(f"{name}: {use}", "µs", figures, FIVE_TIMES, THIRTY_TIMES)

@@ -226,7 +226,7 @@ def test_a_value_that_has_come_to_contain_itself_is_refused(thread, is_returned)
         return inputs if is_returned else {"value": 0}
 
     graph = with_a_waiter(lambda: {"value": (it := [[]]), "outer": it}, edit, len)
-    with pytest.raises(UnstorableValueError, match="contains itself"):
+    with pytest.raises(UnstorableValueError, match=r"store [^~]*: it contains itself"):
         graph.run({"x": 0}, **thread)
 
 

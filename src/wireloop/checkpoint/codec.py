@@ -32,6 +32,7 @@ _MALFORMED = "its tag is malformed; the journal is damaged."
 _OWN_NAMES = (
     (r"^~input:", "the input "),
     (r"^~sends\[(\d+)\]\[1\]", r"Send \1's arg"),
+    (r"^~(?:copy/in|gathered)/([^/]*)/", r"the input \1."),
     (r"^answer\[1\]", "answer"),
     (r"^~parent\d+:([^.\[]*)", r'Command.update["\1"]'),
     (r'^result\["parent"\]\[\d+\]\[0\]', "Command.update"),
