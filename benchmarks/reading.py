@@ -91,6 +91,17 @@ def short_threads(files: Files) -> Iterator[Row]:
         note="There are more threads than a saver remembers. By hand: the query, and a snapshot of it.",
     )
 
+    def newest(graph):
+        return lambda: [found.config for found in graph.checkpointer.list(None, limit=10)]
+
+    last = threads[-1]["configurable"]["thread_id"]
+    figures = race(
+        {engine: newest(graph) for engine, graph in graphs.items()},
+        lambda configs: len(configs) == 10 and configs[0]["configurable"]["thread_id"] == last,
+    )
+    name = "saver.list of the ten newest checkpoints among those threads"
+    yield Row(name, "µs", figures, FIVE_TIMES, THIRTY_TIMES, note="It reads the end of each thread.")
+
 
 def conversation(files: Files) -> Iterator[Row]:
     turns = 30

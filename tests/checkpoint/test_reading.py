@@ -12,6 +12,7 @@ import pytest
 from tests.checkpoint.threads import chat, cold, writing
 from wireloop.checkpoint import open_saver, prune
 from wireloop.checkpoint.errors import UnknownCheckpointError
+from wireloop.checkpoint.log import Log
 from wireloop.checkpoint.records import TaskResult
 from wireloop.graph import StateGraph
 from wireloop.types import interrupt
@@ -168,6 +169,17 @@ def test_a_long_read_fetches_each_record_a_few_times_at_most(location, monkeypat
 
 class Notes(TypedDict):
     notes: Annotated[list, operator.add]
+
+
+def test_listing_the_newest_checkpoints_of_all_namespaces_replays_only_those(saver, monkeypatch):
+    child = StateGraph(Notes).add_node("idle", lambda _: None).set_entry_point("idle").compile()
+    graph = StateGraph(Notes).add_node("child", child).set_entry_point("child").compile(saver)
+    for _ in range(8):
+        graph.invoke({"notes": ["note"]}, THREAD)
+    everything, replayed, state = [*saver.list(THREAD)], set(), Log.state
+    monkeypatch.setattr(Log, "state", lambda log, *given: replayed.add(log.info.ns) or state(log, *given))
+    assert [*cold(saver).list(THREAD, limit=2)] == everything[:2]
+    assert replayed == {"", saver.namespaces("t")[-1]}
 
 
 def waiting_graph(saver):

@@ -175,12 +175,17 @@ class BaseCheckpointSaver(Closable):
         threads = (
             [where["thread_id"]] if "thread_id" in where else [row.name for row in self.storage.threads()]
         )
-        histories = [
-            self.history(thread, ns, before=before_id, filter=filter, limit=None if wanted else limit)
+        places = [
+            (str(thread), ns)
             for thread in threads
             for ns in (
                 [where["checkpoint_ns"]] if "checkpoint_ns" in where else self.namespaces(thread) or [""]
             )
+        ]
+        is_lazy = len(places) > 1 or wanted is not None  # Most of what is looked at may not be listed.
+        histories = [
+            self.reader.history(*place, before_id, None if wanted else limit, filter or {}, False, is_lazy)
+            for place in places
         ]
         merged: Iterable[Checkpoint] = (
             histories[0]

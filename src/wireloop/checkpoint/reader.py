@@ -135,7 +135,9 @@ class Reader:
         limit: int | None,
         filter: Mapping[str, Any],
         plain: bool,
+        is_lazy: bool = False,
     ) -> Iterator[Checkpoint]:
+        """If it `is_lazy`, a checkpoint's state is read only when someone asks for it, which may block."""
         time, below = (0, 0) if before is None else parse_checkpoint_id(before)
         page = 0 if filter or limit is None else min(limit, WALK_WINDOW)
         is_whole = limit is None and not filter
@@ -152,7 +154,8 @@ class Reader:
             for number in selected(log, below, filter, plain) if filter else log.checkpoints(below):
                 if before is not None and log.record(number)[TIME] >= time:
                     continue
-                yield Checkpoint(log, number, False, plain).fetch(window)
+                found = Checkpoint(log, number, False, plain)
+                yield found if is_lazy else found.fetch(window)
                 if limit is not None and not (limit := limit - 1):
                     return
         except NONSENSE as error:
