@@ -2,6 +2,7 @@
 
 import asyncio
 import copy
+import json
 import operator
 import random
 from itertools import product
@@ -10,11 +11,11 @@ from typing import Annotated, TypedDict
 import pytest
 
 from tests.checkpoint.threads import chat, cold, writing
-from wireloop.checkpoint import open_saver, prune
+from wireloop.checkpoint import display, open_saver, prune, timeline
 from wireloop.checkpoint.errors import UnknownCheckpointError
 from wireloop.checkpoint.log import Log
 from wireloop.checkpoint.records import TaskResult
-from wireloop.graph import StateGraph
+from wireloop.graph import MessagesState, StateGraph
 from wireloop.types import interrupt
 
 THREAD = {"configurable": {"thread_id": "t"}}
@@ -172,14 +173,37 @@ class Notes(TypedDict):
 
 
 def test_listing_the_newest_checkpoints_of_all_namespaces_replays_only_those(saver, monkeypatch):
-    child = StateGraph(Notes).add_node("idle", lambda _: None).set_entry_point("idle").compile()
-    graph = StateGraph(Notes).add_node("child", child).set_entry_point("child").compile(saver)
+    child = StateGraph(MessagesState).add_node("idle", lambda _: None).set_entry_point("idle").compile()
+    graph = StateGraph(MessagesState).add_node("child", child).set_entry_point("child").compile(saver)
     for _ in range(8):
-        graph.invoke({"notes": ["note"]}, THREAD)
+        graph.invoke({"messages": ["hello"]}, THREAD)
     everything, replayed, state = [*saver.list(THREAD)], set(), Log.state
     monkeypatch.setattr(Log, "state", lambda log, *given: replayed.add(log.info.ns) or state(log, *given))
     assert [*cold(saver).list(THREAD, limit=2)] == everything[:2]
     assert replayed == {"", saver.namespaces("t")[-1]}
+
+
+def test_a_timeline_renders_each_message_once_however_often_it_is_written(saver, monkeypatch):
+    child = StateGraph(MessagesState).add_node("say", lambda _: {"messages": ["hi"]}).set_entry_point("say")
+    graph = (
+        StateGraph(MessagesState).add_node("child", child.compile()).set_entry_point("child").compile(saver)
+    )
+    for turn in range(40):
+        graph.invoke({"messages": [str(turn)]}, THREAD)
+    rendered, all_fields = [], display.all_fields
+    monkeypatch.setattr(display, "all_fields", lambda payload: rendered.append(1) or all_fields(payload))
+    story = timeline(cold(saver), "t")
+    written = [
+        task["writes"][0][1] for step in story["steps"] for task in step["tasks"] if task["node"] == "child"
+    ]
+    assert written == [story["state"]["messages"][:length] for length in range(2, 81, 2)]
+    assert len(rendered) < 5 * 80
+
+
+@pytest.mark.parametrize("width", [40, 60, 200])
+def test_the_start_of_a_long_value_is_spelled_as_it_is_in_the_whole(width):
+    for value in ([1] * 500, {"rows": [[7] * 300] * 300}):
+        assert display.spelled(value, width)[: width + 1] == json.dumps(value)[: width + 1]
 
 
 def waiting_graph(saver):

@@ -10,19 +10,31 @@ from wireloop.checkpoint.codec import thaw
 from wireloop.checkpoint.errors import UnreadableValueError
 from wireloop.checkpoint.models import all_fields
 
+_LONG = 8
 _BYTES_SHOWN = 32
 _ARRAY_ITEMS_SHOWN = 64
 _SHOWN_AS_CONTENT = {"tuple", "set", "frozenset", "OrderedDict", "Counter", "mappingproxy"}
 _SHOWN_AS_TEXT = {"datetime", "time", "timedelta", "Fraction", "complex", "range"}
 
 
-def view(tree: Any) -> Any:
-    """Containers become lists and objects; a value of any other class is an object with a `$type` key."""
+Seen = dict[int, tuple[Any, Any]]
+"""By id, the items of long lists that have been viewed, each with its view."""
+
+
+def view(tree: Any, seen: Seen | None = None) -> Any:
+    """Containers become lists and objects; a value of any other class is an object with a `$type` key.
+
+    Views made with one `seen` share the items that their trees share, as a conversation does with its past.
+    """
     cls = type(tree)
+    if cls is list and seen is not None and len(tree) >= _LONG and type(tree[0]) is dict:
+        return [(seen.get(id(item)) or _view_once(item, seen))[1] for item in tree]
     if cls is list:
-        return [view(item) for item in tree]
+        return [view(item, seen) for item in tree]
+    if cls is dict and "$" in tree:
+        return _view_tagged(tree, seen)
     if cls is dict:
-        return _view_tagged(tree) if "$" in tree else {key: view(item) for key, item in tree.items()}
+        return {key: view(item, seen) for key, item in tree.items()}
     if cls is bytes:
         return {"$type": "bytes", "size": len(tree), "start": tree[:_BYTES_SHOWN].hex()}
     if cls is float and not math.isfinite(tree):
@@ -30,33 +42,40 @@ def view(tree: Any) -> Any:
     return tree
 
 
-def spelled(shown: Any) -> str:
-    """A `view` as one line of text, in which an object reads like the call that would make it."""
+def _view_once(item: Any, seen: Seen) -> tuple[Any, Any]:
+    return seen.setdefault(id(item), (item, view(item, seen)))
+
+
+def spelled(shown: Any, width: int) -> str:
+    """A `view` as one line, in which an object reads like the call that would make it.
+
+    Only the first `width` characters can be relied on: a long list is cut off after them.
+    """
     if type(shown) is list:
-        return f"[{', '.join(map(spelled, shown))}]"
+        return f"[{', '.join([spelled(item, width) for item in shown[: width // 3 + 2]])}]"
     if type(shown) is not dict:
         return json.dumps(shown, ensure_ascii=False)
     if type(shown.get("$type")) is not str:
-        return "{" + ", ".join(f"{spelled(key)}: {spelled(item)}" for key, item in shown.items()) + "}"
+        pairs = [f"{spelled(key, width)}: {spelled(item, width)}" for key, item in shown.items()]
+        return f"{{{', '.join(pairs)}}}"
     name = shown["$type"].rpartition(".")[2]
     fields = {key: item for key, item in shown.items() if key != "$type"}
     if "content" in fields and "message" in shown["$type"].lower():
         said = {key: fields[key] for key in ("role", "name", "tool_calls") if fields.get(key)}
         fields = {"value": fields["content"], **said}
-    arguments = [
-        spelled(item) if key == "value" else f"{key}={spelled(item)}" for key, item in fields.items()
-    ]
+    arguments = [("" if key == "value" else f"{key}=") + spelled(item, width) for key, item in fields.items()]
     return f"{name}({', '.join(arguments)})"
 
 
-def _view_tagged(tree: dict[str, Any]) -> Any:
+def _view_tagged(tree: dict[str, Any], seen: Seen | None) -> Any:
     tag, payload = tree["$"], tree["v"]
     if tag in _SHOWN_AS_CONTENT:
-        return view(payload)
+        return view(payload, seen)
     if tag in ("deque", "defaultdict"):
-        return view(payload[1])
+        return view(payload[1], seen)
     if tag == "dict":
-        return {str(view(key)): view(item) for key, item in zip(payload[::2], payload[1::2], strict=True)}
+        pairs = zip(payload[::2], payload[1::2], strict=True)
+        return {str(view(key)): view(item, seen) for key, item in pairs}
     if tag == "int":
         return int(payload, 16) if len(payload) < 1000 else payload  # Python prints only so many digits.
     try:
@@ -70,8 +89,8 @@ def _view_tagged(tree: dict[str, Any]) -> Any:
     if name.endswith((".SecretStr", ".SecretBytes")):
         return {"$type": name, "value": "**********"}
     if type(payload) is dict and "$" not in payload:
-        return {"$type": name} | {key: view(item) for key, item in all_fields(payload).items()}
-    return {"$type": name, "value": view(payload)}
+        return {"$type": name} | {key: view(item, seen) for key, item in all_fields(payload).items()}
+    return {"$type": name, "value": view(payload, seen)}
 
 
 def _view_numpy(tree: dict[str, Any]) -> Any:

@@ -7,6 +7,7 @@ from itertools import islice
 from typing import Any
 
 from wireloop.checkpoint.base import BaseCheckpointSaver
+from wireloop.checkpoint.display import Seen, view
 from wireloop.checkpoint.layout import CHANGES
 from wireloop.checkpoint.records import PRIVATE, TaskState, public
 from wireloop.checkpoint.storage import LogInfo
@@ -36,8 +37,11 @@ def timeline(
         end = Checkpoint(log, next(numbers), live=step is None, plain=True).fetch()
         steps = [_step(end)]
         later = end.number
+        seen: Seen = {}
         for number in islice(numbers, None if limit is None else max(limit - 1, 0)):
-            steps.append(_step(Checkpoint(log, number, False, True, later)))
+            earlier = Checkpoint(log, number, False, True, later)
+            earlier.decode = lambda tree, _: view(tree, seen)
+            steps.append(_step(earlier))
             later = number
     info = saver.thread(thread)
     return {

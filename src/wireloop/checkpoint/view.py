@@ -83,7 +83,7 @@ class Checkpoint:
         """Its tasks are those of the step that led to `child`, if given, and else of the first one tried."""
         self.log, self.number = log, number
         self.record = record = log.record(number)
-        self._decode: Callable[[Any, str], Any] = _as_json if plain else thaw
+        self.decode: Callable[[Any, str], Any] = _as_json if plain else thaw
         self.step: int = record[STEP]
         self.source: str = record[SOURCE]
         self.is_head = is_head = number == log.head()
@@ -232,14 +232,14 @@ class Checkpoint:
         values = {}
         for key, tree in self.trees().items():
             if private or key[:1] != PRIVATE:
-                values[key] = tree if type(tree) in ATOMS else self._decode(tree, key)
+                values[key] = tree if type(tree) in ATOMS else self.decode(tree, key)
         return values
 
     values = _Lazy(new_values)
 
     def new_metadata(self) -> dict[str, Any]:
         tree = self._content[1] if self._content else self.log.metadata(self.number)
-        metadata: dict[str, Any] = self._decode(tree, "metadata")
+        metadata: dict[str, Any] = self.decode(tree, "metadata")
         metadata["source"], metadata["step"] = self.source, self.step
         return metadata
 
@@ -247,7 +247,7 @@ class Checkpoint:
 
     @_Lazy
     def frontier(self) -> Any:
-        return self._decode(self._plan[2], "frontier")
+        return self.decode(self._plan[2], "frontier")
 
     def new_tasks(self) -> dict[str, TaskState]:
         """What is known of the tasks that ran from this checkpoint."""
@@ -277,13 +277,13 @@ class Checkpoint:
         writes = []
         for key, patch in result[WRITES]:
             tree = patch[1] if patch[0] == SET else self._written(key, patch)
-            writes.append((key, tree if type(tree) in ATOMS else self._decode(tree, key)))
+            writes.append((key, tree if type(tree) in ATOMS else self.decode(tree, key)))
         return writes
 
     def _note(self, tasks: dict[str, TaskState], record_type: int, fields: Record) -> None:
         name, node = fields[:2]
         task = tasks.get(name) or tasks.setdefault(name, TaskState(name, node))
-        decode = self._decode
+        decode = self.decode
         task.earlier_error = task.error or task.earlier_error
         if record_type == RESULT:
             task.duration, task.attempts = fields[layout.DURATION :]

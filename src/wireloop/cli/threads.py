@@ -90,7 +90,7 @@ def _last_few(items: list[Any], noun: str, indent: str = "") -> list[Any]:
 def _brief(shown: Any, width: int = 200) -> str:
     from wireloop.checkpoint.display import spelled
 
-    return cut(spelled(shown), width)
+    return cut(spelled(shown, width), width)
 
 
 def _timeline_rows(
