@@ -34,6 +34,8 @@ _Job = tuple[Callable[[], Any], Callable[[Outcome], object], bool]
 _idle: list["Worker"] = []
 at_database: set[int] = set()
 """The threads that are using a database, or waiting to."""
+overdue: set[int] = set()
+"""Those of them that have been retrying for so long that their database may be down."""
 
 
 class Worker:
@@ -95,3 +97,4 @@ def retire_idle() -> None:
 
 after_fork(_idle.clear)
 after_fork(at_database.clear)
+after_fork(overdue.clear)

@@ -6,9 +6,14 @@ import threading
 from contextlib import contextmanager
 from typing import Annotated, TypedDict
 
+import pytest
+
 from tests.waiting import PATIENCE
 from wireloop.checkpoint import open_saver
+from wireloop.checkpoint.database import PassingFault
 from wireloop.graph import START, StateGraph
+from wireloop.kernel.run import Run
+from wireloop.types import Send
 
 
 class Log(TypedDict):
@@ -82,3 +87,93 @@ def test_runs_that_are_cancelled_while_they_queue_leave_their_threads_free(locat
     with open_saver(location, create=True) as saver:
         finals = asyncio.run(main())
     assert [final["log"][-3] for final in finals] == [*range(60)]
+
+
+def test_runs_do_not_queue_for_a_database_that_is_down(location, monkeypatch):
+    def fail_until_all_have_tried(*given):
+        threads.add(threading.get_ident())
+        if len(threads) < 60:
+            raise PassingFault
+        return run(*given)
+
+    async def main():
+        return await asyncio.gather(*calls(count, saver, 60))
+
+    with open_saver(location, create=True) as saver:
+        saver.claim("warm").close("done")
+        threads, run, saver.database.patience = set(), saver.database._run, 3
+        monkeypatch.setattr(saver.database, "_run", fail_until_all_have_tried)
+        assert asyncio.run(main()) == [{"log": [n, 1, 2]} for n in range(60)]
+
+
+def test_runs_that_are_cancelled_before_their_first_turn_take_no_thread(location, monkeypatch):
+    async def main():
+        with stalled(saver, monkeypatch) as threads:
+            running = calls(count, saver, 300)
+            await asyncio.sleep(0)
+            for call in running[1:]:
+                call.cancel()
+            await asyncio.wait(running[150:])
+            assert len(threads) < 150
+        await asyncio.wait(running)
+
+    monkeypatch.setattr("wireloop.kernel.loops.GRACE_SECONDS", PATIENCE)
+    with open_saver(location, create=True) as saver:
+        asyncio.run(main())
+        assert saver.load("299") is None
+
+
+@pytest.mark.parametrize("method", ["ainvoke", "aupdate_state"])
+def test_a_call_that_was_left_waiting_for_its_claim_writes_nothing_later(location, monkeypatch, method):
+    config = {"configurable": {"thread_id": "t"}}
+    is_waiting, may_claim, has_ended = threading.Event(), threading.Event(), threading.Event()
+
+    def late_claim(*given, **named):
+        monkeypatch.undo()
+        is_waiting.set()
+        assert may_claim.wait(PATIENCE)
+        claim = saver.claim(*given, **named)
+        close = type(claim).close
+        monkeypatch.setattr(type(claim), "close", lambda *a, **k: close(*a, **k) or has_ended.set())
+        return claim
+
+    async def main():
+        given = ({"log": ["late"]}, config) if method == "ainvoke" else (config, {"log": ["late"]})
+        call = asyncio.create_task(getattr(graph, method)(*given))
+        await asyncio.to_thread(is_waiting.wait, PATIENCE)
+        call.cancel()
+        await asyncio.wait([call])
+
+    with open_saver(location, create=True) as saver:
+        graph = StateGraph(Log).add_node(count).add_edge(START, "count").compile(saver)
+        monkeypatch.setattr(saver, "claim", late_claim)
+        asyncio.run(main())
+        asyncio.run(graph.ainvoke({"log": ["again"]}, config, interrupt_before=["count"]))
+        before = graph.get_state(config), saver.thread("t").status
+        may_claim.set()
+        assert has_ended.wait(PATIENCE)
+        assert (graph.get_state(config), saver.thread("t").status) == before
+
+
+def test_storing_a_siblings_result_does_not_wake_every_nested_run(location, monkeypatch):
+    turns, wakes, wake = [asyncio.Event() for _ in range(102)], [], Run.wake
+
+    async def in_turn(state):
+        (number,) = state["log"]
+        if number < 100:
+            await turns[number + 1].wait()
+        await asyncio.sleep(0.001)
+        turns[number].set()
+
+    child = StateGraph(Log).add_node(in_turn).add_edge(START, "in_turn").compile(checkpointer=False)
+
+    async def work(number):
+        return await child.ainvoke({"log": [number]})
+
+    builder = StateGraph(Log).add_node(work)
+    builder.add_conditional_edges(START, lambda _: [Send("work", number) for number in range(101)])
+    monkeypatch.setattr(Run, "wake", lambda run: wakes.append(1) or wake(run))
+    with open_saver(location, create=True) as saver:
+        call = builder.compile(saver).ainvoke({"log": []}, {"configurable": {"thread_id": "t"}})
+        assert asyncio.run(call) == {"log": [*range(101)]}
+    assert len(wakes) < 500

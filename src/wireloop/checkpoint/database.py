@@ -12,7 +12,7 @@ from typing import Any, Protocol, TypeVar
 
 from wireloop.checkpoint.errors import JournalFormatError, StorageError
 from wireloop.checkpoint.storage import Presence
-from wireloop.workers import at_database
+from wireloop.workers import at_database, overdue
 
 T = TypeVar("T")
 Rows = list[tuple[Any, ...]]
@@ -88,21 +88,24 @@ class Database(Presence, ABC):
 
     def _retrying(self, attempt: Callable[..., T], *arguments: Any) -> T:
         deadline, pause = 0.0, 0.0005
-        while not self.closed:
-            try:
-                at_database.add(get_ident())
-                return attempt(*arguments)
-            except PassingFault as fault:
-                deadline = deadline or time.monotonic() + self.patience
-                if time.monotonic() >= deadline:
-                    raise StorageError(f"Gave up on {self.name} after {self.patience:g} s: {fault}") from (
-                        fault.__cause__
-                    )
+        try:
+            at_database.add(get_ident())
+            while not self.closed:
+                try:
+                    return attempt(*arguments)
+                except PassingFault as fault:
+                    deadline = deadline or time.monotonic() + self.patience
+                    if (left := deadline - time.monotonic()) <= 0:
+                        problem = f"Gave up on {self.name} after {self.patience:g} s: {fault}"
+                        raise StorageError(problem) from fault.__cause__
+                if left < 0.9 * self.patience:
+                    overdue.add(get_ident())
                 # Short, uneven pauses, so that one busy process cannot keep winning a lock from the others.
                 time.sleep(_jitter.uniform(0, pause))
                 pause = min(pause * 1.3, self._longest_pause)
-            finally:
-                at_database.discard(get_ident())
+        finally:
+            at_database.discard(get_ident())
+            overdue.discard(get_ident())
         raise StorageError(f"{self.name} has been closed. Use it inside its `with` block, or open it again.")
 
     def version_of(self, component: str) -> int | None:

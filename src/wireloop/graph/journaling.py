@@ -38,6 +38,7 @@ class StepJournal(StepRecorder):
         parents: Mapping[str, str] = {},
         commits: bool = True,
     ) -> None:
+        run.end_if_abandoned()
         StepRecorder.__init__(self, writer, commits)
         self.source = "loop"
         self.own_metadata = metadata

@@ -17,6 +17,7 @@ from wireloop.graph.task import StepTask, task_key
 from wireloop.kernel.interrupts import Interrupt, forbid_caching, interrupt_id, rejects_answer
 from wireloop.kernel.jsonable import is_a
 from wireloop.kernel.run import NOT_RECORDED
+from wireloop.kernel.waiting import LoopWaiter
 
 if TYPE_CHECKING:
     from wireloop.checkpoint.writer import Writer
@@ -27,7 +28,7 @@ if TYPE_CHECKING:
 class StepRecorder:
     """The run's `Recorder`. Unless the journal `commits` the step too, it records every result at once."""
 
-    __slots__ = ("_commits", "_is_storing", "_unrecorded", "_writer", "ranks", "recorded")
+    __slots__ = ("_commits", "_unrecorded", "_waiters", "_writer", "ranks", "recorded")
 
     def __init__(self, writer: Writer | None, commits: bool) -> None:
         self.recorded: Mapping[str, TaskState] = {}
@@ -38,8 +39,8 @@ class StepRecorder:
         self._commits = commits
         self._unrecorded: list[StepTask] = []
         """The finished tasks that wait for the writer."""
-        self._is_storing = False
-        """One of them has left the event loop to store them all."""
+        self._waiters: list[LoopWaiter] | None = None
+        """Of the others, while one of them has left the event loop to store them all."""
 
     @property
     def blocking(self) -> bool:
@@ -96,23 +97,29 @@ class StepRecorder:
         """Store a result with those of its siblings. One task takes a thread for all, and the others wait."""
         run = task.run
         self._unrecorded.append(task)
-        while self._is_storing and not task.recorded:
+        while self._waiters is not None and not task.recorded:
+            # Not `run.wait`: its wake-up goes through every nested run, once for each result.
+            self._waiters.append(waiter := LoopWaiter(run.event_loop()))
             try:
-                await run.wait(lambda: task.recorded or not self._is_storing, cancellable=False)
+                await waiter.wait()
             except BaseException as error:
                 # A sibling's failure cancels what still runs, but this task has finished.
                 if run.cancelled or not is_a(error, "asyncio", "CancelledError"):
                     task.finished = True
                     raise
         if not task.recorded:
-            self._is_storing = True
+            self._waiters = []
             try:
                 await run.off_loop()
                 self._record_with_siblings(task)
             finally:
-                self._is_storing = False
                 with suppress(RuntimeError):  # The loop has closed.
-                    run.event_loop().call_soon_threadsafe(run.wake)
+                    run.event_loop().call_soon_threadsafe(self._wake_waiters)
+
+    def _wake_waiters(self) -> None:
+        waiters, self._waiters = self._waiters, None
+        for waiter in waiters or ():
+            waiter.wake()
 
     def record_call(self, node: StepNode, index: int | None, update: Values, seconds: float) -> bool:
         """`record`, for a sibling that has no task and only returned `update`. False if it needs one."""

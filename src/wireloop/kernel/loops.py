@@ -64,9 +64,14 @@ async def drive_async(
             try:
                 await trip.back
             except asyncio.CancelledError as error:
+                is_unopened = cancelled is None and run.saver is not None and run.claim is None
                 # A pinned run that knows already is shutting its nodes down, and is left to finish.
                 cancelled, untold = error, None if pinned and run.cancelled else error
                 if queue is not None:
+                    if not lane:
+                        run.cancel()
+                    if is_unopened and queue.withdraw(trip):  # It has nothing to store or to free.
+                        continue
                     queue.hurry(trip)
                 await (
                     _wait_for_pinned(trip, steps, run, borrowed) if pinned else _wind_down(trip, run, lane)

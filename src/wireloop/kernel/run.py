@@ -156,6 +156,12 @@ class Run:
         if self.parent is None and self.claim is not None:
             self.claim.close("cancelled", check=False)
 
+    def end_if_abandoned(self) -> None:
+        """For a run that has waited for its claim: by now a later call may have had the thread."""
+        if self.abandoned:
+            self.release()
+            raise RunCancelled
+
     def _shared(self, name: str, make: Callable[[], Any]) -> Any:
         """A collection that few runs need, made on first use by whichever thread comes first."""
         try:

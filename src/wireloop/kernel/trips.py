@@ -58,9 +58,13 @@ class Departures:
         self._waiting[trip] = None
         self._send_some()
 
+    def withdraw(self, trip: Trip) -> bool:
+        """Whether it still waited."""
+        return self._waiting.pop(trip, True) is None
+
     def hurry(self, trip: Trip) -> None:
         """Send it now, if it still waits."""
-        if self._waiting.pop(trip, True) is None:
+        if self.withdraw(trip):
             try:
                 worker = workers.borrow()
             except RuntimeError as error:  # The system has no thread to spare.
@@ -77,6 +81,8 @@ class Departures:
             self._send_some()
 
     def _room_at_database(self) -> int:
+        if workers.overdue and not workers.overdue.isdisjoint(self._threads.values()):
+            return CROWD  # Or each crowd would wait for the one before it to give up.
         return CROWD - len(workers.at_database.intersection(self._threads.values()))
 
     def _send_some(self) -> None:

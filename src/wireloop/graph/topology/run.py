@@ -117,6 +117,7 @@ class TopologyRun(Run):
             self.claim = self.saver.claim(self.thread_id, graph=self.plan.name, kind="topology")
         status = "cancelled"
         try:
+            self.end_if_abandoned()
             self.writer = self.claim.writer(self.ns, parent=outer.writer if outer else None)
             self.journal = self.recorder = TopologyJournal(self.writer, self.plan, self.saver.blocking)
             self.step = self.journal.head.step if self.journal.head else 0
