@@ -3,6 +3,7 @@
 import copy
 import dataclasses
 import random
+from typing import TypedDict
 
 import pytest
 
@@ -106,6 +107,56 @@ def in_a_handoff_that_is_stored_at_exit(saver):
     return chatting(one_node(child, saver), durability="exit")
 
 
+def in_a_subgraph_whose_caller_hands_off_at_exit(saver):
+    inner = one_node(lambda state: None)
+
+    def hand_off(state):
+        return Command(graph=Command.PARENT, update=counted(inner.invoke(state)["messages"]), goto=END)
+
+    return chatting(one_node(one_node(hand_off), saver), durability="exit")
+
+
+def pausing(graph, **options):
+    """Each turn stops before `work`, and goes on from what is stored."""
+
+    def turn(text):
+        graph.invoke({"messages": [text]}, CONFIG, interrupt_before=["work"], **options)
+        cold(graph.checkpointer)
+        return [one.content for one in graph.invoke(None, CONFIG, **options)["messages"]]
+
+    return turn
+
+
+def working(route, saver):
+    builder = StateGraph(MessagesState).add_conditional_edges(START, route)
+    builder.add_node("relay", lambda arg: Command(goto=Send("work", arg)))
+    return builder.add_node("work", lambda arg: None if arg["n"] else counted(arg["chat"])).compile(saver)
+
+
+def sending_to(node):
+    return lambda state: [Send(node, {"chat": [*state["messages"]], "n": n}) for n in range(3)]
+
+
+def in_sends_that_follow_sends(saver):
+    return pausing(working(sending_to("relay"), saver))
+
+
+def in_sends_that_are_stored_at_exit(saver):
+    return pausing(working(sending_to("work"), saver), durability="exit")
+
+
+def in_a_send_that_a_command_brings(saver):
+    graph = working(lambda _: END, saver)
+
+    def turn(text):
+        chat = graph.invoke({"messages": [text]}, CONFIG)["messages"]
+        send = Send("work", {"chat": chat, "n": 0})
+        graph.invoke(Command(update={"messages": chat[-1:]}, goto=send), CONFIG)
+        return [one.content for one in cold(saver).load("t").values["messages"]]
+
+    return turn
+
+
 @pytest.mark.parametrize(
     "carried",
     [
@@ -114,6 +165,10 @@ def in_a_handoff_that_is_stored_at_exit(saver):
         in_a_subgraphs_input_under_another_name,
         in_a_tasks_result,
         in_a_handoff_that_is_stored_at_exit,
+        in_a_subgraph_whose_caller_hands_off_at_exit,
+        in_sends_that_follow_sends,
+        in_sends_that_are_stored_at_exit,
+        in_a_send_that_a_command_brings,
     ],
 )
 def test_a_thread_grows_by_what_is_new_in_a_conversation_that_is_carried(saver, carried):
@@ -155,6 +210,39 @@ def test_a_refusal_names_its_place_in_a_value_that_borrows(saver):
     graph = one_node(lambda state: interrupt({"chat": [*state["messages"], object()]}), saver)
     with pytest.raises(UnstorableValueError, match=r'interrupt\["chat"\]\[9\] from node .node.'):
         graph.invoke({"messages": [f"{n:>100}" for n in range(9)]}, CONFIG)
+
+
+@pytest.mark.parametrize("durability", ["async", "exit"])
+def test_a_commands_send_is_kept_as_given_while_its_update_changes_the_lender(saver, durability):
+    class Rows(TypedDict):
+        rows: list
+        seen: list
+
+    builder = StateGraph(Rows).add_node("work", lambda arg: interrupt("?") and {"seen": arg["rows"]})
+    graph = builder.add_conditional_edges(START, lambda _: END).compile(saver)
+    rows = [f"{n:>100}" for n in range(9)]
+    graph.invoke({"rows": rows}, CONFIG)
+    command = Command(update={"rows": rows[:0:-1]}, goto=Send("work", {"rows": rows}))
+    graph.invoke(command, CONFIG, durability=durability)
+    cold(saver)
+    assert graph.invoke(Command(resume=True), CONFIG) == {"rows": rows[:0:-1], "seen": rows}
+
+
+def test_input_that_borrows_keeps_its_order(saver):
+    texts = {key: key * 600 for key in "abc"}
+    graph = one_node(lambda _: None, saver, TypedDict("Texts", dict.fromkeys(texts, str)))
+    graph.invoke(texts, CONFIG)
+    graph.invoke(texts | {"a": "new"}, CONFIG)
+    assert [*[*cold(saver).history("t")][2].values][3:] == ["~input:a", "~input:b", "~input:c"]
+
+
+def test_wide_input_is_not_compared_key_by_key(monkeypatch):
+    keys, looks = [f"key{n}" for n in range(1000)], []
+    graph = one_node(lambda _: None, InMemorySaver(), TypedDict("Wide", dict.fromkeys(keys, list)))
+    graph.invoke({key: [1, 2, 3, 4] for key in keys}, CONFIG)
+    monkeypatch.setattr("wireloop.checkpoint.loans._has_middle", lambda *_: looks.append(1))
+    assert graph.invoke(given := {key: [5, 6, 7, 8] for key in keys}, CONFIG) == given
+    assert len(looks) < 200 * len(keys)
 
 
 def large_value(rng):

@@ -17,7 +17,6 @@ from wireloop.checkpoint.changes import (
     Owned,
     Patch,
     apply,
-    patched,
     value_after,
 )
 from wireloop.checkpoint.codec import ATOMS, SCALARS, freeze, matches
@@ -34,7 +33,7 @@ from wireloop.checkpoint.layout import (
     Record,
     gathered,
 )
-from wireloop.checkpoint.loans import borrowing
+from wireloop.checkpoint.loans import borrowers_first, borrowing, in_order, or_borrowing
 from wireloop.checkpoint.log import State
 from wireloop.checkpoint.packing import pack, same
 from wireloop.checkpoint.records import INPUT, PRIVATE, RETURN, Result
@@ -124,6 +123,8 @@ class Tracker:
             patch = [SET, freeze(value, key, node)]
         else:
             patch = revision(old, value, key, node)
+        if old and outer is not key:  # Such as Sends that follow Sends.
+            patch = or_borrowing(patch, state.trees, key)
         if patch[0] == SET and is_staged and same(state.trees[staged], patch[1]):
             return [STAGED, staged]
         if (
@@ -160,7 +161,7 @@ class Tracker:
         """Move on to checkpoint `number`, and return its changes as stored. A refusal alters nothing."""
         changes: dict[str, Patch] = {}
         ordinary: dict[str, Patch] = {}
-        writes = None
+        writes, borrows = None, False
         for key, value in values.items():
             if type(value) in SCALARS or (type(value) is str and len(value) < _SHORT_TEXT):
                 changes[key] = [SET, value]
@@ -172,8 +173,10 @@ class Tracker:
             elif merged and key in merged and key not in self.amended:
                 found = self._merged(key, value, merged[key], writes)
             changes[key], ordinary[key] = found or self._replaced(key, value, writes)
-            if ordinary[key][0] == BORROW:  # It goes first, before its lenders change.
-                changes = {key: changes[key]} | changes
+            if ordinary[key][0] == BORROW:
+                borrows = True
+        if borrows:
+            changes = borrowers_first(changes)
 
         live = self.live
         live |= values
@@ -183,7 +186,7 @@ class Tracker:
                 if key in live:
                     del live[key]
         if self.amended:
-            changes |= {key: patch for key, patch in self.amendments().items() if key not in changes}
+            changes = in_order(changes | {k: v for k, v in self.amendments().items() if k not in changes})
             self.amended = {}
         for key in removed:
             if key in self.state.trees or key in changes:
@@ -350,9 +353,9 @@ class Tracker:
         for key, tree in state.trees.items():
             patch = diff(origin.trees[key], tree) if key in origin.trees else [SET, tree]
             if patch[0] != KEEP:
-                changes[key] = patch
+                changes[key] = or_borrowing(patch, origin.trees, key)
                 state.homes.pop(key, None)
-        return changes
+        return in_order(changes)
 
     def amend(self, values: Mapping[str, Any], removed: Iterable[str]) -> None:
         trees = {key: freeze(value, key) for key, value in values.items()}
@@ -364,13 +367,14 @@ class Tracker:
 
     def load_amendments(self, patches: Mapping[str, Patch]) -> None:
         for key, patch in patches.items():
-            self.amended[key] = _ABSENT if patch[0] == DELETE else patched(self.state.trees.get(key), patch)
+            self.amended[key] = _ABSENT if patch[0] == DELETE else value_after(self.state.trees, key, patch)
 
     def amendments(self) -> dict[str, Patch]:
-        return {key: self._amendment(key, tree) for key, tree in self.amended.items()}
+        return in_order({key: self._amendment(key, tree) for key, tree in self.amended.items()})
 
     def _amendment(self, key: str, tree: Any) -> Patch:
-        return _DELETED if tree is _ABSENT else diff(self.state.trees.get(key, _ABSENT), tree)
+        trees = self.state.trees
+        return _DELETED if tree is _ABSENT else or_borrowing(diff(trees.get(key, _ABSENT), tree), trees, key)
 
     def holds(self, key: str, value: Any) -> bool:
         """Whether `value` is exactly what is stored for `key`. Raises if it cannot be stored."""

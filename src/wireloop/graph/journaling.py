@@ -288,6 +288,7 @@ class StepJournal(StepRecorder):
             and not run.stateful
             and isinstance(outer, StepJournal)
         ):
-            outer.finished_children.append(self._writer)  # Worth storing only if its caller does not finish.
+            # Worth storing only if its caller does not finish.
+            outer.finished_children += self._writer, *self.finished_children
         else:
             self._writer.close()
