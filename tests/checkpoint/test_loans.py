@@ -10,7 +10,8 @@ import pytest
 from tests.checkpoint.test_changes import edit
 from tests.checkpoint.threads import cold, stored_bytes, writing
 from tests.checkpoint.values import exactly
-from wireloop.checkpoint import prune
+from wireloop import Graph, node
+from wireloop.checkpoint import prune, timeline
 from wireloop.checkpoint.errors import UnstorableValueError
 from wireloop.checkpoint.memory import InMemorySaver
 from wireloop.checkpoint.records import Question, TaskResult
@@ -31,8 +32,8 @@ def counted(messages):
     return {"messages": [("ai", str(len(messages)))]}
 
 
-def one_node(node, saver=None, schema=MessagesState):
-    return StateGraph(schema).add_node("node", node).add_edge(START, "node").compile(saver)
+def one_node(work, saver=None, schema=MessagesState):
+    return StateGraph(schema).add_node("node", work).add_edge(START, "node").compile(saver)
 
 
 def chatting(graph, **options):
@@ -226,6 +227,29 @@ def test_a_commands_send_is_kept_as_given_while_its_update_changes_the_lender(sa
     graph.invoke(command, CONFIG, durability=durability)
     cold(saver)
     assert graph.invoke(Command(resume=True), CONFIG) == {"rows": rows[:0:-1], "seen": rows}
+
+
+@pytest.mark.parametrize("durability", ["async", "exit"])
+def test_a_dataflow_run_asks_with_what_is_on_its_wires(saver, durability):
+    @node
+    def review(rows):
+        return interrupt({"first": rows})[1:] + interrupt({"second": rows[1:]})[:2]
+
+    graph = Graph("reviewing", step_budget=3)
+    loop, body = graph.loop(carry=["rows"]), graph.add(review)
+    loop.seed("rows", graph.graph_in("rows").out("value"))
+    loop.feed("rows", body.in_("rows"))
+    loop.carry("rows", body.out("value"))
+    loop.final("rows") >> graph.graph_out("rows").in_("value")
+    rows, thread = [f"{n:>100}" for n in range(9)], {"thread_id": "t", "durability": durability}
+    result = graph.run({"rows": rows}, checkpointer=saver, **thread)
+    for _ in range(3):
+        for name, asked in ("first", rows), ("second", rows[1:]):
+            assert timeline(cold(saver), "t")["interrupts"][0]["value"] == {name: asked}
+            prune(saver, keep_last=1)
+            result = graph.run(resume=asked, checkpointer=saver, **thread)
+        rows = rows[1:] + rows[1:3]
+    assert result["rows"] == rows
 
 
 def test_input_that_borrows_keeps_its_order(saver):
