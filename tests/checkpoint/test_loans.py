@@ -117,6 +117,12 @@ def in_a_subgraph_whose_caller_hands_off_at_exit(saver):
     return chatting(one_node(one_node(hand_off), saver), durability="exit")
 
 
+def in_a_send_for_the_parent(saver):
+    child = one_node(lambda state: Command(graph=Command.PARENT, goto=sending_to("work")(state)[0]))
+    builder = StateGraph(MessagesState).add_node("child", child).add_edge(START, "child")
+    return pausing(builder.add_node("work", lambda arg: counted(arg["chat"])).compile(saver))
+
+
 def pausing(graph, **options):
     """Each turn stops before `work`, and goes on from what is stored."""
 
@@ -167,6 +173,7 @@ def in_a_send_that_a_command_brings(saver):
         in_a_tasks_result,
         in_a_handoff_that_is_stored_at_exit,
         in_a_subgraph_whose_caller_hands_off_at_exit,
+        in_a_send_for_the_parent,
         in_sends_that_follow_sends,
         in_sends_that_are_stored_at_exit,
         in_a_send_that_a_command_brings,

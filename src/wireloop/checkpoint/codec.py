@@ -35,6 +35,7 @@ _OWN_NAMES = (
     (r"^~(?:copy/in|gathered)/([^/]*)/", r"the input \1."),
     (r"^answer\[1\]", "answer"),
     (r"^~parent\d+:([^.\[]*)", r'Command.update["\1"]'),
+    (r"^~goto\d+", "Command.goto"),
     (r'^result\["parent"\]\[\d+\]\[0\]', "Command.update"),
 )
 """Where the schedulers keep a user's values, and what the user calls them."""

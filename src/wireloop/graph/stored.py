@@ -11,6 +11,7 @@ and arrivals at barriers are private keys of the state. Its frontier, if it need
 A Send is `[node, arg, repeated?, *limits]`: the `repeated` keys of its arg are as in the Send before it. A
 result with commands for the parent graph has `{"parent": [[update, goto], ...]}` as its extra part, and the
 keys of the Nth update, if that is a dict, as the writes `~parentN:KEY`.
+Its goto, if that has a Send, is the write `~gotoN`.
 """
 
 from __future__ import annotations
@@ -37,6 +38,7 @@ if TYPE_CHECKING:
 SENDS = f"{PRIVATE}sends"
 COMMAND = f"{PRIVATE}command"
 PARENT = f"{PRIVATE}parent"
+GOTO = f"{PRIVATE}goto"
 
 
 def restore(run: StepRun, checkpoint: Checkpoint) -> None:
@@ -148,7 +150,7 @@ def dump_result(task: StepTask, key: str) -> Result:
 
 
 def _dump_for_parent(commands: Sequence[Command[Any]]) -> tuple[list[Write], Any]:
-    """An update's values go among the writes, which cost only what the state lacks."""
+    """An update's values and any Sends go among the writes, which cost only what the state lacks."""
     writes: list[Write] = []
     rows = []
     for number, command in enumerate(commands):
@@ -156,7 +158,11 @@ def _dump_for_parent(commands: Sequence[Command[Any]]) -> tuple[list[Write], Any
         if type(update) is dict and all(type(key) is str for key in update):
             writes += [(f"{PARENT}{number}:{key}", value) for key, value in update.items()]
             update = {}
-        rows.append([update, command.goto])
+        goto = command.goto
+        if any(isinstance(route, Send) for route in (goto if isinstance(goto, list | tuple) else [goto])):
+            writes.append((f"{GOTO}{number}", goto))
+            goto = None
+        rows.append([update, goto])
     return writes, {"parent": rows}
 
 
@@ -165,8 +171,13 @@ def _load_for_parent(result: TaskResult) -> tuple[Command[Any], ...]:
     for name, value in result.writes:
         owner, _, key = name.partition(":")
         moved.setdefault(owner, {})[key] = value
+    written = dict(result.writes)
     return tuple(
-        Command(graph=Command.PARENT, update=moved.get(f"{PARENT}{number}", update), goto=goto)
+        Command(
+            graph=Command.PARENT,
+            update=moved.get(f"{PARENT}{number}", update),
+            goto=written.get(f"{GOTO}{number}", goto),
+        )
         for number, (update, goto) in enumerate(result.extra["parent"])
     )
 
