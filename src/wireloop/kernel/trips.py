@@ -28,9 +28,9 @@ class Trip:
 
     outcome: Outcome | None = None
 
-    def __init__(self, loop: asyncio.AbstractEventLoop, job: Callable[[], Any]) -> None:
+    def __init__(self, loop: asyncio.AbstractEventLoop, job: Callable[[], Any], claim: Any) -> None:
         self.back: asyncio.Future[None] = loop.create_future()
-        self.job = job
+        self.job, self.claim = job, claim
 
     def end(self, outcome: Outcome) -> None:
         self.outcome = outcome
@@ -77,13 +77,15 @@ class Departures:
         self._waiting.pop(trip, None)
         self._room = min(self._room + 1, CROWD)
         if self._waiting:
-            self._room = min(self._room, self._room_at_database())
             self._send_some()
 
     def _room_at_database(self) -> int:
         if workers.overdue and not workers.overdue.isdisjoint(self._threads.values()):
             return CROWD  # Or each crowd would wait for the one before it to give up.
-        return CROWD - len(workers.at_database.intersection(self._threads.values()))
+        at_database = workers.at_database
+        return CROWD - sum(
+            thread in at_database or _is_writing(trip.claim) for trip, thread in self._threads.items()
+        )
 
     def _send_some(self) -> None:
         while self._waiting and self._room > 0:
@@ -95,6 +97,15 @@ class Departures:
     def _look_again(self) -> None:
         self._alarm, self._room = None, self._room_at_database()
         self._send_some()
+
+
+def _is_writing(claim: Any) -> bool:
+    """If so, the other lanes of its run most likely wait for that write, and never get to the database."""
+    if claim is None:
+        return False
+    if is_free := claim.lock.acquire(False):
+        claim.lock.release()
+    return not is_free
 
 
 def departures_to(saver: Any, loop: asyncio.AbstractEventLoop) -> Departures:
