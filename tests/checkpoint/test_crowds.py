@@ -9,11 +9,12 @@ from typing import Annotated, TypedDict
 import pytest
 
 from tests.waiting import PATIENCE
+from wireloop import workers
 from wireloop.checkpoint import open_saver
 from wireloop.checkpoint.database import PassingFault
 from wireloop.graph import START, StateGraph
 from wireloop.kernel.run import Run
-from wireloop.types import Send
+from wireloop.types import Send, interrupt
 
 
 class Log(TypedDict):
@@ -60,6 +61,31 @@ def test_runs_that_wait_for_a_slow_database_do_not_take_a_thread_each(location, 
 
     with open_saver(location, create=True) as saver:
         assert asyncio.run(main()) == [{"log": [n, 1, 2]} for n in range(300)]
+
+
+def test_lanes_that_wait_for_their_runs_writer_do_not_take_a_thread_each(location, monkeypatch):
+    async def work(state):
+        arrived.append(state)
+        await may_go_on.wait()
+        return interrupt("?")
+
+    async def main():
+        call = asyncio.create_task(graph.ainvoke({"log": []}, {"configurable": {"thread_id": "t"}}))
+        while len(arrived) < 300:
+            await asyncio.sleep(0.005)
+        with stalled(saver, monkeypatch):
+            borrowed, borrow = [], workers.borrow
+            monkeypatch.setattr(workers, "borrow", lambda: borrowed.append(1) or borrow())
+            may_go_on.set()
+            await asyncio.sleep(0.1)
+            assert len(borrowed) < 150
+        return await call
+
+    arrived, may_go_on = [], asyncio.Event()
+    builder = StateGraph(Log).add_node(work).add_conditional_edges(START, lambda _: [Send("work", 0)] * 300)
+    with open_saver(location, create=True) as saver:
+        graph = builder.compile(saver)
+        assert len(asyncio.run(main())["__interrupt__"]) == 300
 
 
 def test_sync_nodes_of_many_runs_still_wait_for_each_other(location):

@@ -10,6 +10,7 @@ import pytest
 from tests.checkpoint.test_changes import edit
 from tests.checkpoint.threads import cold, stored_bytes, writing
 from tests.checkpoint.values import exactly
+from tests.dataflow.running import chain, looping
 from wireloop import Graph, node
 from wireloop.checkpoint import prune, timeline
 from wireloop.checkpoint.errors import UnstorableValueError
@@ -257,6 +258,23 @@ def test_a_dataflow_run_asks_with_what_is_on_its_wires(saver, durability):
             result = graph.run(resume=asked, checkpointer=saver, **thread)
         rows = rows[1:] + rows[1:3]
     assert result["rows"] == rows
+
+
+def test_a_dataflow_run_grows_by_what_is_new_in_what_it_asks_or_hands_on(saver):
+    inner = chain(add=lambda inputs, _: {"value": [*inputs["value"], f"{len(inputs['value']):>1000}"]})
+    graph = looping(
+        TURNS,
+        ask=lambda inputs, _: {"value": interrupt({"chat": inputs["value"]})},
+        call=lambda inputs, _: {"value": inner.run({"x": inputs["value"]})["y"]},
+    )
+    thread, sizes = {"checkpointer": saver, "thread_id": "t"}, []
+    result = graph.run({"x": []}, **thread)
+    for _ in range(TURNS):
+        sizes.append(stored_bytes(cold(saver)))
+        result = graph.run(resume=result.interrupts[0].value["chat"], **thread)
+    assert result["y"] == [f"{number:>1000}" for number in range(TURNS)]
+    assert cold(saver).load("t", saver.namespaces("t")[-1]).values["outputs/y"] == result["y"]
+    assert sizes[-1] - sizes[-9] < 1.2 * (sizes[-9] - sizes[-17])
 
 
 def test_input_that_borrows_keeps_its_order(saver):

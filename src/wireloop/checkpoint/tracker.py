@@ -117,8 +117,7 @@ class Tracker:
             patch = revision(self._enclosing[outer], value, key, node)
             return patch if patch[0] == SET else [INHERIT, outer, patch]
         elif may_borrow and self._enclosing:
-            patch = borrowing(self._enclosing, value, key, node)
-            return patch if patch[0] == SET else [INHERIT, outer, patch]
+            return self._from_enclosing(key, value, node)
         elif not old or is_operand(old, value):
             patch = [SET, freeze(value, key, node)]
         else:
@@ -136,12 +135,18 @@ class Tracker:
         return patch
 
     def ordinary_patch(self, key: str, value: Any, node: str | None) -> Patch:
-        """How to store `value` under `key`, by what that key holds."""
+        """How to store `value` under `key`, by what that key holds. If it holds nothing, it may borrow."""
         if type(value) in SCALARS or (type(value) is str and len(value) < _SHORT_TEXT):
             return [SET, value]
-        if not (old := self.state.trees.get(key)):
-            return [SET, freeze(value, key, node)]
-        return revision(old, value, key, node)
+        if old := self.state.trees.get(key):
+            return revision(old, value, key, node)
+        if key[:1] == PRIVATE:
+            return borrowing(self.state.trees, value, key, node)
+        return self._from_enclosing(key, value, node) if self._enclosing else [SET, freeze(value, key, node)]
+
+    def _from_enclosing(self, key: str, value: Any, node: str | None) -> Patch:
+        patch = borrowing(self._enclosing, value, key, node)
+        return patch if patch[0] == SET else [INHERIT, key, patch]
 
     def _ordinary(self, stored: Patch) -> Patch:
         if stored[0] == INHERIT:
@@ -206,6 +211,9 @@ class Tracker:
                 trees[key], homes[key] = patch[1], number
                 if key in owned:
                     del owned[key]
+            elif patch[0] == INHERIT:
+                apply(trees, key, self._ordinary(patch), owned)
+                homes[key] = number
             elif patch[0] != KEEP:
                 apply(trees, key, patch, owned)
                 if key in homes:

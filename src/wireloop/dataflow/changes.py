@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 from wireloop.checkpoint.changes import DELETE, SET, Patch
 from wireloop.checkpoint.errors import UnstorableValueError
 from wireloop.checkpoint.layout import NODE, TAKE, WRITES, Record
+from wireloop.checkpoint.loans import in_order
 
 if TYPE_CHECKING:
     from wireloop.checkpoint.writer import Writer
@@ -46,7 +47,10 @@ class Changes:
         patches, results, refused = self.patches, self.results, None
         self.patches, self.results = {}, []
         if self.outputs or self.values:
+            may_borrow = bool(self.values)
             refused = self._encode(writer.patch_for, patches, results)
+            if may_borrow:
+                patches = in_order(patches)
         if refused is None:
             writer.commit(None, step, results, coming, (), None, (), hold, source, patches, frontier)
         else:  # The writer refuses it too, and decides whether the run goes on.

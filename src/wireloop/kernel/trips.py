@@ -73,10 +73,10 @@ class Departures:
             worker.submit(trip.job, trip.end)
 
     def remove(self, trip: Trip) -> None:
-        self._threads.pop(trip, None)
-        self._waiting.pop(trip, None)
-        self._room = min(self._room + 1, CROWD)
-        if self._waiting:
+        if self._threads.pop(trip, None) is None:
+            self.withdraw(trip)
+        else:
+            self._room = min(self._room + 1, CROWD)
             self._send_some()
 
     def _room_at_database(self) -> int:
