@@ -523,6 +523,16 @@ def test_a_child_graph_does_not_store_its_parents_state_again(saver):
     assert saver.namespaces("t") == ["", "sub:1"]
 
 
+def test_a_child_graph_can_be_read_while_its_parents_checkpoint_is_still_held(saver):
+    messages = chat(saver, 5)
+    claim = saver.claim("t")
+    root = claim.writer()
+    root.commit({"messages": messages[1:]}, step=5, hold=True)
+    call_child(claim, root, "sub:1", messages[1:])
+    assert cold(saver).load("t", "sub:1").values == {"messages": messages[1:]}
+    claim.close("done")
+
+
 def test_a_second_writer_is_refused_and_reads_do_not_wait(saver):
     with writing(saver) as writer:
         writer.commit({"n": 1}, step=0)

@@ -65,8 +65,9 @@ class Writer:
         self._cheap_replay = 0 if claim.storage.blocking else CHEAP_SMALL_REPLAY
         """It rises once the state is found not to be small."""
         self._anchor: Anchor | None = (parent.ns, parent._tracker.state.number) if parent else None
-        # Until the call ends, an "exit" run has stored no checkpoint for a child's values to lean on.
-        self._enclosing = parent._tracker.shared_trees() if parent and not self._at_exit else {}
+        # A child's values lean only on a checkpoint that is stored, unlike one that is held or waits for exit.
+        leans = parent and not self._at_exit and parent._tracker.state.number <= parent._stored
+        self._enclosing = parent._tracker.shared_trees() if parent and leans else {}
         self.start = self._open(checkpoint_id, fresh, is_new)
         """The checkpoint that the writer was opened on; `None` in a new namespace."""
 
