@@ -257,6 +257,7 @@ def test_async_siblings_that_wait_to_be_stored_are_kept(location, monkeypatch, e
 
     async def work(item):
         ran.append(item)
+        await asyncio.sleep(0.005 * item)  # The first result's write has begun before the others finish.
         if item == 5 and not may_store.is_set():
             asyncio.get_running_loop().call_later(delay, may_store.set)
             if ending == "a refused value":

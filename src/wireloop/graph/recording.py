@@ -145,17 +145,22 @@ class StepRecorder:
     def _record_with_siblings(self, task: StepTask) -> None:
         """Store all results that are waiting in one transaction, but leave a refusal to its own task."""
         with self._writer.lock:
-            if task.recorded:
-                return
-            taken = []
-            while self._unrecorded:
-                sibling = self._unrecorded.pop()
-                with suppress(UnstorableValueError):
-                    self._writer.record(stored.dump_result(sibling, sibling.key), hold=True)
-                    taken.append(sibling)
-            self._writer.flush()
-            for sibling in taken:
-                sibling.recorded = True
+            if not task.recorded:
+                self._record_waiting()
+            # The caller may be gone by now, and free the thread as soon as it gets the lock.
+            while self._unrecorded and task.run.cancelled:
+                self._record_waiting()
+
+    def _record_waiting(self) -> None:
+        taken = []
+        while self._unrecorded:
+            sibling = self._unrecorded.pop()
+            with suppress(UnstorableValueError):
+                self._writer.record(stored.dump_result(sibling, sibling.key), hold=True)
+                taken.append(sibling)
+        self._writer.flush()
+        for sibling in taken:
+            sibling.recorded = True
 
     def _record_result(self, task: StepTask, hold: bool = False) -> None:
         try:
