@@ -45,6 +45,7 @@ class Writer:
     )
 
     _tracker: Tracker
+    _stored: int
 
     def __init__(
         self,
@@ -65,7 +66,7 @@ class Writer:
         self._cheap_replay = 0 if claim.storage.blocking else CHEAP_SMALL_REPLAY
         """It rises once the state is found not to be small."""
         self._anchor: Anchor | None = (parent.ns, parent._tracker.state.number) if parent else None
-        # A child's values lean only on a checkpoint that is stored, unlike one that is held or waits for exit.
+        # A child's values lean only on a stored checkpoint, not on one that is held or waits for exit.
         leans = parent and not self._at_exit and parent._tracker.state.number <= parent._stored
         self._enclosing = parent._tracker.shared_trees() if parent and leans else {}
         self.start = self._open(checkpoint_id, fresh, is_new)
