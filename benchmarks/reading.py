@@ -100,7 +100,7 @@ def short_threads(files: Files) -> Iterator[Row]:
         lambda configs: len(configs) == 10 and configs[0]["configurable"]["thread_id"] == last,
     )
     name = "saver.list of the ten newest checkpoints among those threads"
-    yield Row(name, "µs", figures, FIVE_TIMES, THIRTY_TIMES, note="It reads the end of each thread.")
+    yield Row(name, "µs", figures, FIVE_TIMES, THIRTY_TIMES, note="It reads the list of threads.")
 
 
 def conversation(files: Files) -> Iterator[Row]:

@@ -183,6 +183,42 @@ def test_listing_the_newest_checkpoints_of_all_namespaces_replays_only_those(sav
     assert replayed == {"", saver.namespaces("t")[-1]}
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_all_threads_are_listed_newest_first_however_their_runs_have_ended(saver, seed):
+    rng, written, running = random.Random(seed), [], {}
+    for step in range(60):
+        thread = str(rng.randrange(12))
+        claim = running.pop(thread, None) or saver.claim(thread)
+        writer = claim.writer(rng.choice(["", "", "child"]))
+        writer.commit({"n": step}, step=step)
+        written.append((writer.checkpoint_id, thread))
+        writer.close()
+        if (ending := rng.choice(["done", "interrupted", "running", "taken over"])) == "running":
+            running[thread] = claim
+        elif ending == "taken over":
+            claim.park()
+            saver.claim(thread).close("deleted")
+        else:
+            claim.close(ending)
+    listed = [
+        (found.checkpoint["id"], found.config["configurable"]["thread_id"]) for found in saver.list(None)
+    ]
+    assert listed == sorted(written, reverse=True)
+    for claim in running.values():
+        claim.close("done")
+
+
+def test_the_newest_checkpoints_are_listed_without_reading_old_threads(saver, monkeypatch):
+    for thread in "abcdefgh":
+        chat(saver, 2, thread)
+    read, tail = [], saver.storage.tail
+    monkeypatch.setattr(
+        saver.storage, "tail", lambda thread, *rest: read.append(thread) or tail(thread, *rest)
+    )
+    assert [found.config["configurable"]["thread_id"] for found in saver.list(None, limit=3)] == [*"hhg"]
+    assert read == [*"hg"]
+
+
 def test_a_timeline_renders_each_message_once_however_often_it_is_written(saver, monkeypatch):
     child = StateGraph(MessagesState).add_node("say", lambda _: {"messages": ["hi"]}).set_entry_point("say")
     graph = (

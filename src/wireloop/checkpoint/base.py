@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import AsyncIterator, Iterable, Iterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
 from functools import cache, cached_property
 from itertools import islice
-from operator import attrgetter
 from typing import TYPE_CHECKING, Any, NoReturn, Self
 
 from wireloop.checkpoint.closing import Closable
 from wireloop.checkpoint.errors import NONSENSE, UnknownCheckpointError
 from wireloop.checkpoint.records import CheckpointTuple, ThreadInfo
+from wireloop.lazy import loaded
 from wireloop.typing import Durability
 from wireloop.unsupported import refuse
 
@@ -167,34 +167,27 @@ class BaseCheckpointSaver(Closable):
         limit: int | None = None,
     ) -> Iterator[CheckpointTuple]:
         """Checkpoints, newest first: of every namespace unless one is named, and every thread for `None`."""
-        import heapq
-
         where = (config or {}).get("configurable", {})
         wanted = where.get("checkpoint_id")
-        before_id = before["configurable"].get("checkpoint_id") if before else None
-        threads = (
-            [where["thread_id"]] if "thread_id" in where else [row.name for row in self.storage.threads()]
-        )
-        places = [
-            (str(thread), ns)
-            for thread in threads
-            for ns in (
-                [where["checkpoint_ns"]] if "checkpoint_ns" in where else self.namespaces(thread) or [""]
-            )
-        ]
-        is_lazy = len(places) > 1 or wanted is not None  # Most of what is looked at may not be listed.
-        histories = [
-            self.reader.history(*place, before_id, None if wanted else limit, filter or {}, False, is_lazy)
-            for place in places
-        ]
-        merged: Iterable[Checkpoint] = (
-            histories[0]
-            if len(histories) == 1
-            else heapq.merge(*histories, key=attrgetter("id"), reverse=True)
-        )
+        selection = before["configurable"].get("checkpoint_id") if before else None, None if wanted else limit
+
+        def histories_of(thread: str) -> Sequence[Iterator[Checkpoint]]:
+            places = [where["checkpoint_ns"]] if "checkpoint_ns" in where else self.namespaces(thread) or [""]
+            # Of several histories, most of what is looked at may not be listed.
+            is_lazy = len(places) > 1 or wanted is not None or "thread_id" not in where
+            return [
+                self.reader.history(thread, ns, *selection, filter or {}, False, is_lazy) for ns in places
+            ]
+
+        listing = loaded("checkpoint.listing")
+        if "thread_id" not in where:
+            found = listing.merged(listing.with_latest_times(self.storage.threads()), histories_of)
+        else:
+            histories = histories_of(str(where["thread_id"]))
+            found = histories[0] if len(histories) == 1 else listing.merged([(0, "")], lambda _: histories)
         if wanted is not None:
-            merged = (found for found in merged if found.id == wanted)
-        return map(_as_tuple, islice(merged, limit))
+            found = (checkpoint for checkpoint in found if checkpoint.id == wanted)
+        return map(_as_tuple, islice(found, limit))
 
     async def aget_tuple(self, config: Config) -> CheckpointTuple | None:
         return await self._off_loop(self.get_tuple, config)
