@@ -219,6 +219,22 @@ def test_the_newest_checkpoints_are_listed_without_reading_old_threads(saver, mo
     assert read == [*"hg"]
 
 
+@pytest.mark.parametrize("limit", [None, 5])
+@pytest.mark.parametrize("has_ended", [True, False])
+def test_a_list_stays_in_order_while_an_old_thread_is_written(saver, limit, has_ended):
+    for thread in "abc":
+        chat(saver, 2, thread)
+    expected, listing = [*saver.list(None, limit=limit)], saver.list(None, limit=limit)
+    first, claim = next(listing), saver.claim("a")
+    for writer in claim.writer(), claim.writer("child"):
+        for step in range(2, 9):
+            writer.commit({"n": step}, step=step)
+    if has_ended:
+        claim.close("done")
+    assert [first, *listing] == expected
+    claim.close("done")
+
+
 def test_a_timeline_renders_each_message_once_however_often_it_is_written(saver, monkeypatch):
     child = StateGraph(MessagesState).add_node("say", lambda _: {"messages": ["hi"]}).set_entry_point("say")
     graph = (

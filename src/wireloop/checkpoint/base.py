@@ -169,22 +169,22 @@ class BaseCheckpointSaver(Closable):
         """Checkpoints, newest first: of every namespace unless one is named, and every thread for `None`."""
         where = (config or {}).get("configurable", {})
         wanted = where.get("checkpoint_id")
-        selection = before["configurable"].get("checkpoint_id") if before else None, None if wanted else limit
+        before_id = before["configurable"].get("checkpoint_id") if before else None
+        most = None if wanted else limit
 
-        def histories_of(thread: str) -> Sequence[Iterator[Checkpoint]]:
+        def histories_of(thread: str, below: str | None = before_id) -> Sequence[Iterator[Checkpoint]]:
             places = [where["checkpoint_ns"]] if "checkpoint_ns" in where else self.namespaces(thread) or [""]
             # Of several histories, most of what is looked at may not be listed.
             is_lazy = len(places) > 1 or wanted is not None or "thread_id" not in where
             return [
-                self.reader.history(thread, ns, *selection, filter or {}, False, is_lazy) for ns in places
+                self.reader.history(thread, ns, below, most, filter or {}, False, is_lazy) for ns in places
             ]
 
         listing = loaded("checkpoint.listing")
-        if "thread_id" not in where:
-            found = listing.merged(listing.with_latest_times(self.storage.threads()), histories_of)
+        if "thread_id" in where:
+            found = listing.of_one_thread(histories_of(str(where["thread_id"])))
         else:
-            histories = histories_of(str(where["thread_id"]))
-            found = histories[0] if len(histories) == 1 else listing.merged([(0, "")], lambda _: histories)
+            found = listing.of_all_threads(self.storage, histories_of)
         if wanted is not None:
             found = (checkpoint for checkpoint in found if checkpoint.id == wanted)
         return map(_as_tuple, islice(found, limit))
