@@ -3,17 +3,21 @@
 import asyncio
 import operator
 import threading
+import time
+from collections import Counter
 from contextlib import contextmanager
+from types import SimpleNamespace
 from typing import Annotated, TypedDict
 
 import pytest
 
 from tests.waiting import PATIENCE
 from wireloop import workers
-from wireloop.checkpoint import open_saver
+from wireloop.checkpoint import database, open_saver
 from wireloop.checkpoint.database import PassingFault
 from wireloop.graph import START, StateGraph
 from wireloop.kernel.run import Run
+from wireloop.kernel.trips import CROWD
 from wireloop.types import Send, interrupt
 
 
@@ -88,6 +92,27 @@ def test_lanes_that_wait_for_their_runs_writer_do_not_take_a_thread_each(locatio
         assert len(asyncio.run(main())["__interrupt__"]) == 300
 
 
+def test_threads_that_are_slow_to_start_bring_on_no_more(location, monkeypatch):
+    def slow_do(worker, message):
+        threads.add(worker)
+        assert may_start.wait(PATIENCE)
+        return do(worker, message)
+
+    async def main():
+        running = calls(count, saver, 60)
+        await asyncio.sleep(0.02)
+        sent = len(threads)
+        may_start.set()
+        assert await asyncio.gather(*running) == [{"log": [n, 1, 2]} for n in range(60)]
+        assert sent <= CROWD
+
+    threads, may_start, do = set(), threading.Event(), workers.Worker._do
+    workers.retire_idle()  # They have looked up `_do` already.
+    monkeypatch.setattr(workers.Worker, "_do", slow_do)
+    with open_saver(location, create=True) as saver:
+        asyncio.run(main())
+
+
 def test_sync_nodes_of_many_runs_still_wait_for_each_other(location):
     everyone = threading.Barrier(60, timeout=PATIENCE)
 
@@ -117,17 +142,22 @@ def test_runs_that_are_cancelled_while_they_queue_leave_their_threads_free(locat
 
 def test_runs_do_not_queue_for_a_database_that_is_down(location, monkeypatch):
     def fail_until_all_have_tried(*given):
-        threads.add(threading.get_ident())
-        if len(threads) < 60:
+        tries[threading.get_ident()] += 1
+        if len(tries) < 60:
             raise PassingFault
         return run(*given)
+
+    def clock():
+        """For each thread, a fifth of the patience passes between its first two tries."""
+        return time.monotonic() + (PATIENCE / 5 if tries[threading.get_ident()] > 1 else 0)
 
     async def main():
         return await asyncio.gather(*calls(count, saver, 60))
 
     with open_saver(location, create=True) as saver:
         saver.claim("warm").close("done")
-        threads, run, saver.database.patience = set(), saver.database._run, 3
+        tries, run, saver.database.patience = Counter(), saver.database._run, PATIENCE
+        monkeypatch.setattr(database, "time", SimpleNamespace(monotonic=clock, sleep=time.sleep))
         monkeypatch.setattr(saver.database, "_run", fail_until_all_have_tried)
         assert asyncio.run(main()) == [{"log": [n, 1, 2]} for n in range(60)]
 

@@ -27,10 +27,15 @@ class Trip:
     """Unlike a future, it outlives the waiter's cancellation."""
 
     outcome: Outcome | None = None
+    has_begun = False
 
     def __init__(self, loop: asyncio.AbstractEventLoop, job: Callable[[], Any], claim: Any) -> None:
         self.back: asyncio.Future[None] = loop.create_future()
         self.job, self.claim = job, claim
+
+    def begin(self) -> Any:
+        self.has_begun = True
+        return self.job()
 
     def end(self, outcome: Outcome) -> None:
         self.outcome = outcome
@@ -70,7 +75,7 @@ class Departures:
             except RuntimeError as error:  # The system has no thread to spare.
                 return trip.end(Outcome(error=error))
             self._threads[trip] = worker.ident
-            worker.submit(trip.job, trip.end)
+            worker.submit(trip.begin, trip.end)
 
     def remove(self, trip: Trip) -> None:
         if self._threads.pop(trip, None) is None:
@@ -83,8 +88,10 @@ class Departures:
         if workers.overdue and not workers.overdue.isdisjoint(self._threads.values()):
             return CROWD  # Or each crowd would wait for the one before it to give up.
         at_database = workers.at_database
+        # On a busy machine a thread may take many ticks to start, and more threads would only slow it.
         return CROWD - sum(
-            thread in at_database or _is_writing(trip.claim) for trip, thread in self._threads.items()
+            thread in at_database or not trip.has_begun or _is_writing(trip.claim)
+            for trip, thread in self._threads.items()
         )
 
     def _send_some(self) -> None:
