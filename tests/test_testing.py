@@ -1,4 +1,5 @@
 import operator
+from contextlib import suppress
 from typing import Annotated, TypedDict
 
 import pytest
@@ -64,3 +65,15 @@ def test_a_graph_that_fails_unbroken_raises_its_own_error():
 
     with pytest.raises(KeyError, match="missing"):
         crash_test(chain(broken), {"log": []})
+
+
+def test_a_crash_that_a_node_hears_of_second_hand_is_a_crash_too():
+    def call_twice(state):
+        with suppress(BaseException):
+            inner.invoke(state)
+        return inner.invoke(state)
+
+    inner = StateGraph(MessagesState).add_node("idle", lambda _: None).add_edge(START, "idle").compile()
+    graph = StateGraph(MessagesState).add_node(call_twice).add_edge(START, "call_twice").compile()
+    report = crash_test(graph, {"messages": ["hi"]})
+    assert report, report

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -14,7 +13,7 @@ from wireloop.checkpoint.memory import MemoryStorage
 from wireloop.checkpoint.models import all_fields
 from wireloop.checkpoint.packing import same
 from wireloop.checkpoint.storage import Lease
-from wireloop.errors import BadInputError, WireloopError
+from wireloop.errors import BadInputError, JournalError, WireloopError
 from wireloop.kernel.events import OnEvent, RunEvent
 from wireloop.targets import RunReport, as_target
 
@@ -101,8 +100,11 @@ def crash_test(
                 graph, thaw(given), BaseCheckpointSaver(storage), answer=answer, on_event=starts
             )
 
-        with suppress(_Died):
+        try:
             report = run()
+        except (_Died, JournalError):  # The latter is what a node beside the one that died is told.
+            if not storage.is_dead:
+                raise
         if storage.is_dead:
             storage.is_dead = False
             report = run()
