@@ -533,6 +533,17 @@ def test_a_child_graph_can_be_read_while_its_parents_checkpoint_is_still_held(sa
     claim.close("done")
 
 
+def test_a_child_whose_first_write_failed_leans_on_the_state_that_it_is_called_from_again(saver):
+    messages = chat(saver, 5)
+    claim = saver.claim("t")
+    root = claim.writer()
+    saver.storage.create_log(claim.lease, "sub:1", ("", root.start.number))
+    root.commit({"messages": messages[1:]}, step=5)
+    call_child(claim, root, "sub:1", messages[1:])
+    claim.close("done")
+    assert cold(saver).load("t", "sub:1").values == {"messages": messages[1:]}
+
+
 def test_a_second_writer_is_refused_and_reads_do_not_wait(saver):
     with writing(saver) as writer:
         writer.commit({"n": 1}, step=0)

@@ -99,7 +99,7 @@ class MemoryStorage(Storage):
     def create_log(self, lease: Lease, ns: str, anchor: Anchor | None) -> int:
         with self._lock:
             log = self._owned(lease).logs.setdefault(ns, _Log(next(self._log_ids), ns, anchor))
-            self._logs[log.id], lease.is_empty = log, False
+            self._logs[log.id], log.anchor, lease.is_empty = log, anchor, False
             return log.id
 
     def append(self, lease: Lease, log: int, first: int, rows: Sequence[bytes], sync: bool) -> None:

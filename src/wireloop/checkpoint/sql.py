@@ -131,6 +131,7 @@ class SqlStorage(Storage):
         for (log,) in query(statements.CREATE_LOG, _log_fields(lease, ns, 0, anchor)) or query(
             statements.FIND_LOG, (lease.name, ns)
         ):
+            query(statements.ANCHOR_LOG, (*(anchor or (None, None)), log, lease.name, lease.owner))
             return int(log)
         raise taken(lease.name)
 

@@ -73,6 +73,9 @@ CREATE_LOG = f"""
     INSERT INTO {{prefix}}logs (thread, ns, prunings, anchor_ns, anchor_number)
     SELECT ?, ?, ?, ?, CAST(? AS BIGINT) WHERE EXISTS ({OWNED}) AND {{commit_mode}}
     ON CONFLICT DO NOTHING {{returning}} id"""
+ANCHOR_LOG = f"""
+    UPDATE {{prefix}}logs SET anchor_ns = ?, anchor_number = ?
+    WHERE id = ? AND EXISTS ({OWNED}) AND {{commit_mode}}"""
 FIND_LOG = "SELECT id FROM {prefix}logs WHERE thread = ? AND ns = ?"
 _READ = "SELECT id, body FROM {prefix}records WHERE id BETWEEN ? AND ? ORDER BY id"
 BODIES = "SELECT body FROM {prefix}records WHERE id BETWEEN ? AND ? ORDER BY id"

@@ -106,7 +106,8 @@ class Storage(ABC):
         """Make the lease's writes safe from loss of power and free the thread; forget an empty one."""
 
     @abstractmethod
-    def create_log(self, lease: Lease, ns: str, anchor: Anchor | None) -> int: ...
+    def create_log(self, lease: Lease, ns: str, anchor: Anchor | None) -> int:
+        """One that a failure has left there empty is taken over, and gets this `anchor`."""
 
     @abstractmethod
     def append(self, lease: Lease, log: int, first: int, rows: Sequence[bytes], sync: bool) -> None:
