@@ -5,6 +5,7 @@ from typing import Annotated, TypedDict
 import pytest
 
 from tests.checkpoint.workloads import WORKLOADS, answer
+from tests.dataflow import running
 from wireloop.graph import START, MessagesState, StateGraph
 from wireloop.runtime import Runtime
 from wireloop.testing import crash_test
@@ -68,12 +69,11 @@ def test_a_graph_that_fails_unbroken_raises_its_own_error():
 
 
 def test_a_crash_that_a_node_hears_of_second_hand_is_a_crash_too():
-    def call_twice(state):
+    def call(inputs, _):
         with suppress(BaseException):
-            inner.invoke(state)
-        return inner.invoke(state)
+            inner.run({"x": 0})
+        return inputs
 
-    inner = StateGraph(MessagesState).add_node("idle", lambda _: None).add_edge(START, "idle").compile()
-    graph = StateGraph(MessagesState).add_node(call_twice).add_edge(START, "call_twice").compile()
-    report = crash_test(graph, {"messages": ["hi"]})
+    inner = running.chain(same=lambda inputs, _: inputs)
+    report = crash_test(running.chain(call=call), {"x": 0})
     assert report, report
