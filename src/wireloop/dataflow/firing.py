@@ -5,12 +5,12 @@ from __future__ import annotations
 import os
 from inspect import isawaitable, iscoroutinefunction
 from time import perf_counter, time
-from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from wireloop.dataflow.node import FireList, Node
-from wireloop.errors import GraphBubbleUp, GraphInterrupt, NodeCancelledError, StopExecution
+from wireloop.errors import GraphBubbleUp, GraphInterrupt, StopExecution
 from wireloop.kernel.driver import relay
-from wireloop.kernel.invoker import Invoker, cancelled_itself, report_result, report_start
+from wireloop.kernel.invoker import Invoker, raise_again, report_result, report_start
 from wireloop.kernel.task import Task, digest, task_id
 
 if TYPE_CHECKING:
@@ -44,10 +44,6 @@ class Firing(Task):
     """Names the firing in a journaled run, alike on every resume."""
     detour = ""
     """Set if it follows a failure or a stop. A resume begins before those, and may give it other inputs."""
-
-    returned: tuple[Any] | None = None
-    """What the scheduler's own first attempt has given, until the invoker takes it."""
-    raised: BaseException | None = None
 
     def __init__(self, run: FlowRun, node: PlannedNode, inputs: Values) -> None:
         self.run = run
@@ -144,7 +140,7 @@ class NodeInvoker(Invoker[Firing]):
         if node.has_lifecycle and node not in run.instances:
             await run.initialize(node)
         if task.raised is not None:
-            _raise_again(task)
+            await raise_again(task)
         elif task.returned is not None:
             (value,), task.returned = task.returned, None
         else:
@@ -213,19 +209,6 @@ async def complete(task: Firing, value: Any) -> Values:
         "error": f"forward returned {value!r:.60}, of type {type(value).__name__}; "
         "expected a dict of outputs by port name, or None."
     }
-
-
-def _raise_again(task: Firing) -> NoReturn:
-    error, task.raised = task.raised, None
-    assert error is not None
-    context = error.__context__
-    try:
-        if cancelled_itself(task, error):
-            raise NodeCancelledError(task.name) from error
-        raise error
-    finally:
-        error.__context__ = context  # `raise` replaces it, if the graph was called from an `except`.
-        error = None  # The traceback holds this frame.
 
 
 def _echo(task: Firing) -> Values:

@@ -19,7 +19,7 @@ from wireloop.graph.node import ARGUMENTS, StepNode, await_body, call_body
 from wireloop.graph.spec import NodeSpec
 from wireloop.graph.task import PUSH, StepTask
 from wireloop.kernel.interrupts import interrupt_id
-from wireloop.kernel.invoker import Invoker
+from wireloop.kernel.invoker import Invoker, raise_again
 from wireloop.kernel.policies import CachePolicy, RetryPolicy
 from wireloop.kernel.task import current_task, set_current
 
@@ -56,7 +56,7 @@ class TaskNode(StepNode):
     def call(self, task: StepTask) -> Coroutine[Any, Any, Any]:
         run = task.run
         if task.raised is not None:
-            return task.end_raised_call()
+            return raise_again(task)
         if run.watch is None:
             return Invoker.call(self, task)
         attempt = partial(Invoker.call, self, task)

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 from wireloop.constants import END, START
 from wireloop.errors import ParentCommand
 from wireloop.kernel.interrupts import current_strand
-from wireloop.kernel.invoker import Invoker
+from wireloop.kernel.invoker import Invoker, raise_again
 from wireloop.kernel.task import current_task
 
 if TYPE_CHECKING:
@@ -153,7 +153,7 @@ class StepNode(Invoker["StepTask"]):
     def call(self, task: StepTask) -> Coroutine[Any, Any, Any]:
         run = task.run
         if task.raised is not None:
-            return task.end_raised_call()
+            return raise_again(task)
         if task.returned is not None:
             return task.end_returned_call()
         if run.watch is not None:
@@ -191,7 +191,7 @@ class StartNode(StepNode):
         self._find_quick_keys()
 
     def perform(self, task: StepTask) -> Coroutine[Any, Any, Any]:
-        return task.conclude(task.input) if task.raised is None else task.end_raised_call()
+        return task.conclude(task.input) if task.raised is None else raise_again(task)
 
 
 async def _given(input: Any) -> Any:

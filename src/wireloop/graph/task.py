@@ -6,10 +6,10 @@ import time
 from collections.abc import Awaitable, Collection, Mapping, Sequence
 from contextvars import Context
 from functools import partial
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import TYPE_CHECKING, Any
 
 from wireloop.constants import START
-from wireloop.errors import NodeCancelledError, NodeError, RunCancelled
+from wireloop.errors import NodeError, RunCancelled
 from wireloop.graph.configs import task_config, task_metadata
 from wireloop.graph.control import own_control
 from wireloop.graph.layout import Values, View
@@ -19,7 +19,6 @@ from wireloop.graph.results import follow, read_result
 from wireloop.graph.schema import has_fields
 from wireloop.graph.spec import PREVIOUS
 from wireloop.kernel.driver import relay
-from wireloop.kernel.invoker import cancelled_itself
 from wireloop.kernel.task import Task, id_of, set_current
 from wireloop.runtime import ExecutionInfo, Runtime
 from wireloop.types import Command, Interrupt, Overwrite, Send
@@ -75,10 +74,6 @@ class StepTask(Task):
     caller: StepTask | None = None
     """For a `@task` call, the task that made it."""
 
-    raised: BaseException | None = None
-    """What the scheduler's own call of the node has raised, until the invoker takes it."""
-    returned: tuple[Any] | None = None
-    """Likewise what it has returned, if the invoker is to conclude and record it."""
     for_parent: tuple[Command[Any], ...] = ()
     recorded = False
     signal: Exception | None = None
@@ -116,24 +111,13 @@ class StepTask(Task):
         context.run(set_current, self)
         return context
 
-    async def end_raised_call(self) -> NoReturn:
-        """Stand for a first attempt that the scheduler has made, by raising what that has."""
-        raised, self.raised = self.raised, None
-        assert raised is not None
-        context = raised.__context__
-        try:
-            if self.calls is not None:
-                self.calls.ending = raised
-                await self.calls.ajoin()
-            if cancelled_itself(self, raised):
-                raise NodeCancelledError(self.name) from raised
-            raise raised
-        finally:
-            raised.__context__ = context  # `raise` replaces it, if the graph was called from an `except`.
-            raised = None  # The traceback holds this frame.
+    async def wind_up(self, error: BaseException) -> None:
+        if self.calls is not None:
+            self.calls.ending = error
+            await self.calls.ajoin()
 
     async def end_returned_call(self) -> Any:
-        """Likewise, by returning what that has."""
+        """Stand for a first attempt that the scheduler has made, by returning what that has."""
         assert self.returned is not None
         (value,), self.returned = self.returned, None
         if self.calls is not None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Awaitable, Callable, Coroutine, Sequence
 from time import perf_counter, time
-from typing import TYPE_CHECKING, Any, Generic
+from typing import TYPE_CHECKING, Any, Generic, NoReturn
 
 from wireloop.errors import (
     GraphBubbleUp,
@@ -261,6 +261,21 @@ def _report(
         if outputs is None:
             event.error, event.exception, event.data = error, exception, data
         task.publish(event)
+
+
+async def raise_again(task: Task) -> NoReturn:
+    """Stand for a first attempt that the scheduler has made, by raising what that has."""
+    error, task.raised = task.raised, None
+    assert error is not None
+    context = error.__context__
+    try:
+        await task.wind_up(error)
+        if cancelled_itself(task, error):
+            raise NodeCancelledError(task.name) from error
+        raise error
+    finally:
+        error.__context__ = context  # `raise` replaces it, if the graph was called from an `except`.
+        error = None  # The traceback holds this frame.
 
 
 def cancelled_itself(task: Task, error: BaseException) -> bool:

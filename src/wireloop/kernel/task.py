@@ -76,6 +76,10 @@ class Task:
     """When the first attempt began, in Unix time; None for a plain call."""
     began = 0.0
     """The same by `perf_counter`, if the scheduler has made the first attempt."""
+    raised: BaseException | None = None
+    """What that attempt has raised, until the invoker takes it."""
+    returned: tuple[Any] | None = None
+    """Likewise what it has returned, if the invoker is to conclude and record it."""
     duration_ms = 0.0
     replayed = False
     blocked = False
@@ -219,6 +223,9 @@ class Task:
     def error_in(self, value: Any) -> str | None:
         """The failure that the node reported by returning `value`, if it did."""
         return None
+
+    async def wind_up(self, error: BaseException) -> None:
+        """Wait for what the scheduler's own attempt had started, before its `error` is raised again."""
 
     def backoff(self, policy: RetryPolicy) -> float:
         """Seconds to wait after the attempt that has just failed."""
