@@ -109,8 +109,9 @@ class Tracker:
             or matches(value, state.trees[staged])
         ):
             return [STAGED, staged]
-        old, outer = state.trees.get(key), key.partition(":")[2] if key[:1] == PRIVATE else key
-        may_borrow = not old and (outer is not key or key == RETURN)
+        old, is_private = state.trees.get(key), key[:1] == PRIVATE
+        outer = key.partition(":")[2] if is_private else key
+        may_borrow = not old and (is_private or key == RETURN)
         if may_borrow and state.trees:
             patch = borrowing(state.trees, value, key, node)
         elif not old and outer in self._enclosing:
@@ -122,7 +123,7 @@ class Tracker:
             patch = [SET, freeze(value, key, node)]
         else:
             patch = revision(old, value, key, node)
-        if old and outer is not key:  # Such as Sends that follow Sends.
+        if old and is_private:  # Such as Sends that follow Sends.
             patch = or_borrowing(patch, state.trees, key)
         if patch[0] == SET and is_staged and same(state.trees[staged], patch[1]):
             return [STAGED, staged]
@@ -389,15 +390,15 @@ class Tracker:
         known = self.amended[key] if key in self.amended else self.state.trees.get(key, _ABSENT)
         return known is not _ABSENT and (matches(value, known) or same(freeze(value, key), known))
 
-    def changed_in_place(self, keys: Iterable[str]) -> tuple[list[str], UnstorableValueError | None]:
-        """Amend those of `keys` that this run wrote and has changed since. Return them, and any refusal."""
-        changed, refusal = [], None
+    def changed_in_place(self, keys: Iterable[str]) -> tuple[bool, UnstorableValueError | None]:
+        """Amend the `keys` that this run wrote and changed since. Return whether any were, and a refusal."""
+        changed, refusal = False, None
         for key in keys:
             value = self.live.get(key)
             try:
                 if type(value) not in ATOMS and not self.holds(key, value):
                     self.amended[key] = freeze(value, key)
-                    changed.append(key)
+                    changed = True
             except UnstorableValueError as error:
                 refusal = error
         return changed, refusal

@@ -39,7 +39,7 @@ class Writer:
 
     __slots__ = (
         *("_anchor", "_at_exit", "_batching", "_cheap_replay", "_claim", "_enclosing", "_last", "_line"),
-        *("_has_unstored_changes", "_log_id", "_opened_at", "_origin", "_parent", "_prunings", "_recorded"),
+        *("_log_id", "_opened_at", "_origin", "_parent", "_prunings", "_recorded"),
         *("_base", "_call", "_rows"),
         *("_stored", "_tracker", "_unsaved", "_unsaved_results", "blocks", "lock", "ns", "start", "step"),
     )
@@ -90,7 +90,6 @@ class Writer:
         self._unsaved: Record | None = None
         self._recorded: dict[str, tuple[int, Record, int]] = {}
         """The open step's results: their record numbers, stored forms and costs."""
-        self._has_unstored_changes = False
         self._origin = start.stored if start else _NOTHING
         self._parent: tuple[int, int] | None = None
         """The time and number of the open checkpoint's parent, once that is not `start`'s."""
@@ -205,7 +204,7 @@ class Writer:
                 if recorded:
                     self._recorded = {}
                 self._last = self._opened_at = number
-                self.step, self._has_unstored_changes = step, False
+                self.step = step
                 before, time = state.time, claim.tick()
                 state.time = time
                 record: Record = [
@@ -349,11 +348,6 @@ class Writer:
         """Gives the patch that stores a key's new value, or refuses it in the name of a node."""
         return self._tracker.ordinary_patch
 
-    def _look_again(self, keys: Iterable[str]) -> UnstorableValueError | None:
-        changed, refusal = self._tracker.changed_in_place(keys)
-        self._has_unstored_changes |= bool(changed)
-        return refusal if self._last == self._opened_at else None
-
     @contextmanager
     def batch(self) -> Iterator[None]:
         """Store all that is written inside the block in one transaction, or none of it."""
@@ -400,10 +394,11 @@ class Writer:
             # Input and Sends are the scheduler's, and a resume must find them as they were given.
             if type(value) not in ATOMS and not key.startswith(PRIVATE):
                 keys.append(key)
-        refusal = self._look_again(keys) if keys else None
-        if self._has_unstored_changes:
+        has_changed, refusal = tracker.changed_in_place(keys) if keys else (False, None)
+        between_steps = self._last == self._opened_at
+        if has_changed:
             # If the step had begun, the change may be its own, and history must not show it.
-            self._add([layout.AMENDMENT, 0, self._last == self._opened_at, tracker.amendments(), None], True)
+            self._add([layout.AMENDMENT, 0, between_steps, tracker.amendments(), None], True)
         if self._unsaved:
             self._rows.insert(0, self._merge_unsaved(self._unsaved))
         if self._rows and not (
@@ -414,7 +409,7 @@ class Writer:
         # Nobody goes on from a child that has run to its end, and it would push out those that count.
         if self._log_id and not (claim.note or (self._anchor and self._last == self._opened_at)):
             claim.reader.remember((claim.thread_id, self.ns), (self._log_id, self._prunings), tracker.state)
-        if refusal:  # Last, since a filter may turn the warning into an error.
+        if refusal and between_steps:  # Last, since a filter may turn the warning into an error.
             _warn_of(refusal)
 
     def _merge_unsaved(self, record: Record) -> bytes:
