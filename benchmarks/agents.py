@@ -20,12 +20,11 @@ from langchain_core.tools import tool
 from langchain_core.utils.uuid import uuid7
 
 from benchmarks.graph_workloads import Counter, add_one, add_one_async
-from benchmarks.harness import OURS, Row, faster, faster_or_at, race, within
+from benchmarks.harness import OURS, PACKAGES, Row, faster, faster_or_at, race, within
 from benchmarks.waiting_thread import visit
 from wireloop.checkpoint.memory import InMemorySaver
 from wireloop.func import entrypoint, task
 
-PACKAGES = {OURS: "wireloop", "LangGraph": "langgraph"}
 ALONE = "LangChain alone"
 TURNS, MESSAGES, TOKENS, STEPS, CALLS = 50, 2_000, 10_000, 50, 20_000
 FIVE_TIMES, THIRTY_TIMES, NEAR_LANGCHAIN = (

@@ -12,8 +12,8 @@ from typing import TypedDict
 from langchain_core.messages import AIMessage, HumanMessage
 
 from benchmarks.graph_workloads import START, chain_of, new_thread
-from benchmarks.harness import OURS, Row, race, within
-from benchmarks.storage import APIS, FIVE_TIMES, SQLITE, THEIRS, THIRTY_TIMES, Files
+from benchmarks.harness import OURS, THEIRS, Row, race, within
+from benchmarks.storage import APIS, FIVE_TIMES, SQLITE, THIRTY_TIMES, Files
 
 TURNS = 30
 TEXT = "word " * 60

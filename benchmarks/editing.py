@@ -12,12 +12,11 @@ import psycopg
 from psycopg.conninfo import make_conninfo
 
 from benchmarks.graph_workloads import Counter, add_one_async, chain_of, loop_of, new_thread, sends_of
-from benchmarks.harness import OURS, Row, faster_or_at, race, within
-from benchmarks.storage import APIS, FIVE_TIMES, THEIRS, THIRTY_TIMES
+from benchmarks.harness import OURS, PACKAGES, THEIRS, Row, faster_or_at, race, within
+from benchmarks.storage import APIS, FIVE_TIMES, THIRTY_TIMES
 from benchmarks.waiting_thread import avisit
 from tests.postgres import PostgresServer
 
-PACKAGES = {OURS: "wireloop", THEIRS: "langgraph"}
 WIDTH = 100
 CROWD = 200
 RECORD = bytes(100)

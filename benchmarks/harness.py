@@ -8,7 +8,8 @@ from dataclasses import dataclass, field
 from time import perf_counter
 from typing import Any, NamedTuple
 
-OURS = "wireloop"
+OURS, THEIRS = "wireloop", "LangGraph"
+PACKAGES = {OURS: "wireloop", THEIRS: "langgraph"}
 FLOOR_FACTOR = 1.5
 UNITS = {"µs": 1e6, "ms": 1e3, "s": 1.0}
 

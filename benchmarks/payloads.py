@@ -16,8 +16,8 @@ from langchain_core.messages import AIMessage, HumanMessage
 from pydantic import BaseModel
 
 from benchmarks.graph_workloads import add_one, chain_of, loop_of, new_thread
-from benchmarks.harness import OURS, Row, race
-from benchmarks.storage import APIS, FIVE_TIMES, THEIRS, THIRTY_TIMES, Files
+from benchmarks.harness import OURS, THEIRS, Row, race
+from benchmarks.storage import APIS, FIVE_TIMES, THIRTY_TIMES, Files
 
 STEPS, TURNS = 5, 20
 

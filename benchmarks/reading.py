@@ -13,13 +13,12 @@ import msgpack
 from langchain_core.messages import AIMessage, HumanMessage
 
 from benchmarks.graph_workloads import Counter, Gathering, chain_of, loop_of, new_thread
-from benchmarks.harness import OURS, Row, at_most, faster_or_at, race, within
-from benchmarks.storage import APIS, FIVE_TIMES, STEPS, THEIRS, THIRTY_TIMES, THREAD, Files, counted, talk
+from benchmarks.harness import OURS, PACKAGES, Row, at_most, faster_or_at, race, within
+from benchmarks.storage import APIS, FIVE_TIMES, STEPS, THIRTY_TIMES, THREAD, Files, counted, talk
 from benchmarks.waiting_thread import avisit
 from wireloop.checkpoint.layout import AGE, METADATA, SNAPSHOT, SOURCE, STEP, TIME, checkpoint_id, iso_time
 from wireloop.types import StateSnapshot
 
-PACKAGES = {OURS: "wireloop", THEIRS: "langgraph"}
 NEWEST = """
     SELECT record.id, body FROM wireloop_logs AS log, wireloop_records AS record
     WHERE thread = ? AND ns = '' AND record.id > log.id << 30 AND record.id < (log.id + 1) << 30

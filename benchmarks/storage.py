@@ -16,12 +16,12 @@ from langgraph.checkpoint.sqlite import SqliteSaver as TheirSqliteSaver
 from psycopg.conninfo import make_conninfo
 
 from benchmarks.graph_workloads import Counter, Gathering, api_of, chain_of, loop_of, new_thread
-from benchmarks.harness import OURS, Row, faster, race, within
+from benchmarks.harness import OURS, THEIRS, Row, faster, race, within
 from tests.postgres import PostgresServer
 from wireloop.checkpoint.postgres import PostgresSaver
 from wireloop.checkpoint.sqlite import SqliteSaver
 
-THEIRS, DELTA = "LangGraph", "LangGraph delta"
+DELTA = "LangGraph delta"
 APIS = {OURS: api_of("wireloop"), THEIRS: api_of("langgraph"), DELTA: api_of("langgraph")}
 SQLITE = {OURS: SqliteSaver, THEIRS: TheirSqliteSaver, DELTA: TheirSqliteSaver}
 STEPS = 1000

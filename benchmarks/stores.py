@@ -23,14 +23,14 @@ from unittest.mock import patch
 import psycopg
 from psycopg.conninfo import make_conninfo
 
-from benchmarks.agents import FIVE_TIMES, PACKAGES, THIRTY_TIMES, each_engine
-from benchmarks.harness import OURS, Row, faster_or_at, race, within
+from benchmarks.agents import FIVE_TIMES, THIRTY_TIMES, each_engine
+from benchmarks.harness import OURS, PACKAGES, THEIRS, Row, faster_or_at, race, within
 from benchmarks.waiting_thread import avisit
 from tests.postgres import PostgresServer
 from wireloop.store.base import PutOp
 
 ITEMS, USER, TEXT = 2_000, ("users", "u7"), "word " * 20
-THEIRS, FLOOR = "LangGraph", "floor"
+FLOOR = "floor"
 WORDS = {"prefix": "wireloop_", "commit_mode": "true", "binary": "?"}
 CONTAINERS = frozenset((dict, list, tuple, set))
 NEAR_FLOOR = faster_or_at(FLOOR)

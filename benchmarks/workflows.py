@@ -11,13 +11,12 @@ from typing import TypedDict
 import neograph_engine as ng
 
 from benchmarks import graph_peers
-from benchmarks.harness import OURS, Row, faster, race
+from benchmarks.harness import OURS, PACKAGES, Row, faster, race
 from wireloop.checkpoint.memory import InMemorySaver
 from wireloop.checkpoint.sqlite import SqliteSaver
 from wireloop.graph import load_topology
 
 CALLS = 200
-PACKAGES = {OURS: "wireloop", "LangGraph": "langgraph"}
 
 
 class Counter(TypedDict):
