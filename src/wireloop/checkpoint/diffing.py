@@ -7,8 +7,8 @@ samples are all new is not searched.
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from itertools import compress, count
-from operator import is_not
+from itertools import compress, count, repeat
+from operator import indexOf, is_not
 from typing import Any, NamedTuple
 
 from wireloop.checkpoint.changes import EXTEND, KEEP, MERGE, SET, SPLICE, UNCHANGED, Patch, keep, patched
@@ -23,6 +23,7 @@ _LONG = 16
 _SAMPLES = 4
 _SCANS = 8
 """So many items of a list are looked for one by one, before all the old ones are indexed."""
+_ABSENT = object()
 
 _Sampled = dict[Any, Patch]
 """The patches of the samples, by place. To search those twice would double the time with each level."""
@@ -84,19 +85,17 @@ class _Search(NamedTuple):
     def _dicts(self, old: Any, new: Any, room: int, sampled: _Sampled) -> tuple[Patch, bool]:
         """The patch, and whether it is smaller than the new dict."""
         patches: dict[str, Patch] = {}
-        equal, saves = self.equal, False
-        for key, item in new.items():
+        equal, saves, keys = self.equal, False, [*new]
+        # A tree shares its atoms with the value that it was made from.
+        for key in compress(keys, map(is_not, new.values(), map(old.get, keys, repeat(_ABSENT)))):
             if key not in old:
-                patches[key] = [SET, self.frozen(item)]
-            elif (
-                item is old[key]
-                or equal(item, old[key])
-                or (patch := sampled.get(key) or self._patch(old[key], item, room)) is UNCHANGED
-            ):
-                saves = saves or not _is_tiny(old[key])
-            else:
-                patches[key], saves = patch, saves or patch[0] != SET
-        saves, keys = saves or len(new) - len(patches) >= _LONG // 2, [*new]
+                patches[key] = [SET, self.frozen(new[key])]
+            elif not equal(new[key], old[key]):
+                patch = sampled.get(key) or self._patch(old[key], new[key], room)
+                if patch is not UNCHANGED:
+                    patches[key], saves = patch, saves or patch[0] != SET
+        saves = saves or len(new) - len(patches) >= _LONG // 2
+        saves = saves or not all([_is_tiny(old[key]) for key in keys if key not in patches])
         if keys[: len(old)] == [*old]:
             return [MERGE, patches, []] if patches else UNCHANGED, saves
         merge = [MERGE, patches, [key for key in old if key not in new]]
@@ -135,7 +134,6 @@ class _Search(NamedTuple):
     def _run(self, old: list[Any], start: int, new: list[Any], at: int) -> int:
         """How many items from `at` on are those from `start` on."""
         equal = self.equal
-        # A tree shares its atoms with the value that it was made from.
         for ahead in compress(count(), map(is_not, _from(old, start), _from(new, at))):
             if not equal(new[at + ahead], old[start + ahead]):
                 return ahead
@@ -194,7 +192,7 @@ class _Finder:
         if self._scans < _SCANS:
             self._scans += 1
             try:
-                return self._items.index(item)
+                return indexOf(self._items, item)  # At a miss, `list.index` would print all of the item.
             except ValueError:
                 return None
         if not self._positions:
