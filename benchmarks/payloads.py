@@ -32,6 +32,11 @@ class Rows(TypedDict):
     value: Annotated[list, lambda known, new: known + new]
 
 
+class RowsById(TypedDict):
+    n: int
+    value: Annotated[list, lambda known, new: [*{row["id"]: row for row in known + new}.values()]]
+
+
 class Action(BaseModel):
     tool: str
     confidence: float
@@ -85,15 +90,17 @@ def whole_state(api):
     return saving(api, graph, value={"documents": several(document, 20), "rows": several(json_row, 100)})
 
 
-def own_reducer(api):
-    graph = loop_of(api, lambda state: add_one(state) | {"value": several(json_row, 1)}, TURNS, Rows)
+def own_reducer(schema, api):
+    random = Random(1)
+    graph = loop_of(api, lambda state: add_one(state) | {"value": [json_row(random)]}, TURNS, schema)
     return saving(api, graph, value=several(json_row, 300))
 
 
 MOSTLY_UNCHANGED = {
     "a subgraph adds to a conversation of 100 messages": supervisor,
     "a node returns a whole state of 20 documents and 100 rows": whole_state,
-    "a reducer of the user's adds to 300 rows": own_reducer,
+    "a reducer of the user's adds to 300 rows": partial(own_reducer, Rows),
+    "a reducer of the user's merges 300 rows by id": partial(own_reducer, RowsById),
 }
 
 

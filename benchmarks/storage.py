@@ -39,7 +39,7 @@ class DeltaGathering(TypedDict):
 
 class OwnReducer(TypedDict):
     n: int
-    items: Annotated[list, lambda items, write: [*items, *write]]
+    items: Annotated[list, lambda items, write: [*items, *filter(None, write)]]
 
 
 class WholeList(TypedDict):

@@ -510,7 +510,7 @@ def test_input_that_a_reducer_changes_in_place_is_stored_as_it_was_applied(saver
 
 def test_a_write_that_the_reducer_ignores_is_not_replayed_into_the_list(saver):
     class Sparse(TypedDict):
-        log: Annotated[list, lambda log, write: log if write is None else log + write]
+        log: Annotated[list, lambda log, write: [*log, *filter(None, write or ())]]
 
     builder = StateGraph(Sparse).add_edge(START, "a").add_edge(START, "b")
     graph = (

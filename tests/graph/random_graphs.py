@@ -16,7 +16,7 @@ def api(package):
 
 
 def merge(left, right):
-    return {**left, **right}
+    return dict([*left.items(), *right.items()])
 
 
 class State(TypedDict, total=False):

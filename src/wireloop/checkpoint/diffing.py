@@ -95,7 +95,7 @@ class _Search(NamedTuple):
                 if patch is not UNCHANGED:
                     patches[key], saves = patch, saves or patch[0] != SET
         saves = saves or len(new) - len(patches) >= _LONG // 2
-        saves = saves or not all([_is_tiny(old[key]) for key in keys if key not in patches])
+        saves = saves or not all(_is_tiny(old[key]) for key in keys if key not in patches)
         if keys[: len(old)] == [*old]:
             return [MERGE, patches, []] if patches else UNCHANGED, saves
         merge = [MERGE, patches, [key for key in old if key not in new]]

@@ -276,7 +276,7 @@ class Tracker:
             a != b for a, b in zip(reversed(new_keys), reversed(value), strict=False)
         ):
             return None
-        patches = {inner: diff(old.get(inner, _ABSENT), item) for inner, item in items.items()}
+        patches = {inner: diff(old[inner], it) if inner in old else [SET, it] for inner, it in items.items()}
         return self._pointing(key, [MERGE, patches, []], writes)
 
     def _replaced(self, key: str, value: Any, writes: _StepWrites) -> tuple[Patch, Patch]:

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 from wireloop.errors import InvalidUpdateError
 from wireloop.graph.layout import Channel, Kind, Layout, Values, View
 from wireloop.graph.schema import is_model
+from wireloop.lazy import loaded
 from wireloop.types import Overwrite, overwritten
 
 if TYPE_CHECKING:
@@ -58,12 +59,14 @@ class Reducers:
         """One with only these is its changes too."""
         self.model: Any = state.schema if is_model(state.schema) else None
         """The state schema, if it validates."""
-        self._added = frozenset(
-            key for key, channel in self.channels.items() if channel.reducer is operator.add
-        )
-        reduced = {key for key, channel in self.channels.items() if channel.reducer is not None}
-        self.are_ours = self.model is None and reduced <= self._added.union(self.conversations)
+        self._added: set[str] = set()
+        self._united: set[str] = set()
+        """The keys whose reducers are known to be `+` for lists, and `|` for dicts."""
+        self.are_ours = self.model is None
         """Applying a write runs none of the user's code, which might change it in place."""
+        for key, channel in self.channels.items():
+            if channel.reducer is not None and key not in self.conversations:
+                self._learn(key, channel.reducer)
         self._state = state
         self._blank_state: Values = dict.fromkeys(self.channels)
         self._position = {key: position for position, key in enumerate(self.channels)}.__getitem__
@@ -126,6 +129,17 @@ class Reducers:
             return stamp(write)
         return Overwrite(stamp(value)) if isinstance(write, Overwrite) else {"__overwrite__": stamp(value)}
 
+    def _learn(self, key: str, reducer: Callable[[Any, Any], Any]) -> None:
+        self.are_ours &= reducer is operator.add
+        if reducer is operator.add or reducer is operator.or_:
+            joined = {list if reducer is operator.add else dict}
+        else:
+            joined = loaded("graph.idioms").joined_types(reducer)
+        if list in joined:
+            self._added.add(key)
+        if dict in joined:
+            self._united.add(key)
+
     def _keys(self, *kinds: Kind) -> frozenset[str]:
         return frozenset(key for key, channel in self.channels.items() if channel.kind in kinds)
 
@@ -150,7 +164,7 @@ class Reducers:
         value = run.values.get(key, _ABSENT)
         if (replacement := _replacement(key, group)) is not _ABSENT:
             changes[key] = replacement
-        elif reducer is operator.or_ and type(value) is dict and {*map(type, group)} == {dict}:
+        elif key in self._united and type(value) is dict and {*map(type, group)} == {dict}:
             written = {name: item for write in group for name, item in write.items()}
             changes[key] = value | written
             changes.merged = {**(changes.merged or {}), key: written.keys()}
@@ -240,6 +254,6 @@ def _shielded(run: StepRun, value: Any, preview: bool) -> Any:
 
 def _copied(container: Any, depth: int) -> Any:
     """A copy, and of the containers in a dict too, for `left.setdefault(key, []).extend(items)`."""
-    if not depth or type(container) is not dict:
+    if not depth or type(container) is not dict or _CONTAINERS.isdisjoint(map(type, container.values())):
         return container.copy()
     return {key: _copied(it, depth - 1) if type(it) in _CONTAINERS else it for key, it in container.items()}

@@ -183,7 +183,7 @@ def test_a_rejected_write_raises_by_key_and_does_not_spoil_the_thread(invoke, sa
 
 
 @pytest.mark.parametrize(
-    "reducer", [operator.add, lambda left, right: [*left, *right]], ids=["known", "other"]
+    "reducer", [operator.add, lambda left, right: [*left, *filter(None, right)]], ids=["known", "other"]
 )
 def test_storage_grows_with_what_was_written_and_keeps_every_state(tmp_path, reducer):
     class Chat(TypedDict):

@@ -1,0 +1,68 @@
+"""Tells that a reducer only joins lists, or only merges dicts, so that a step may cost the size of its write.
+
+Code made of these few instructions has no effects, and cannot tell two lists or two dicts apart except by
+whether they are empty. So four trials show all that it does.
+"""
+
+from __future__ import annotations
+
+import dis
+import operator
+from functools import lru_cache
+from itertools import product
+from types import CodeType, FunctionType
+from typing import Any
+
+_BLIND = (
+    *("RESUME", "NOP", "NOT_TAKEN", "POP_TOP", "COPY", "SWAP", "PUSH_NULL", "PRECALL", "CALL"),
+    *("LOAD_CONST", "RETURN_VALUE", "RETURN_CONST", "TO_BOOL", "UNARY_NOT", "JUMP_FORWARD"),
+    *("BUILD_LIST", "BUILD_MAP", "BUILD_TUPLE", "LIST_EXTEND", "DICT_UPDATE"),
+)
+_BLIND_FAMILIES = ("LOAD_FAST", "STORE_FAST", "POP_JUMP_IF_", "POP_JUMP_FORWARD_IF_", "JUMP_IF_")
+_BUILT_INS = frozenset({"isinstance", "list", "dict", "tuple", "str"})
+_METHODS = frozenset({"append", "copy", "extend", "update"})
+_TRIALS: dict[type, tuple[Any, Any, Any]] = {
+    list: (operator.add, [1, 2], [3, 4]),
+    dict: (operator.or_, {1: 1, 2: 2, 3: 3}, {4: 4, 2: 5, 1: 6}),
+}
+
+
+def joined_types(reducer: Any) -> frozenset[type]:
+    """Has `list` if `reducer` is `+` for two lists, and `dict` if it is `|` for two dicts."""
+    if type(reducer) is not FunctionType or not reducer.__globals__.keys().isdisjoint(_BUILT_INS):
+        return frozenset()
+    return _joined_by(reducer.__code__)
+
+
+@lru_cache(maxsize=256)
+def _joined_by(code: CodeType) -> frozenset[type]:
+    if not all(map(_is_blind, dis.get_instructions(code))):
+        return frozenset()
+    function = FunctionType(code, {})  # With no defaults, which might keep state.
+    return frozenset(cls for cls in _TRIALS if _joins(function, cls))
+
+
+def _is_blind(instruction: dis.Instruction) -> bool:
+    name = instruction.opname
+    if name == "LOAD_GLOBAL":
+        return instruction.argval in _BUILT_INS
+    if name in ("LOAD_METHOD", "LOAD_ATTR"):
+        return instruction.argval in _METHODS
+    if name == "BINARY_OP":
+        return instruction.argrepr in ("+", "|", "+=", "|=")
+    return name in _BLIND or name.startswith(_BLIND_FAMILIES)
+
+
+def _joins(function: FunctionType, cls: type) -> bool:
+    join, known, written = _TRIALS[cls]
+    for left, right in product((cls(), known), (cls(), written)):
+        given = left.copy(), right.copy()
+        try:
+            result = function(*given)
+        except Exception:
+            return False
+        if given != (left, right) or repr(result) != repr(
+            join(left, right)
+        ):  # `==` overlooks a dict's order.
+            return False
+    return True

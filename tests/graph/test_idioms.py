@@ -1,0 +1,124 @@
+import operator
+from typing import Annotated, TypedDict
+
+import pytest
+
+from wireloop.checkpoint import codec
+from wireloop.checkpoint.memory import InMemorySaver
+from wireloop.graph import START, StateGraph
+from wireloop.graph.idioms import joined_types
+from wireloop.types import Send
+
+THREAD = {"configurable": {"thread_id": "t"}}
+
+
+def guarded_sum(left, right):
+    if not left:
+        left = []
+    if right is None:
+        return left
+    return left + (right if isinstance(right, list) else [right])
+
+
+def updated_copy(left=None, right=None):
+    merged = dict(left or {})
+    merged.update(right)
+    return merged
+
+
+def extend_in_place(left, right):
+    left += right
+    return left
+
+
+def remembering(left, right, seen=[]):  # noqa: B006
+    seen.append(right)
+    return left + right
+
+
+def closing_over(suffix):
+    return lambda left, right: left + right + suffix
+
+
+@pytest.mark.parametrize(
+    ("reducer", "joined"),
+    [
+        (lambda a, b: a + b, list),
+        (lambda a, b: [*a, *b], list),
+        (lambda a, b: (a or []) + (b or []), list),
+        (guarded_sum, list),
+        (lambda a, b: a | b, dict),
+        (lambda a, b: {**a, **b}, dict),
+        (updated_copy, dict),
+    ],
+)
+def test_the_usual_ways_to_join_are_known(reducer, joined):
+    assert joined_types(reducer) == {joined}
+
+
+@pytest.mark.parametrize(
+    "reducer",
+    [
+        lambda a, b: b,
+        lambda a, b: b + a,
+        lambda a, b: a + b if b else [],
+        lambda a, b: a + b if a else [],
+        lambda a, b: (a + b)[-100:],
+        lambda a, b: a + b if len(a) < 100 else b,
+        lambda a, b: a if a is b else a + b,
+        lambda a, b: a if a == b else a + b,
+        lambda a, b: a + [item for item in b if item not in a],
+        lambda a, b: sorted(a + b),
+        lambda a, b: (*a, *b),
+        lambda a, b: {**b, **a},
+        lambda a, b: {**b, **a, **b},
+        lambda a, b: dict(a, **b),
+        eval("lambda a, b: list(a + b)", {"list": sorted}),
+        extend_in_place,
+        remembering,
+        closing_over([]),
+        operator.iadd,
+    ],
+)
+def test_a_reducer_that_may_do_more_is_not_known(reducer):
+    assert not joined_types(reducer)
+
+
+def graph_of(kind, reducer, node, route):
+    builder = StateGraph(TypedDict("State", {"value": Annotated[kind, reducer]})).add_node("node", node)
+    return builder.add_conditional_edges(START, route).compile(InMemorySaver())
+
+
+def test_a_known_reducer_still_gets_writes_of_other_types():
+    writes = [["a"], "b", None, ("c",), ["d"]]
+    graph = graph_of(
+        list, guarded_sum, lambda write: {"value": write}, lambda _: [Send("node", w) for w in writes]
+    )
+    expected = {"value": [0, "a", "b", ("c",), "d"]}
+    assert graph.invoke({"value": [0]}, THREAD) == expected == graph.get_state(THREAD).values
+
+
+class Row:
+    encodings = 0
+
+    def encode(self):
+        Row.encodings += 1
+
+
+@pytest.mark.parametrize(
+    ("kind", "reducer", "write"),
+    [
+        (list, lambda a, b: a + b, lambda n: [Row()]),
+        (dict, lambda a, b: {**a, **b}, lambda n: {str(n): Row()}),
+    ],
+)
+def test_a_step_with_a_known_reducer_does_not_look_at_earlier_items(kind, reducer, write, monkeypatch):
+    codec.register_codec(Row, Row.encode, lambda _: Row())
+    monkeypatch.setattr(Row, "encodings", 0)
+    builder = StateGraph(TypedDict("State", {"value": Annotated[kind, reducer]}))
+    builder.add_node("node", lambda state: {"value": write(len(state["value"]))}).add_edge(START, "node")
+    builder.add_conditional_edges("node", lambda state: "node" if len(state["value"]) < 100 else "__end__")
+    graph = builder.compile(InMemorySaver())
+    graph.invoke({"value": kind()}, THREAD)
+    assert Row.encodings < 500
+    assert len(graph.get_state(THREAD).values["value"]) == 100
