@@ -1,4 +1,5 @@
 import operator
+from functools import reduce
 from typing import Annotated, TypedDict
 
 import pytest
@@ -47,7 +48,7 @@ def closing_over(suffix):
         (lambda a, b: [*a, *b], list),
         (lambda a, b: (a or []) + (b or []), list),
         (guarded_sum, list),
-        (lambda a, b: a | b, dict),
+        (lambda a, b: a.union(b), set),
         (lambda a, b: {**a, **b}, dict),
         (updated_copy, dict),
     ],
@@ -96,6 +97,23 @@ def test_a_known_reducer_still_gets_writes_of_other_types():
     )
     expected = {"value": [0, "a", "b", ("c",), "d"]}
     assert graph.invoke({"value": [0]}, THREAD) == expected == graph.get_state(THREAD).values
+
+
+@pytest.mark.parametrize(
+    ("reducer", "make"),
+    [
+        (operator.or_, lambda n: {n % 7}),
+        (lambda a, b: a | b, lambda n: {n % 7}),
+        (lambda a, b: a | b, lambda n: {n % 7: n}),
+        (operator.add, str),
+    ],
+)
+def test_the_writes_of_a_step_are_joined_as_if_in_turn(reducer, make):
+    sends = [Send("node", n) for n in range(20)]
+    graph = graph_of(type(make(3)), reducer, lambda n: {"value": make(n)}, lambda _: sends)
+    expected = {"value": reduce(reducer, map(make, range(20)), make(3))}
+    assert repr(graph.invoke({"value": make(3)}, THREAD)) == repr(expected)
+    assert graph.get_state(THREAD).values == expected
 
 
 class Row:

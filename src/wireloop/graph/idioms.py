@@ -1,6 +1,6 @@
-"""Tells that a reducer only joins lists, or only merges dicts, so that a step may cost the size of its write.
+"""Tells that a reducer only joins lists, dicts or sets, so that a step may cost the size of its write.
 
-Code made of these few instructions has no effects, and cannot tell two lists or two dicts apart except by
+Code made of these few instructions has no effects, and cannot tell two containers of one type apart except by
 whether they are empty. So four trials show all that it does.
 """
 
@@ -19,16 +19,17 @@ _BLIND = (
     *("BUILD_LIST", "BUILD_MAP", "BUILD_TUPLE", "LIST_EXTEND", "DICT_UPDATE"),
 )
 _BLIND_FAMILIES = ("LOAD_FAST", "STORE_FAST", "POP_JUMP_IF_", "POP_JUMP_FORWARD_IF_", "JUMP_IF_")
-_BUILT_INS = frozenset({"isinstance", "list", "dict", "tuple", "str"})
-_METHODS = frozenset({"append", "copy", "extend", "update"})
+_BUILT_INS = frozenset({"isinstance", "list", "dict", "set", "tuple", "str"})
+_METHODS = frozenset({"append", "copy", "extend", "union", "update"})
 _TRIALS: dict[type, tuple[Any, Any, Any]] = {
     list: (operator.add, [1, 2], [3, 4]),
     dict: (operator.or_, {1: 1, 2: 2, 3: 3}, {4: 4, 2: 5, 1: 6}),
+    set: (operator.or_, {1, 2}, {2, 3}),
 }
 
 
 def joined_types(reducer: Any) -> frozenset[type]:
-    """Has `list` if `reducer` is `+` for two lists, and `dict` if it is `|` for two dicts."""
+    """Has `list` if `reducer` is `+` for two lists, and `dict` or `set` if it is `|` for two of those."""
     if type(reducer) is not FunctionType or not reducer.__globals__.keys().isdisjoint(_BUILT_INS):
         return frozenset()
     return _joined_by(reducer.__code__)

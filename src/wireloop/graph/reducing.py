@@ -59,14 +59,15 @@ class Reducers:
         """One with only these is its changes too."""
         self.model: Any = state.schema if is_model(state.schema) else None
         """The state schema, if it validates."""
-        self._added: set[str] = set()
-        self._united: set[str] = set()
-        """The keys whose reducers are known to be `+` for lists, and `|` for dicts."""
-        self.are_ours = self.model is None
+        others = {
+            key: channel.reducer
+            for key, channel in self.channels.items()
+            if channel.reducer is not None and key not in self.conversations
+        }
+        self._joined = {key: _joined_types(reducer) for key, reducer in others.items()}
+        self._added = frozenset(key for key, types in self._joined.items() if list in types)
+        self.are_ours = self.model is None and all(reducer is operator.add for reducer in others.values())
         """Applying a write runs none of the user's code, which might change it in place."""
-        for key, channel in self.channels.items():
-            if channel.reducer is not None and key not in self.conversations:
-                self._learn(key, channel.reducer)
         self._state = state
         self._blank_state: Values = dict.fromkeys(self.channels)
         self._position = {key: position for position, key in enumerate(self.channels)}.__getitem__
@@ -129,17 +130,6 @@ class Reducers:
             return stamp(write)
         return Overwrite(stamp(value)) if isinstance(write, Overwrite) else {"__overwrite__": stamp(value)}
 
-    def _learn(self, key: str, reducer: Callable[[Any, Any], Any]) -> None:
-        self.are_ours &= reducer is operator.add
-        if reducer is operator.add or reducer is operator.or_:
-            joined = {list if reducer is operator.add else dict}
-        else:
-            joined = loaded("graph.idioms").joined_types(reducer)
-        if list in joined:
-            self._added.add(key)
-        if dict in joined:
-            self._united.add(key)
-
     def _keys(self, *kinds: Kind) -> frozenset[str]:
         return frozenset(key for key, channel in self.channels.items() if channel.kind in kinds)
 
@@ -164,12 +154,8 @@ class Reducers:
         value = run.values.get(key, _ABSENT)
         if (replacement := _replacement(key, group)) is not _ABSENT:
             changes[key] = replacement
-        elif key in self._united and type(value) is dict and {*map(type, group)} == {dict}:
-            written = {name: item for write in group for name, item in write.items()}
-            changes[key] = value | written
-            changes.merged = {**(changes.merged or {}), key: written.keys()}
-        elif reducer is operator.add and type(value) is str and {*map(type, group)} == {str}:
-            changes[key] = value + "".join(group)
+        elif type(value) in self._joined.get(key, ()) and {*map(type, group)} == {type(value)}:
+            _join(key, value, group, changes)
         elif value is _ABSENT:
             changes[key] = _call_in_turn(run, key, reducer, group[0], group[1:])
         elif key in self.conversations:
@@ -190,6 +176,23 @@ class Reducers:
             raise
         if type(messages) is list and kept >= len(messages):
             changes.appended.append(key)
+
+
+def _joined_types(reducer: Callable[[Any, Any], Any]) -> Collection[type]:
+    """The types of value that `reducer` is known only to join with writes of the same type."""
+    if reducer is operator.add:
+        return list, str
+    return (dict, set) if reducer is operator.or_ else loaded("graph.idioms").joined_types(reducer)
+
+
+def _join(key: str, value: Any, writes: list[Any], changes: Changes) -> None:
+    """As `_joined`, for a dict, a set or a text."""
+    if type(value) is dict:
+        written = {name: item for write in writes for name, item in write.items()}
+        changes[key] = value | written
+        changes.merged = {**(changes.merged or {}), key: written.keys()}
+    else:
+        changes[key] = value.union(*writes) if type(value) is set else value + "".join(writes)
 
 
 def _joined(items: Any, writes: list[Any]) -> list[Any] | None:
