@@ -172,10 +172,12 @@ def test_compile_warns_of_a_subgraph_that_doubles_a_list(recwarn):
 
 def test_building_and_running_loads_no_heavy_module():
     program = """
-import sys, typing
+import operator, sys, typing
 from wireloop.graph import StateGraph, START
 class State(typing.TypedDict):
     n: int
+    log: typing.Annotated[list, operator.add]
+    best: typing.Annotated[int, lambda a, b: max(a, b)]
 StateGraph(State).add_node("a", lambda state: {"n": 1}).add_edge(START, "a").compile().invoke({})
 print(*sys.modules)
 """

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import operator
 from collections import abc
 from collections.abc import Callable
 from enum import Enum
 from functools import lru_cache
+from types import FunctionType
 from typing import (
     Annotated,
     Any,
@@ -162,6 +164,11 @@ def _marked_channel(base: Any, item: Any) -> Channel | None:
 
 
 def _check_reducer(reducer: Callable[..., Any], where: str) -> None:
+    # Loading `inspect` takes as long as loading wireloop, so the usual reducers go without.
+    if type(reducer) is FunctionType and not vars(reducer) and reducer.__code__.co_argcount == 2:
+        return
+    if reducer is operator.add or reducer is operator.or_ or hasattr(reducer, "merger"):
+        return
     from inspect import Parameter, signature
 
     try:
