@@ -390,6 +390,11 @@ class Tracker:
         known = self.amended[key] if key in self.amended else self.state.trees.get(key, _ABSENT)
         return known is not _ABSENT and (matches(value, known) or same(freeze(value, key), known))
 
+    def take_in(self, values: Mapping[str, Any]) -> bool:
+        """Amend those of `values` that have been changed in place, and say whether any were."""
+        self.live |= values
+        return self.changed_in_place(values)[0]
+
     def changed_in_place(self, keys: Iterable[str]) -> tuple[bool, UnstorableValueError | None]:
         """Amend the `keys` that this run wrote and changed since. Return whether any were, and a refusal."""
         changed, refusal = False, None

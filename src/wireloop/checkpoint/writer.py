@@ -40,7 +40,7 @@ class Writer:
     __slots__ = (
         *("_anchor", "_at_exit", "_batching", "_cheap_replay", "_claim", "_enclosing", "_last", "_line"),
         *("_log_id", "_opened_at", "_origin", "_parent", "_prunings", "_recorded"),
-        *("_base", "_call", "_rows"),
+        *("_base", "_call", "_held_back", "_rows"),
         *("_stored", "_tracker", "_unsaved", "_unsaved_results", "blocks", "lock", "ns", "start", "step"),
     )
 
@@ -90,6 +90,8 @@ class Writer:
         self._unsaved: Record | None = None
         self._recorded: dict[str, tuple[int, Record, int]] = {}
         """The open step's results: their record numbers, stored forms and costs."""
+        self._held_back: dict[str, dict[str, Any]] = {}
+        """By task, the values that it has changed in place."""
         self._origin = start.stored if start else _NOTHING
         self._parent: tuple[int, int] | None = None
         """The time and number of the open checkpoint's parent, once that is not `start`'s."""
@@ -170,6 +172,8 @@ class Writer:
                 raise claim.refusal()
             try:
                 tracker, recorded = self._tracker, self._recorded
+                while self._held_back:
+                    tracker.take_in(self._held_back.popitem()[1])
                 state = tracker.state
                 parent = state.number
                 number = (self._stored if self._at_exit else self._last) + 1
@@ -267,6 +271,8 @@ class Writer:
                 raise claim.refusal()
             try:
                 encoded = self._tracker.encode(result)
+                if self._held_back and self._tracker.take_in(self._held_back.pop(result[0], {})):
+                    self._add([layout.AMENDMENT, 0, False, self._tracker.amendments(), None], True)
                 size = self._add([RESULT, 0, encoded], hold)
                 self._recorded[result[0]] = (self._last, encoded, size + RECORD_COST)
             except BaseException as error:
@@ -332,6 +338,23 @@ class Writer:
             plan = [list(next), _plain_barriers(barriers) if barriers else None, frontier]
             self._tracker.amend(values, removed)
             self._add([layout.AMENDMENT, 0, True, self._tracker.amendments(), plan], False)
+
+    def hold_back(self, task: str, values: Mapping[str, Any], undone: Callable[[Any], Any]) -> None:
+        """Store the changes that `task` has made in place to `values` with its result, and no sooner.
+
+        Until then a resume would make them again. `undone` gives a value as it was before them.
+        """
+        with self.lock:
+            live, held = self._tracker.live, self._held_back.setdefault(task, {})
+            for key in values.keys() & self._tracker.state.trees.keys():
+                held[key] = values[key]
+                if key in live:
+                    live[key] = undone(live[key])
+
+    def trees(self) -> dict[str, Any]:
+        """The open checkpoint's state, as it is stored."""
+        with self.lock:
+            return self._tracker.shared_trees()
 
     def trust_input(self) -> None:
         """Promise that none of the user's code runs before the input that was just committed is applied."""

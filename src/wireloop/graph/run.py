@@ -156,6 +156,9 @@ class StepRun(Run):
                 tickets.append([self, nodes[send.node], send.arg, step, index, None, None])
         return tickets
 
+    def stored_values(self) -> Values:
+        return self.values
+
     def redeem(self, ticket: Ticket) -> StepTask:
         """The ticket's task. Threads that race for it all get the first one made."""
         if len(ticket) == TASK:

@@ -151,6 +151,10 @@ class Run:
         """An answer, given with this call, for a question that `task.answers` lacks; else None."""
         return None if self.parent is None else self.parent.run.take_answer(task, interrupt_id)
 
+    def stored_values(self) -> Mapping[str, Any]:
+        """Its state, if the journal has that under the same keys."""
+        return {}
+
     def release(self) -> None:
         """Free the journal's thread now. Called from another thread when the run is abandoned."""
         if self.parent is None and self.claim is not None:

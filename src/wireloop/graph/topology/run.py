@@ -79,6 +79,9 @@ class TopologyRun(Run):
     def checkpoint_id(self) -> str | None:
         return self.journal.writer.checkpoint_id if self.journal else None
 
+    def stored_values(self) -> State:
+        return self.values
+
     def redeem(self, ticket: Ticket) -> TopologyTask:
         """The task of a lone node's direct call."""
         if len(ticket) == 4:
