@@ -14,7 +14,7 @@ from operator import eq, is_
 from types import MemberDescriptorType, SimpleNamespace
 from typing import Any
 
-from wireloop.checkpoint.codec import ATOMS, freeze, matches, registered
+from wireloop.checkpoint.codec import ATOMS, dumps, freeze, matches, registered
 from wireloop.checkpoint.errors import UnstorableValueError
 from wireloop.checkpoint.packing import pack
 from wireloop.kernel.jsonable import is_a
@@ -48,11 +48,30 @@ class Anatomy:
         """`value`, or its equal if it is immutable, with those members replaced."""
         return value
 
+    def refill(self, value: Any, other: Any) -> bool:
+        """Give `value` the content of `other`, which is of its type. False if that cannot be done."""
+        try:
+            self._take_content(value, other)
+        except Exception:  # Such as from an array that is read-only.
+            return False
+        return self.has_members or are_alike(value, other)
+
+    def _take_content(self, value: Any, other: Any) -> None:
+        if type(value) is bytearray:
+            value[:] = other
+        elif hasattr(value, "__setstate__"):
+            value.__setstate__(other.__getstate__())
+        else:
+            vars(value).update(vars(other))
+
 
 class _Array(Anatomy):
     def contents(self, value: Any) -> list[Any]:
         dtype = value.dtype
         return super().contents(value) if dtype.hasobject else [dtype, value.shape, value.tobytes()]
+
+    def _take_content(self, value: Any, other: Any) -> None:
+        value[...] = other
 
 
 class _Set(Anatomy):
@@ -60,6 +79,10 @@ class _Set(Anatomy):
 
     def contents(self, value: Any) -> list[Any]:
         return [*value]
+
+    def _take_content(self, value: Any, other: Any) -> None:
+        value.clear()
+        (value.update if type(value) is set else value.extend)(other)
 
 
 class _List(_Set):
@@ -90,6 +113,11 @@ class _Dict(_List):
         keys = [*value]
         return super().with_members(value, {keys[position]: member for position, member in members.items()})
 
+    def _take_content(self, value: Any, other: Any) -> None:
+        value.clear()
+        for key, member in other.items():
+            value[key] = member
+
 
 class _Record(_List):
     """A dataclass, a pydantic model or a namespace."""
@@ -116,6 +144,16 @@ class _Record(_List):
             else:
                 vars(value)[name] = member
         return value
+
+    def _take_content(self, value: Any, other: Any) -> None:
+        for name in (*self._slots, "__pydantic_fields_set__"):
+            if hasattr(other, name):
+                object.__setattr__(value, name, getattr(other, name))
+        if hasattr(value, "__dict__"):
+            vars(value).update(vars(other))
+            if not are_stored_alike(value, other):  # Otherwise its further attributes are never stored.
+                for name in vars(value).keys() - vars(other).keys():
+                    del vars(value)[name]
 
 
 class Sealed(Anatomy):
@@ -149,6 +187,21 @@ class Sealed(Anatomy):
     def was(self, value: Any, contents: list[Any]) -> bool:
         """Whether a value that no longer fits is still as it was."""
         return matches(value, freeze(marshal.loads(contents[0])))
+
+
+def are_stored_alike(one: Any, other: Any) -> bool:
+    try:
+        return dumps(one) == dumps(other)
+    except UnstorableValueError:
+        return False
+
+
+def are_alike(one: Any, other: Any) -> bool:
+    """Equal bytes cover arrays and NaN; equal values cover sets and dicts that come in another order."""
+    try:
+        return are_stored_alike(one, other) or (type(one) is type(other) and bool(one == other))
+    except ValueError:
+        return False
 
 
 def _nested_in(containers: list[Any]) -> list[Any] | None:

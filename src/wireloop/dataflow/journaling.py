@@ -110,7 +110,11 @@ class FlowJournal:
         changes.results.append(["0", START, writes, None, 0.0, 1])
         for node in run.flow.pending:
             self._ledger.ports |= run.plan.footprints.nodes[node].own_ports
+        if (given := self._ledger.given) is not None:
+            given.begin(changes)
         self._commit(None, step=0, source="input")
+        if given is not None:
+            given.note_stored(run.writer.trees())
 
     def _continue(self, opening: Opening, sections: Sections) -> None:
         run, start = self._run, self._run.writer.start
@@ -393,6 +397,8 @@ class FlowJournal:
         try:
             if self._halt is not None and self._run.writer.checkpoint_id and not self._run.claim.failure:
                 self._record_halt(_THREAD_STATUS.get(status, status), self._halt)
+            if self._ledger.given is not None:
+                self._ledger.given.hand_back()
         finally:
             self.release(_THREAD_STATUS.get(status, status))
 

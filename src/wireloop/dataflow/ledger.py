@@ -12,6 +12,7 @@ from wireloop.checkpoint.codec import SCALARS
 from wireloop.dataflow.changes import DELETED, Changes
 from wireloop.dataflow.containers import Address
 from wireloop.dataflow.copies import Copies
+from wireloop.dataflow.given import Edit, Given
 from wireloop.dataflow.holders import Holders, Home
 from wireloop.dataflow.keys import LOST, gathered_key, key
 from wireloop.dataflow.sharing import Root, Sharing
@@ -41,6 +42,7 @@ class Ledger:
         self.sharing = Sharing()
         self.holders = Holders(self.changes, self.sharing)
         self.copies = Copies(self.sharing)
+        self.given = None if run.parent is None else Given(run, self.sharing)
         self.fired: dict[PlannedNode, int] = {}
         self.tickets: dict[PlannedNode, int] = {}
         """The whole queue, or none of it."""
@@ -231,11 +233,15 @@ class Ledger:
 
     def _save_changes_in_place(self, spared: Container[Root] = ()) -> None:
         if changed := [root for root in self.sharing.find_changed() if root not in spared]:
-            self.copies.store_again(self.changes, [root for root in changed if type(root) is not Home])
+            self.copies.store_again(self.changes, [root for root in changed if type(root) is Root])
             for root in changed:
                 if type(root) is Home:
                     self.holders.vacate(root)
+                elif type(root) is Edit:
+                    root.store(self.changes)
             self.holders.rehouse()
+        if self.given is not None:
+            self.given.store_new_edits(self.changes)
         self.sharing.store_marks(self.changes, spared)
 
     def suspect_results(self) -> None:
@@ -256,6 +262,8 @@ class Ledger:
             self._suspect([self._nodes[node].state[name] for name in self.names.get(node, ())])
         self._suspect([self.partition_keys.get(address, "") for address in tuple(self.partitions)])
         spared = set(self.sharing.find_changed())
+        if self.given is not None:
+            self.given.spare_edits()
         self.suspect_results()
         self._save_changes_in_place(spared)
         return self.changes

@@ -39,6 +39,8 @@ class Loader:
         if NUMBERS_USED in self._trees:
             marked = [name for name in self._trees if name.startswith("~same/")]
             ledger.sharing.begin_loading(self._trees[NUMBERS_USED], marked)
+        if ledger.given is not None:
+            ledger.given.rejoin(self._trees, sections)
         self._load_queue()
         self._load_ports()
         if "~loop" in sections:

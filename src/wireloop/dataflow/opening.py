@@ -6,8 +6,9 @@ import warnings
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
-from wireloop.checkpoint.codec import dumps, thaw
+from wireloop.checkpoint.codec import thaw
 from wireloop.checkpoint.errors import UnknownCheckpointError, UnknownThreadError
+from wireloop.dataflow.anatomy import are_alike
 from wireloop.dataflow.keys import VERSION, Sections, by_section, key
 from wireloop.dataflow.loading import load_containers, needed_transients, waiting_node
 from wireloop.dataflow.transient import Lost
@@ -116,7 +117,7 @@ class Opening:
     def _has_inputs(self, sections: Sections) -> bool:
         stored = {name: thaw(tree, key("inputs", name)) for (name,), tree in sections.get("inputs", ())}
         given = self._run.plan.storable_inputs(self._inputs)
-        return stored.keys() == given.keys() and all(_same(stored[name], given[name]) for name in given)
+        return stored.keys() == given.keys() and all(are_alike(stored[name], given[name]) for name in given)
 
     def _match_answers(self, head: Checkpoint) -> None:
         run = self._run
@@ -163,11 +164,3 @@ class Opening:
                 "went_back", f"The run goes back to step {run.writer.start.step} to make {reason} again."
             )
         return sections
-
-
-def _same(stored: Any, given: Any) -> bool:
-    """Equal bytes cover arrays and NaN; equal values cover sets and dicts that come in another order."""
-    try:
-        return dumps(stored) == dumps(given) or (type(stored) is type(given) and bool(stored == given))
-    except ValueError:
-        return False

@@ -14,14 +14,18 @@ from typing import TYPE_CHECKING, Any
 from wireloop.checkpoint.changes import SET
 from wireloop.checkpoint.codec import ATOMS
 from wireloop.dataflow.anatomy import OPAQUE, SEALED, TUPLE, Anatomy, Step, anatomy_of
+from wireloop.dataflow.origins import in_stretches, one_by_one
 from wireloop.dataflow.walk import reach
 
 if TYPE_CHECKING:
     from wireloop.dataflow.changes import Changes
 
 NUMBERS_USED = "~shared"
-Marks = int | list[Any] | None
-"""Where a value has shared objects: its own number, if it is one; or `[number, steps, marks of each]`."""
+Marks = int | str | list[Any] | None
+"""Where a value has shared objects: its own number, if it is one; or `[number, steps, marks of each]`.
+
+An object that a nested run was given has its name for a number, and no marks inside; see `origins`.
+"""
 
 _WORTH_SEALING = 16
 _users = attrgetter("users")
@@ -38,16 +42,22 @@ class Part:
         self.users: dict[Part | Root, int] = {}
         """Those that have it as a member or as their value, and how often."""
         self.uses = 0
-        self.number: int | None = None
+        self.number: int | str | None = None
         """Once it has been in two places."""
 
-    def marks(self) -> Marks:
+    def marks(self, names: Mapping[str, Any]) -> Marks:
+        inner = None if type(self.number) is str else self.inner_marks(names)
+        return [self.number, *inner[1:]] if inner else self.number
+
+    def inner_marks(self, names: Mapping[str, Any]) -> list[Any] | None:
         steps, found = [], []
         for step, part in self.inner.items():
-            if (marks := part.marks() if part.inner else part.number) is not None:
+            if (marks := part.marks(names) if part.inner else part.number) is not None:
                 steps.append(step)
                 found.append(marks)
-        return [self.number, steps, found] if steps else self.number
+        if names and len(steps) > 1:
+            steps, found = in_stretches(steps, found, names)
+        return [None, steps, found] if steps else None
 
 
 _NO_PARTS: Mapping[Step, Part] = {}
@@ -70,6 +80,9 @@ class Root:
     def marks_key(self) -> str:
         return f"~same/{'' if self.position is None else self.position}/{self.key}"
 
+    def marks(self, names: Mapping[str, Any]) -> Marks:
+        return self.part.marks(names) if self.part else None
+
 
 class Sharing:
     def __init__(self) -> None:
@@ -80,6 +93,10 @@ class Sharing:
         """Those to look at again, or to forget if nothing uses them."""
         self.has_work = False
         """Besides those."""
+        self.given: Mapping[str, Any] = {}
+        """By name, the objects that a nested run was given. They are looked after for as long as it lasts."""
+        self.edited: list[str] = []
+        """Those of them that have changed."""
         self._changed: list[Part] = []
         self._used_twice: list[Part] = []
         self._remarked: list[Part] = []
@@ -92,7 +109,7 @@ class Sharing:
         self._marked: set[str] = set()
         """The keys under which marks are stored."""
         self._to_mark: dict[str, Root | None] = {}
-        self._loaded: dict[int, Any] = {}
+        self._loaded: dict[int | str, Any] = {}
 
     def add(self, root: Root) -> None:
         """The coming commit stores the root's value as it is now."""
@@ -102,6 +119,22 @@ class Sharing:
             self._use(part, root)
         if self._numbers_used:
             self._to_mark[root.marks_key], self.has_work = root, True
+
+    def pin(self, given: Mapping[str, Any]) -> None:
+        self.given = given  # These references keep them from being sealed.
+        for name, value in given.items():
+            if (part := self.look(value)) is not None:
+                part.number = name
+                part.uses += 1
+
+    def begin_marking(self, changes: Changes) -> None:
+        """For a run whose objects are shared from the start."""
+        self._numbers_used, changes.patches[NUMBERS_USED] = 1, [SET, 1]
+
+    def look_at_the_given(self) -> None:
+        self.round += 1
+        for value in self.given.values():
+            self.look(value)
 
     def drop(self, root: Root, keep_marks: bool = False) -> None:
         """With `keep_marks`, those of the key's next value cost only the difference."""
@@ -164,6 +197,8 @@ class Sharing:
         part.contents = contents
         self._changed.append(part)
         self.has_work = True
+        if type(part.number) is str:
+            self.edited.append(part.number)
 
     def _note_sealed(self, part: Part) -> None:
         self._sealed.append(part)
@@ -258,7 +293,7 @@ class Sharing:
         for key, root in self._to_mark.items():
             if root in spared:
                 continue
-            if root is not None and root.part is not None and (marks := root.part.marks()) is not None:
+            if root is not None and (marks := root.marks(self.given)) is not None:
                 changes.values[key] = marks
                 self._marked.add(key)
             elif key in self._marked:
@@ -276,13 +311,17 @@ class Sharing:
     def begin_loading(self, numbers_used: int, marked: Iterable[str]) -> None:
         self._numbers_used, self._marked = numbers_used, set(marked)
 
+    def expect(self, given: Mapping[str, Any]) -> None:
+        """These take the place of the stored copies that are marked with their names."""
+        self.given, self._loaded = given, dict(given.items())
+
     def is_marked(self, root: Root) -> bool:
         return bool(self._marked) and root.marks_key in self._marked
 
     def load(self, root: Root, trees: Mapping[str, Any]) -> Any:
         """Give the root's value, which is new, the shared objects that earlier ones have. Returns it."""
         if self.is_marked(root):
-            root.value = self._rejoined(root.value, trees[root.marks_key])
+            root.value = self.rejoined(root.value, trees[root.marks_key])
         self.add(root)
         return root.value
 
@@ -293,17 +332,17 @@ class Sharing:
         self._loaded, self._to_mark = {}, {}
         self._index_sealed()
 
-    def _rejoined(self, value: Any, marks: Any) -> Any:
-        number, steps, inner = marks if type(marks) is list else (marks, (), ())
+    def rejoined(self, value: Any, marks: Any) -> Any:
+        number, steps, inner = marks if type(marks) is list else (marks, [], [])
         if number in self._loaded:
             return self._loaded[number]
         if steps and (anatomy := anatomy_of(value)) is not None:
             members, rejoined = dict(anatomy.members(value, anatomy.contents(value))), {}
-            for step, found in zip(steps, inner, strict=True):
+            for step, found in one_by_one(steps, inner):
                 if step in members:  # A class may have been edited, or its codec may leave a field out.
-                    rejoined[step] = self._rejoined(members[step], found)
+                    rejoined[step] = self.rejoined(members[step], found)
             value = anatomy.with_members(value, rejoined)
-        if number is not None:
+        if type(number) is int:
             self._loaded[number] = value
         return value
 
