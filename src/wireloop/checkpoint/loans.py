@@ -25,6 +25,7 @@ _MISSES: dict[type, int] = {list: 2, dict: 24}
 _SAMPLE = 64
 _MOST_KEYS = 128
 """A part is looked for under so many keys, or wide input would cost the square of its width."""
+_MOST_ALIKE = 8
 
 Path = tuple[Any, ...]
 
@@ -77,7 +78,21 @@ def in_order(changes: dict[str, Patch]) -> dict[str, Patch]:
 def _borrowing(form: _Form, trees: Mapping[str, Any], value: Any, name: str) -> Patch:
     loans: list[Any] = []
     rest = _rest(form, trees, value, name.partition(":")[2], (), loans)
-    return [BORROW, rest, loans] if loans else [SET, rest]
+    if loans:
+        return [BORROW, rest, loans]
+    return _by_shape(trees, rest) if type(rest) is dict and not is_small(rest) else [SET, rest]
+
+
+def _by_shape(trees: Mapping[str, Any], tree: dict[str, Any]) -> Patch:
+    """A dict or an object that wraps a conversation has too few members to be found by its middle."""
+    alike = [
+        key
+        for key, other in islice(trees.items(), _MOST_KEYS)
+        if type(other) is dict and other.keys() == tree.keys() and other.get("$") == tree.get("$")
+    ]
+    lenders = [key for key in alike if key[:1] != PRIVATE][:_MOST_ALIKE]
+    loans: list[Patch] = [[BORROW, None, [[[], key, diff(trees[key], tree)]]] for key in lenders]
+    return min([[SET, tree], *loans], key=lambda patch: len(pack(patch))) if loans else [SET, tree]
 
 
 def _rest(form: _Form, trees: Mapping[str, Any], value: Any, name: Any, path: Path, loans: list[Any]) -> Any:
