@@ -21,6 +21,8 @@ if TYPE_CHECKING:
 
 _OPEN_STEP = "__resume__"
 _WRITES = "~writes"
+_SENDS = "~sends"
+"""Among a result's writes, where Sends may borrow from the channels."""
 
 
 @dataclass
@@ -94,9 +96,9 @@ class TopologyJournal:
         _, label, writes, routing, *_ = self._results[task.key]
         if label != task.label:
             return NOT_RECORDED
-        task.writes, task.recorded = writes, True
+        task.writes, task.recorded = [write for write in writes if write[0] != _SENDS], True
         if routing:
-            task.goto, task.sends = routing
+            task.goto, task.sends = routing[0], dict(writes).get(_SENDS, routing[1])
         return None
 
     def record(self, task: TopologyTask, result: None, error: Exception | None) -> None:
@@ -199,5 +201,6 @@ class TopologyJournal:
 
 
 def _result_of(task: TopologyTask) -> Result:
-    routing = [task.goto, task.sends] if task.goto or task.sends else None
-    return task.key, task.label, task.writes, routing, task.duration_ms / 1000, task.attempt
+    routing = [task.goto, []] if task.goto or task.sends else None
+    writes = [*task.writes, (_SENDS, [[*send] for send in task.sends])] if task.sends else task.writes
+    return task.key, task.label, writes, routing, task.duration_ms / 1000, task.attempt
