@@ -3,7 +3,7 @@
 import copy
 import dataclasses
 import random
-from typing import TypedDict
+from typing import Any, TypedDict
 
 import pytest
 
@@ -11,6 +11,7 @@ from tests.checkpoint.test_changes import edit
 from tests.checkpoint.threads import cold, stored_bytes, writing
 from tests.checkpoint.values import exactly
 from tests.dataflow.running import chain, looping
+from tests.graph.topology.support import document, load
 from wireloop import Graph, node
 from wireloop.checkpoint import prune, timeline
 from wireloop.checkpoint.errors import UnstorableValueError
@@ -165,6 +166,55 @@ def in_a_send_that_a_command_brings(saver):
     return turn
 
 
+def in_a_topologys_sends(saver):
+    def send(state):
+        return [Send("work", {"chat": state["log"], "n": n}) for n in range(3)]
+
+    def work(state):
+        return None if state["n"] else interrupt("?") and {"log": [str(len(state["chat"]))]}
+
+    described = document("S>send", {"chat": {}, "n": {}})
+    described["nodes"]["work"] = {"type": "function"}
+    graph = load(described, {"send": send, "work": work}, checkpointer=saver)
+
+    def turn(text):
+        graph.run({"log": [text]}, thread_id="t", resume_if_exists=True)
+        cold(saver)
+        return graph.resume("t", True).values["log"]
+
+    return turn
+
+
+def in_a_dataflow_graph_that_is_resumed(saver, wrap=list, unwrap=list):
+    class Chat(TypedDict):
+        chat: Any
+        text: str
+
+    def reply(inputs, ctx):
+        interrupt("?")
+        said = unwrap(inputs["value"])
+        return {"value": wrap([*said, {"text": str(len(said))}])}
+
+    inner = chain(reply=reply, wait=lambda inputs, ctx: inputs)
+
+    def node(state):
+        said = [*unwrap(state["chat"])] if "chat" in state else []
+        return {"chat": inner.run({"x": wrap([*said, {"text": state["text"]}])})["y"]}
+
+    graph = one_node(node, saver, Chat)
+
+    def turn(text):
+        graph.invoke({"text": text}, CONFIG)
+        cold(saver)
+        return [one["text"] for one in unwrap(graph.invoke(Command(resume=True), CONFIG)["chat"])]
+
+    return turn
+
+
+def in_an_object_that_a_dataflow_graph_is_given(saver):
+    return in_a_dataflow_graph_that_is_resumed(saver, Request, lambda request: request.history)
+
+
 @pytest.mark.parametrize(
     "carried",
     [
@@ -178,6 +228,9 @@ def in_a_send_that_a_command_brings(saver):
         in_sends_that_follow_sends,
         in_sends_that_are_stored_at_exit,
         in_a_send_that_a_command_brings,
+        in_a_topologys_sends,
+        in_a_dataflow_graph_that_is_resumed,
+        in_an_object_that_a_dataflow_graph_is_given,
     ],
 )
 def test_a_thread_grows_by_what_is_new_in_a_conversation_that_is_carried(saver, carried):

@@ -16,7 +16,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tests.dataflow.running import both_ways, chain, doing, finish
+from tests.checkpoint.threads import stored_bytes
+from tests.dataflow.running import both_ways, chain, doing, finish, looping
 from tests.dataflow.test_sharing import EDITS, WRAPPERS, with_a_waiter
 from tests.fuzzing import seeded
 from wireloop import Port, RunError, interrupt
@@ -274,6 +275,22 @@ def test_a_change_that_cannot_be_made_again_is_refused_by_name(thread):
     graph.run({"x": 0}, **thread)
     with pytest.raises(JournalError, match=r"node 'edit' runs has changed its input 'x' .* this Tape"):
         graph.run(resume="yes", **thread)
+
+
+@pytest.mark.parametrize("is_in_place", [False, True])
+def test_a_carried_conversation_costs_storage_for_its_new_messages_only(is_in_place):
+    def add(inputs, ctx):
+        chat = inputs["value"]["chat"] if is_in_place else [*inputs["value"]["chat"]]
+        chat += ("user", "hello"), {"text": f"{len(chat):>40}"}
+        return inputs if is_in_place else {"value": {"chat": chat}}
+
+    def size(turns):
+        graph = looping(turns, call=calling(chain(a=add, ask=editing(lambda _: interrupt("?")), b=add)))
+        report = run_to_end(graph, {"x": {"chat": []}}, saver := InMemorySaver(), "t", answer=str)
+        assert len(report.outputs["y"]["chat"]) == 4 * turns
+        return stored_bytes(saver)
+
+    assert size(80) < 2.1 * size(40)
 
 
 def lists_in(value):

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from wireloop.checkpoint.changes import DELETE, SET, Patch
 from wireloop.checkpoint.errors import UnstorableValueError
 from wireloop.checkpoint.layout import NODE, TAKE, WRITES, Record
-from wireloop.checkpoint.loans import in_order
+from wireloop.checkpoint.loans import borrowing, in_order
+from wireloop.checkpoint.records import PRIVATE
 
 if TYPE_CHECKING:
     from wireloop.checkpoint.writer import Writer
@@ -16,6 +17,23 @@ if TYPE_CHECKING:
 DELETED: Patch = [DELETE]
 Position = tuple[int, Sequence[str], Any]
 """A checkpoint's step, `next` and frontier."""
+
+
+class FirstValues:
+    """`Writer.patch_for` in a resumed nested run, whose writer does not know the enclosing state.
+
+    A key's first value borrows from the run's inputs instead. Those never change, so any key may.
+    """
+
+    def __init__(self, writer: Writer, trees: Mapping[str, Any]) -> None:
+        self._patch_for, self._known = writer.patch_for, set(trees)
+        self._inputs = {key: tree for key, tree in trees.items() if key.startswith("inputs/")}
+
+    def __call__(self, key: str, value: Any, node: str | None) -> Patch:
+        if key not in self._known and key[:1] != PRIVATE:
+            self._known.add(key)
+            return borrowing(self._inputs, value, key, node)
+        return self._patch_for(key, value, node)
 
 
 class Changes:
@@ -41,14 +59,21 @@ class Changes:
         for key in keys:
             self.patches[key] = DELETED
 
-    def commit(self, writer: Writer, position: Position, source: str, hold: bool) -> None:
+    def commit(
+        self,
+        writer: Writer,
+        position: Position,
+        source: str,
+        hold: bool,
+        patch_for: FirstValues | None = None,
+    ) -> None:
         """Store them, and start afresh."""
         step, coming, frontier = position
         patches, results, refused = self.patches, self.results, None
         self.patches, self.results = {}, []
         if self.outputs or self.values:
             may_borrow = bool(self.values)
-            refused = self._encode(writer.patch_for, patches, results)
+            refused = self._encode(patch_for or writer.patch_for, patches, results)
             if may_borrow:
                 patches = in_order(patches)
         if refused is None:

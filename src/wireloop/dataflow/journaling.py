@@ -23,7 +23,7 @@ from wireloop.checkpoint.errors import UnstorableValueError
 from wireloop.checkpoint.layout import NODE
 from wireloop.constants import START
 from wireloop.dataflow.answers import Answers
-from wireloop.dataflow.changes import Changes, Position
+from wireloop.dataflow.changes import Changes, FirstValues, Position
 from wireloop.dataflow.children import Children
 from wireloop.dataflow.firing import Firing
 from wireloop.dataflow.halting import Halt
@@ -72,6 +72,7 @@ class FlowJournal:
         self._called_at = 0.0
         """When a direct call began; 0 if the invoker has timed the firing."""
         self._is_frozen = False
+        self._patch_for: FirstValues | None = None
         self._halt: Halt | None = None
         self._detour = ""
         """Names what the run goes on to do after its halt."""
@@ -121,6 +122,8 @@ class FlowJournal:
         Loader(run, self._ledger, start, sections).load()
         if run.checkpoints is not None:
             run.checkpoints.continue_from(run.step, opening.containers_loader())
+        if run.parent is not None:
+            self._patch_for = FirstValues(run.writer, start.trees())
         self._may_hold_lost = bool(self._makers)
         self._name = start.trees()["~run"][1]
         for (asked,), pair in sections.get("~answer", ()):
@@ -328,7 +331,7 @@ class FlowJournal:
             changes = ledger.collect(head)
             if run.claim.note:  # The run goes on unrecorded, so a patch may not fit what is stored.
                 changes.clear()
-            changes.commit(run.writer, position, source, hold)
+            changes.commit(run.writer, position, source, hold, self._patch_for)
             self._position = position
 
     def _commit_early(self, task: Firing, result: Values) -> None:
@@ -360,7 +363,7 @@ class FlowJournal:
 
     def _write_aside(self, changes: Changes, source: str, step: int, hold: bool = False) -> None:
         """Commit `changes` alone, with the run where the last commit left it."""
-        changes.commit(self._run.writer, (step, *self._position[1:]), source, hold)
+        changes.commit(self._run.writer, (step, *self._position[1:]), source, hold, self._patch_for)
 
     async def _leave_loop(self) -> None:
         if self.blocking:
