@@ -20,6 +20,7 @@ from tests.checkpoint.threads import stored_bytes
 from tests.dataflow.running import both_ways, chain, doing, finish, looping
 from tests.dataflow.test_sharing import EDITS, WRAPPERS, with_a_waiter
 from tests.fuzzing import seeded
+from tests.graph.topology.support import document, load
 from wireloop import Port, RunError, interrupt
 from wireloop.checkpoint import codec
 from wireloop.checkpoint.memory import InMemorySaver
@@ -178,6 +179,13 @@ def test_a_state_graph_keeps_the_changes(levels, has_sibling):
     assert survives(builder.compile(), []) == {"x": LOGGED, "y": LOGGED, "seen": LOGGED}
 
 
+def test_a_topology_keeps_the_changes():
+    inner = logging()
+    nodes = {"call": lambda state: {"y": len(inner.run({"x": state["x"]})["y"])}, "show": show}
+    graph = load(document("S>call call>show", {"x": {}, "y": {}, "seen": {}}), nodes)
+    assert survives(graph, [])["seen"] == LOGGED
+
+
 def test_a_state_graph_keeps_the_changes_to_a_key_with_a_reducer():
     class Growing(State):
         x: Annotated[list, operator.add]
@@ -305,7 +313,7 @@ def shuffle(seed, inputs, ctx):
     dice, ctx.kept = random.Random(seed), ctx.kept or []
     value = inputs["value"]
     for _ in range(3):
-        one, other = dice.choices(lists_in([value, ctx.kept])[1:], k=2)
+        one, other = dice.choices(lists_in([value, *ctx.kept])[1:], k=2)
         move = dice.randrange(8)
         if move == 0 and not any(one is inside for inside in lists_in(other)):
             one.insert(dice.randint(0, len(one)), other)
