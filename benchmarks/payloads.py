@@ -1,6 +1,7 @@
 """Values of real size and shape through the journal and the cache, beside LangGraph."""
 
 import logging
+import operator
 import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
@@ -37,6 +38,11 @@ class RowsById(TypedDict):
     value: Annotated[list, lambda known, new: [*{row["id"]: row for row in known + new}.values()]]
 
 
+class Seen(TypedDict):
+    n: int
+    value: Annotated[set, operator.or_]
+
+
 class Action(BaseModel):
     tool: str
     confidence: float
@@ -56,10 +62,15 @@ def action(random: Random) -> Action:
     return Action(tool="search", confidence=random.random(), arguments=[random.randbytes(8).hex()])
 
 
+def embedding(random: Random) -> list[float]:
+    return [random.random() for _ in range(384)]
+
+
 PAYLOADS: dict[str, tuple[int, Callable[[Random], Any]]] = {
     "20 documents of 1 KB": (20, document),
     "100 pydantic models": (100, action),
     "1,000 rows of JSON": (1000, json_row),
+    "20 lists of 384 floats": (20, embedding),
 }
 
 
@@ -96,11 +107,17 @@ def own_reducer(schema, api):
     return saving(api, graph, value=several(json_row, 300))
 
 
+def growing_set(api):
+    graph = loop_of(api, lambda state: add_one(state) | {"value": {f"page {state['n']}"}}, TURNS, Seen)
+    return saving(api, graph, value={*several(lambda random: random.randbytes(8).hex(), 1000)})
+
+
 MOSTLY_UNCHANGED = {
     "a subgraph adds to a conversation of 100 messages": supervisor,
     "a node returns a whole state of 20 documents and 100 rows": whole_state,
     "a reducer of the user's adds to 300 rows": partial(own_reducer, Rows),
     "a reducer of the user's merges 300 rows by id": partial(own_reducer, RowsById),
+    "a set of 1,000 texts gains one": growing_set,
 }
 
 
@@ -157,7 +174,7 @@ def rows_of(name: str, fresh: list[list], files: Files) -> Iterator[Row]:
     ):
         calls = {engine: workload(engine) for engine in (OURS, THEIRS)}
         expected = {"n": STEPS, "value": values[-1]}
-        if use.startswith("new") and type(fresh[0][0]) is dict:
+        if use.startswith("new") and type(fresh[0][0]) in (dict, list):
             calls["msgpack alone"] = partial(packing, fresh)
         figures = race(calls, expected.__eq__, per=per, batches=4, batch_seconds=0.02)
         yield Row(f"{name}: {use}", "µs", figures, FIVE_TIMES, THIRTY_TIMES)

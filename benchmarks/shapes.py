@@ -154,6 +154,14 @@ def failing_calls(api):
     return one_by_one(call)
 
 
+def bursts(api):
+    def node(state, writer):
+        for number in range(100 * STEPS):
+            writer(number)
+
+    return streaming(chain_of(api, node, 1), 100, stream_mode="custom")
+
+
 def short_streams(api):
     graph = chain_of(api, add_one, 1)
     return one_by_one(lambda state: [*graph.stream(state)][-1]["node0"])
@@ -221,6 +229,7 @@ SHAPES = {
         loop_of(api, take_notes, schema=Notes), 2, stream_mode=["updates", "values"]
     ),
     "stream tasks; per step": lambda api: streaming(loop_of(api), 2, stream_mode="tasks"),
+    "stream custom, all from one node; per 100 chunks": bursts,
     "stream of subgraphs; per call": lambda api: streaming(
         loop_of(api, chain_of(api, add_one, 1)), 2, subgraphs=True
     ),
