@@ -70,6 +70,11 @@ def test_the_usual_ways_to_join_are_known(reducer, joined):
         lambda a, b: a if a == b else a + b,
         lambda a, b: a + [item for item in b if item not in a],
         lambda a, b: sorted(a + b),
+        lambda a, b: list(set(a + b)),
+        lambda a, b: list(set(a) | set(b)),
+        lambda a, b: a + list(set(b)),
+        lambda a, b: [1, 2, *b] if a else b,
+        lambda a, b: b.union(a),
         lambda a, b: (*a, *b),
         lambda a, b: {**b, **a},
         lambda a, b: {**b, **a, **b},
@@ -88,6 +93,11 @@ def test_a_reducer_that_may_do_more_is_not_known(reducer):
 def graph_of(kind, reducer, node, route):
     builder = StateGraph(TypedDict("State", {"value": Annotated[kind, reducer]})).add_node("node", node)
     return builder.add_conditional_edges(START, route).compile(InMemorySaver())
+
+
+def test_a_reducer_that_drops_repeats_does_so():
+    graph = graph_of(list, lambda a, b: list(set(a + b)), lambda _: {"value": [2, 3]}, lambda _: "node")
+    assert sorted(graph.invoke({"value": [1, 2]}, THREAD)["value"]) == [1, 2, 3]
 
 
 def test_a_known_reducer_still_gets_writes_of_other_types():

@@ -10,7 +10,7 @@ import dis
 import operator
 from functools import lru_cache
 from itertools import product
-from types import CodeType, FunctionType
+from types import CodeType, FunctionType, SimpleNamespace
 from typing import Any
 
 _BLIND = (
@@ -21,10 +21,14 @@ _BLIND = (
 _BLIND_FAMILIES = ("LOAD_FAST", "STORE_FAST", "POP_JUMP_IF_", "POP_JUMP_FORWARD_IF_", "JUMP_IF_")
 _BUILT_INS = frozenset({"isinstance", "list", "dict", "set", "tuple", "str"})
 _METHODS = frozenset({"append", "copy", "extend", "union", "update"})
+# No constant in the code equals one of these items. A list's cannot pass through a set, which would drop
+# repeats, and of two keys that are equal it shows which was kept.
+_ITEMS = [SimpleNamespace(number=number) for number in range(4)]
+_A, _B, _C, _D, _LIKE_B = ((number, object, object) for number in (1, 2, 3, 4, 2.0))
 _TRIALS: dict[type, tuple[Any, Any, Any]] = {
-    list: (operator.add, [1, 2], [3, 4]),
-    dict: (operator.or_, {1: 1, 2: 2, 3: 3}, {4: 4, 2: 5, 1: 6}),
-    set: (operator.or_, {1, 2}, {2, 3}),
+    list: (operator.add, _ITEMS[:2], _ITEMS[2:]),
+    dict: (operator.or_, {_A: 1, _B: 2, _C: 3}, {_D: 4, _LIKE_B: 5, _A: 6}),
+    set: (operator.or_, {_A, _B}, {_LIKE_B, _C}),
 }
 
 
@@ -62,8 +66,7 @@ def _joins(function: FunctionType, cls: type) -> bool:
             result = function(*given)
         except Exception:
             return False
-        if given != (left, right) or repr(result) != repr(
-            join(left, right)
-        ):  # `==` overlooks a dict's order.
+        # `==` overlooks a dict's order, and which of two equal keys it has.
+        if given != (left, right) or repr(result) != repr(join(left, right)):
             return False
     return True
