@@ -5,6 +5,7 @@ import pickle
 import random
 import subprocess
 import sys
+import threading
 from collections import ChainMap, Counter, deque
 from functools import partial
 from pathlib import Path
@@ -28,7 +29,7 @@ from wireloop.errors import JournalError
 from wireloop.func import task
 from wireloop.graph import START, StateGraph
 from wireloop.testing import crash_test, run_to_end
-from wireloop.types import Command
+from wireloop.types import Command, Send
 
 CONFIG = {"configurable": {"thread_id": "t"}}
 
@@ -208,6 +209,73 @@ def test_a_state_graphs_node_may_run_several_graphs_on_a_part_of_its_state(wrap)
         return {"y": interrupt("?")}
 
     assert survives(state_graph(node), {"log": []})["x"] == {"log": LOGGED * 2}
+
+
+def test_a_sibling_that_ends_during_a_pause_does_not_store_the_paused_graphs_changes():
+    paused, finishing, has_paused = logging(), chain(a=appending("a")), threading.Event()
+
+    def pause(state):
+        try:
+            paused.run({"x": state["x"]["paused"]})
+        finally:
+            has_paused.set()
+
+    def end(state):
+        assert has_paused.wait(10)
+        finishing.run({"x": state["x"]["ended"]})
+
+    builder = StateGraph(State).add_node(pause).add_node(end).add_edge(START, "pause").add_edge(START, "end")
+    graph = builder.compile(InMemorySaver())
+    graph.invoke({"x": {"paused": [], "ended": []}}, CONFIG)
+    assert graph.invoke(Command(resume="yes"), CONFIG) == {"x": {"paused": LOGGED, "ended": ["a"]}}
+
+
+def test_a_pause_does_not_undo_what_a_task_has_finished_with():
+    inner = chain(a=appending("a"))
+
+    def node(state):
+        inner.run({"x": state["x"]})
+        task(lambda log: len(inner.run({"x": log})["y"]))(state["x"]).result()
+        interrupt("?")
+
+    graph = state_graph(node, checkpointer=InMemorySaver())
+    graph.invoke({"x": []}, CONFIG)
+    assert graph.invoke(Command(resume="yes"), CONFIG) == {"x": ["a", "a"]}
+
+
+@pytest.mark.parametrize("by_sends", [False, True])
+def test_a_fan_out_that_changes_its_rows_costs_storage_in_proportion(by_sends):
+    inner = chain(a=appending("a" * 40))
+
+    def work(row):
+        inner.run({"x": row})
+
+    def node(state):
+        if by_sends:
+            return Command(goto=[Send("work", row) for row in state["x"]])
+        for row in state["x"]:
+            task(work)(row).result()
+        return {"y": interrupt("?")}
+
+    def size(rows):
+        builder = StateGraph(State).add_node(node).add_node(work).add_edge(START, "node")
+        graph = builder.compile(saver := InMemorySaver())
+        run_to_end(graph, {"x": [[row] for row in range(rows)]}, saver, "t", answer=str)
+        assert graph.get_state(CONFIG).values["x"] == [[row, "a" * 40] for row in range(rows)]
+        return stored_bytes(saver)
+
+    assert size(200) < 2.1 * size(100)
+
+
+def test_a_state_that_has_come_to_contain_itself_does_not_stop_the_graph():
+    inner = logging()
+    graph = state_graph(
+        lambda state: state["x"].update(me=state["x"]),
+        lambda state: {"x": 0, "y": inner.run({"x": state["x"]["log"]})["y"]},
+        checkpointer=InMemorySaver(),
+    )
+    graph.invoke({"x": {"log": []}}, CONFIG)
+    assert graph.invoke(Command(resume="yes"), CONFIG) == {"x": 0, "y": LOGGED}
 
 
 def test_a_change_that_an_earlier_node_made_outlasts_a_pause_in_the_graph():

@@ -5,7 +5,7 @@ from __future__ import annotations
 import warnings
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Protocol
 
 from wireloop.checkpoint import layout
 from wireloop.checkpoint.changes import Patch
@@ -27,6 +27,17 @@ if TYPE_CHECKING:
 Barriers = Mapping[str, Collection[str]]
 
 _NOTHING = State(0, 0, {}, {})
+
+
+class HeldBack(Protocol):
+    """The values that the open step's tasks have changed in place. Each method gives those to store."""
+
+    def with_result(self, task: str) -> Mapping[str, Any]: ...
+
+    def with_step(self) -> Mapping[str, Any]: ...
+
+    def at_rest(self, live: Mapping[str, Any]) -> Mapping[str, Any]:
+        """When the call ends with the step open: without the changes that a resume will make again."""
 
 
 class Writer:
@@ -90,8 +101,7 @@ class Writer:
         self._unsaved: Record | None = None
         self._recorded: dict[str, tuple[int, Record, int]] = {}
         """The open step's results: their record numbers, stored forms and costs."""
-        self._held_back: dict[str, dict[str, Any]] = {}
-        """By task, the values that it has changed in place."""
+        self._held_back: HeldBack | None = None
         self._origin = start.stored if start else _NOTHING
         self._parent: tuple[int, int] | None = None
         """The time and number of the open checkpoint's parent, once that is not `start`'s."""
@@ -172,8 +182,9 @@ class Writer:
                 raise claim.refusal()
             try:
                 tracker, recorded = self._tracker, self._recorded
-                while self._held_back:
-                    tracker.take_in(self._held_back.popitem()[1])
+                if (held := self._held_back) is not None:
+                    self._held_back = None
+                    tracker.take_in(held.with_step())
                 state = tracker.state
                 parent = state.number
                 number = (self._stored if self._at_exit else self._last) + 1
@@ -271,7 +282,7 @@ class Writer:
                 raise claim.refusal()
             try:
                 encoded = self._tracker.encode(result)
-                if self._held_back and self._tracker.take_in(self._held_back.pop(result[0], {})):
+                if self._held_back and self._tracker.take_in(self._held_back.with_result(result[0])):
                     self._add([layout.AMENDMENT, 0, False, self._tracker.amendments(), None], True)
                 size = self._add([RESULT, 0, encoded], hold)
                 self._recorded[result[0]] = (self._last, encoded, size + RECORD_COST)
@@ -339,17 +350,12 @@ class Writer:
             self._tracker.amend(values, removed)
             self._add([layout.AMENDMENT, 0, True, self._tracker.amendments(), plan], False)
 
-    def hold_back(self, task: str, values: Mapping[str, Any], undone: Callable[[Any], Any]) -> None:
-        """Store the changes that `task` has made in place to `values` with its result, and no sooner.
-
-        Until then a resume would make them again. `undone` gives a value as it was before them.
-        """
-        with self.lock:
-            live, held = self._tracker.live, self._held_back.setdefault(task, {})
-            for key in values.keys() & self._tracker.state.trees.keys():
-                held[key] = values[key]
-                if key in live:
-                    live[key] = undone(live[key])
+    def hold_back(self, make: Callable[[Mapping[str, Any]], HeldBack], values: Mapping[str, Any]) -> Any:
+        """The open step's `HeldBack`, made from the stored ones of `values`. Have the lock to use it."""
+        if self._held_back is None:
+            trees = self._tracker.state.trees
+            self._held_back = make({key: value for key, value in values.items() if key in trees})
+        return self._held_back
 
     def trees(self) -> dict[str, Any]:
         """The open checkpoint's state, as it is stored."""
@@ -408,10 +414,12 @@ class Writer:
             if not self._claim.excuses(error):
                 raise
         finally:
-            self._tracker.live = {}
+            self._tracker.live, self._held_back = {}, None
 
     def _store_the_rest(self, check: bool) -> None:
         tracker, claim = self._tracker, self._claim
+        if self._held_back:
+            tracker.live |= self._held_back.at_rest(tracker.live)
         keys = []
         for key, value in tracker.live.items() if check else ():
             # Input and Sends are the scheduler's, and a resume must find them as they were given.

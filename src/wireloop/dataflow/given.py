@@ -7,7 +7,6 @@ them the changes that it had made before, and goes on with them in place of the 
 from __future__ import annotations
 
 from collections.abc import Mapping
-from copy import copy as shallow_copy
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -16,6 +15,7 @@ from wireloop.checkpoint.codec import thaw
 from wireloop.checkpoint.diffing import revision
 from wireloop.checkpoint.errors import UnstorableValueError
 from wireloop.dataflow.anatomy import anatomy_of, are_alike, are_stored_alike
+from wireloop.dataflow.held import Call, HeldChanges
 from wireloop.dataflow.keys import Sections, key, parts_of
 from wireloop.dataflow.origins import first_tree, in_stretches, members, name_in, named
 from wireloop.dataflow.sharing import Marks, Part, Root
@@ -110,7 +110,7 @@ class Given:
     def rejoin(self, trees: Mapping[str, Any], sections: Sections) -> None:
         """Call this before anything else is loaded."""
         sharing, given, self._trees = self._sharing, self._run.inputs, trees
-        inputs = {name: self._joined(copy, given.get(name)) for name, copy in self._first_inputs().items()}
+        inputs = {name: self._joined(copy, given.get(name)) for name, copy in _first_inputs(trees).items()}
         sharing.expect(objects := named(inputs))
         if _TWICE in trees:
             inputs |= {name: sharing.rejoined(inputs[name], marks) for name, marks in trees[_TWICE]}
@@ -124,10 +124,6 @@ class Given:
         sharing.pin(objects)
         for edit in edits:
             sharing.add(edit)
-
-    def _first_inputs(self) -> dict[str, Any]:
-        stored = [stored_key for stored_key in self._trees if stored_key.startswith("inputs/")]
-        return {parts_of(stored_key)[1]: thaw(self._trees[stored_key], stored_key) for stored_key in stored}
 
     def _joined(self, copy: Any, given: Any) -> Any:
         """`given` if it is as it was the first time; or else `copy`, with those of its members that are."""
@@ -154,31 +150,31 @@ class Given:
 
     # The end
 
-    def hand_back(self) -> None:
+    def hand_back(self, has_halted: bool) -> None:
         """Tell the graphs around this one what it has changed. A dataflow graph looks for itself."""
-        sharing, task = self._sharing, self._run.parent
+        sharing = self._sharing
+        task: Any = self._run.parent
         if not sharing.given or task is None or not (self._copies or task.run.stored_values()):
             return
-        sharing.look_at_the_given()
+        if has_halted:  # No commit has looked at what the last firings did.
+            sharing.look_at_the_given()
         edited = {id(sharing.given[name]): name for name in (*self._edits, *self._spared, *sharing.edited)}
         for apart in edited.keys() & self._copies:
             self._warn(edited[apart], "On resuming, the node gave it another value, which is left as it is.")
-        while edited and task is not None and (values := task.run.stored_values()):
-            held = {name: edited.keys() & map(id, named({"": it}).values()) for name, it in values.items()}
-            if changed := {name: values[name] for name in held if held[name]}:
-                self._hold_back(task, changed)
-                if task.run.parent is not None:
-                    self._warn(
-                        edited[min(held[next(iter(changed))])],
-                        "The graph that has this node is nested too, and stores values, not objects: if it "
-                        "is resumed, the change reaches its own caller only through what it returns.",
-                    )
+        if not edited:
+            return
+        given = sharing.given
+        call = Call({*map(id, given.values())}, {*edited}, partial(_at_first, self._trees, given))
+        while task is not None and (values := task.run.stored_values()):
+            with task.run.writer.lock:
+                held = task.run.writer.hold_back(HeldChanges, values).add(task.key, call)
+            if held and task.run.parent is not None:
+                self._warn(
+                    min(edited[it] for it in held),
+                    "The graph that has this node is nested too, and stores values, not objects: if it "
+                    "is resumed, the change reaches its own caller only through what it returns.",
+                )
             task = task.run.parent
-
-    def _hold_back(self, task: Any, changed: Mapping[str, Any]) -> None:
-        first, given = named(self._first_inputs()), self._sharing.given
-        undone = {id(given[name]): copy for name, copy in first.items() if name in given}
-        task.run.writer.hold_back(task.key, changed, partial(_replaced, undone))
 
     def _describe(self, name: str) -> str:
         assert self._run.parent is not None
@@ -190,9 +186,10 @@ class Given:
         (self._run.outermost or self._run).warn("not_shared", f"T{what[1:]}. {consequence}")
 
 
-def _replaced(replacements: Mapping[int, Any], value: Any) -> Any:
-    """`value` with other objects in place of some, by id. Only what lies on the way to those is copied."""
-    if id(value) in replacements:
-        return replacements[id(value)]
-    new = {step: it for step, old in members(value) if (it := _replaced(replacements, old)) is not old}
-    return anatomy.with_members(shallow_copy(value), new) if new and (anatomy := anatomy_of(value)) else value
+def _first_inputs(trees: Mapping[str, Any]) -> dict[str, Any]:
+    stored = [stored_key for stored_key in trees if stored_key.startswith("inputs/")]
+    return {parts_of(stored_key)[1]: thaw(trees[stored_key], stored_key) for stored_key in stored}
+
+
+def _at_first(trees: Mapping[str, Any], given: Mapping[str, Any]) -> dict[int, Any]:
+    return {id(given[name]): copy for name, copy in named(_first_inputs(trees)).items() if name in given}

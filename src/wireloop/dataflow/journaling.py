@@ -401,7 +401,7 @@ class FlowJournal:
             if self._halt is not None and self._run.writer.checkpoint_id and not self._run.claim.failure:
                 self._record_halt(_THREAD_STATUS.get(status, status), self._halt)
             if self._ledger.given is not None:
-                self._ledger.given.hand_back()
+                self._ledger.given.hand_back(has_halted=status != "done")
         finally:
             self.release(_THREAD_STATUS.get(status, status))
 

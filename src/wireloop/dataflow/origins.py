@@ -24,19 +24,34 @@ def named(inputs: Mapping[str, Any]) -> dict[str, Any]:
             if id(value) not in seen and _can_change(value):
                 seen.add(id(value))
                 objects[name] = value
-                deeper += [(name_in(name, step), it) for step, it in members(value) if type(it) not in ATOMS]
+                for step, member in members(value):
+                    deeper.append((name_in(name, step), member))
         if not (level := deeper):
             break
     return objects
 
 
+def objects_in(value: Any) -> dict[int, Any]:
+    """By id, `value` and all that is inside it but atoms."""
+    found, objects = {id(value): value}, [value]
+    for owner in objects:  # It grows meanwhile.
+        for _, member in members(owner):
+            if id(member) not in found:
+                found[id(member)] = member
+                objects.append(member)
+    return found
+
+
 def name_in(owner: str, step: Step) -> str:
-    return f"{owner}/{step if type(step) is int else key(str(step))}"
+    return f"{owner}/{key(step) if type(step) is str and not step.isidentifier() else step}"
 
 
 def members(value: Any) -> list[tuple[Step, Any]]:
+    """But for atoms."""
     anatomy = anatomy_of(value)
-    return [*anatomy.members(value, anatomy.contents(value))] if anatomy and anatomy.has_members else []
+    if not (anatomy and anatomy.has_members) or ATOMS.issuperset(map(type, found := anatomy.contents(value))):
+        return []
+    return [pair for pair in anatomy.members(value, found) if type(pair[1]) not in ATOMS]
 
 
 def _can_change(value: Any) -> bool:
