@@ -337,6 +337,20 @@ def test_a_change_that_only_a_registered_codec_can_see_is_made_again():
     assert survives(graph)["z"] == graph.run({"x": 0})["z"]
 
 
+@pytest.mark.parametrize("make", [lambda scratch: threading.Lock(), lambda scratch: {"owner": scratch}])
+def test_a_change_that_cannot_be_stored_is_warned_of_only_by_a_resume(make, thread):
+    def scribble(inputs, ctx):
+        inputs["value"]["rows"][0]["helper"] = make(inputs["value"])
+        return {"value": []}
+
+    inner = chain(scribble=scribble, ask=asking)
+    graph = chain(call=lambda inputs, ctx: {"value": inner.run({"x": {"rows": [{}, {}]}})["y"]})
+    assert graph.run({"x": 0}, **thread).warnings == []
+    result = graph.run(resume="yes", **thread)
+    assert result["y"] == ["asked", "yes"]
+    assert [issue.code for issue in result.warnings] == ["not_shared"]
+
+
 class Tape:
     __slots__ = ("at",)
 

@@ -31,7 +31,10 @@ _EDITS = "~given/"
 
 
 class Edit(Root):
-    """A given object that has changed. It is stored as the patch to its `tree`, the one that it had first."""
+    """A given object that has changed. It is stored as the patch to its `tree`, the one that it had first.
+
+    A change that cannot be stored is None. It stops no run, since no stored value need have the object.
+    """
 
     __slots__ = ()
 
@@ -41,8 +44,8 @@ class Edit(Root):
     def store(self, changes: Changes) -> None:
         try:
             changes.values[self.key] = revision(self.tree, self.value, self.key, None)
-        except UnstorableValueError:  # The writer refuses it too, and decides whether the run goes on.
-            changes.values[self.key] = self.value
+        except UnstorableValueError:
+            changes.values[self.key] = None
 
 
 class Given:
@@ -119,8 +122,11 @@ class Given:
             self._edit(name) for path, _ in sections.get("~given", ()) if (name := key(*path)) in objects
         ]
         for edit in edits:
-            content = thaw(patched(edit.tree, thaw(trees[edit.key], edit.key)), edit.key)
-            self._refill(edit, sharing.rejoined(content, trees.get(edit.marks_key)))
+            if (patch := thaw(trees[edit.key], edit.key)) is None:
+                self._warn(edit.key.removeprefix(_EDITS), "The change could not be stored, and is lost.")
+            else:
+                content = thaw(patched(edit.tree, patch), edit.key)
+                self._refill(edit, sharing.rejoined(content, trees.get(edit.marks_key)))
         sharing.pin(objects)
         for edit in edits:
             sharing.add(edit)

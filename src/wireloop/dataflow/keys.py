@@ -21,7 +21,8 @@ metrics                      the run's metrics
                              too, each by its number; see `sharing.Marks`
 ~shared                      how many such numbers have been used
 ~given                       where a nested run's inputs have one object twice, as marks by input
-~given/NAME                  the patch from what an object of those inputs was to what it is; see `origins`
+~given/NAME                  the patch from what an object of those inputs was to what it is, or None if
+                             that cannot be stored; see `origins`
 ~early/NODE/N                the result of the node's Nth firing, which finished ahead of its turn
 ~child/NODE/N                a digest of the spec, and the result, of the Nth child of its unfinished FireList
 ~made/NODE                   the checkpoint before its last firing, if it makes transient values
