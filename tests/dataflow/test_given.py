@@ -318,6 +318,14 @@ def test_what_is_the_same_in_a_value_that_differs_is_still_the_callers(thread):
     assert (result["y"], result.warnings) == (["asked", "yes"], [])
 
 
+def test_a_change_is_not_made_again_in_a_twin_that_has_taken_the_objects_place(thread):
+    jobs = [{"done": False}, {"done": False}]
+    inner = chain(work=editing(lambda it: it.pop(0).update(done=True)), ask=editing(lambda _: interrupt("?")))
+    graph = chain(call=lambda inputs, ctx: {"value": inner.run({"x": jobs})["y"]})
+    graph.run({"x": 0}, **thread)
+    assert graph.run(resume="yes", **thread)["y"] == jobs == [{"done": False}]
+
+
 def test_a_change_that_a_state_graph_in_between_could_lose_is_warned_of(thread):
     middle = state_graph(chain(a=appending("a")))
     result = chain(call=lambda inputs, ctx: {"value": middle.invoke({"x": inputs["value"]})["y"]}).run(

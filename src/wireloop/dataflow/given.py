@@ -113,7 +113,8 @@ class Given:
     def rejoin(self, trees: Mapping[str, Any], sections: Sections) -> None:
         """Call this before anything else is loaded."""
         sharing, given, self._trees = self._sharing, self._run.inputs, trees
-        inputs = {name: self._joined(copy, given.get(name)) for name, copy in _first_inputs(trees).items()}
+        first = _first_inputs(trees)
+        inputs = {name: self._joined(copy, given.get(name), key(name)) for name, copy in first.items()}
         sharing.expect(objects := named(inputs))
         if _TWICE in trees:
             inputs |= {name: sharing.rejoined(inputs[name], marks) for name, marks in trees[_TWICE]}
@@ -131,14 +132,16 @@ class Given:
         for edit in edits:
             sharing.add(edit)
 
-    def _joined(self, copy: Any, given: Any) -> Any:
+    def _joined(self, copy: Any, given: Any, name: str) -> Any:
         """`given` if it is as it was the first time; or else `copy`, with those of its members that are."""
         if (anatomy := anatomy_of(copy)) is None:
             return copy
         if (are_stored_alike if anatomy.has_members else are_alike)(copy, given):
             return given
-        theirs = dict(members(given)) if type(given) is type(copy) else {}
-        joined = {step: self._joined(member, theirs.get(step)) for step, member in members(copy)}
+        # The caller may have kept this run's changes, which may have moved a member's twin to its place.
+        has_moved = _EDITS + name in self._trees and not are_alike(copy, given)
+        theirs = dict(members(given)) if type(given) is type(copy) and not has_moved else {}
+        joined = {step: self._joined(it, theirs.get(step), name_in(name, step)) for step, it in members(copy)}
         if are_stored_alike(copy := anatomy.with_members(copy, joined), given):
             return given  # It has a set that came in another order.
         self._copies.add(id(copy))
