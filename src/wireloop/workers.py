@@ -33,7 +33,7 @@ class Outcome(NamedTuple):
 _Job = tuple[Callable[[], Any], Callable[[Outcome], object], bool]
 _idle: list["Worker"] = []
 at_database: set[int] = set()
-"""The threads that are using a database, or waiting to."""
+"""The threads that are using a database, or waiting for their turn to."""
 overdue: set[int] = set()
 """Those of them that have been retrying for so long that their database may be down."""
 

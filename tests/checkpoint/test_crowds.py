@@ -1,11 +1,12 @@
-"""Many async runs on one database."""
+"""Many runs or tasks on one database."""
 
 import asyncio
 import operator
 import threading
 import time
 from collections import Counter
-from contextlib import contextmanager
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
 from types import SimpleNamespace
 from typing import Annotated, TypedDict
 
@@ -16,8 +17,9 @@ from wireloop import workers
 from wireloop.checkpoint import database, open_saver
 from wireloop.checkpoint.database import PassingFault
 from wireloop.graph import START, StateGraph
+from wireloop.kernel import crew
+from wireloop.kernel.crew import CROWD
 from wireloop.kernel.run import Run
-from wireloop.kernel.trips import CROWD
 from wireloop.types import Send, interrupt
 
 
@@ -90,6 +92,68 @@ def test_lanes_that_wait_for_their_runs_writer_do_not_take_a_thread_each(locatio
     with open_saver(location, create=True) as saver:
         graph = builder.compile(saver)
         assert len(asyncio.run(main())["__interrupt__"]) == 300
+
+
+def side_by_side(way, node, saver, count):
+    """Call `node` that many times from sync code, and give what it logged."""
+    builder = StateGraph(Log).add_node("work", node)
+    if way != "Sends":
+        builder.add_edge(START, "work")
+    if way == "batch":
+        configs = [{"configurable": {"thread_id": str(n)}} for n in range(count)]
+        return [final["log"][0] for final in builder.compile(saver).batch([{"log": []}] * count, configs)]
+    if way == "subgraphs":
+        child = builder.compile()
+        builder = StateGraph(Log).add_node("work", lambda state: child.invoke(state))
+    builder.add_conditional_edges(START, lambda _: [Send("work", {"log": []})] * count)
+    return builder.compile(saver).invoke({"log": []}, {"configurable": {"thread_id": "t"}})["log"]
+
+
+@pytest.mark.parametrize("way", ["Sends", "subgraphs", "batch"])
+def test_sync_siblings_that_wait_for_a_slow_database_do_not_take_a_thread_each(location, monkeypatch, way):
+    def stall(_):
+        with once:
+            if not has_stalled.is_set():
+                stalling.enter_context(stalled(saver, monkeypatch))
+                has_stalled.set()
+        return {"log": [1]}
+
+    once, has_stalled, borrowed, borrow = threading.Lock(), threading.Event(), [], workers.borrow
+    monkeypatch.setattr(crew, "STALL_SECONDS", PATIENCE)
+    monkeypatch.setattr(workers, "borrow", lambda: borrowed.append(1) or borrow())
+    with open_saver(location, create=True) as saver, ThreadPoolExecutor(1) as aside:
+        with ExitStack() as stalling:
+            call = aside.submit(side_by_side, way, stall, saver, 600)
+            assert has_stalled.wait(PATIENCE)
+            time.sleep(0.2)
+            assert len(borrowed) < 300
+        assert call.result() == [1] * 600
+
+
+@pytest.mark.parametrize("way", ["Sends", "subgraphs", "batch"])
+def test_saved_sync_siblings_still_wait_for_each_other(location, monkeypatch, way):
+    everyone = threading.Barrier(100, timeout=PATIENCE)
+    monkeypatch.setattr(crew, "STALL_SECONDS", 2 * PATIENCE)
+    with open_saver(location, create=True) as saver:
+        assert sorted(side_by_side(way, lambda _: {"log": [everyone.wait()]}, saver, 100)) == [*range(100)]
+
+
+def test_siblings_at_a_database_may_be_waiting_for_one_that_has_not_begun(tmp_path, monkeypatch):
+    def run_once_all_have_begun(sql, *given):
+        assert sql != "SELECT 1" or all_have_begun.wait(PATIENCE)
+        return run(sql, *given)
+
+    def work(_):
+        if next(arrivals) == 99:
+            all_have_begun.set()
+        return {"log": saver.database.run("SELECT 1")[0]}
+
+    arrivals, all_have_begun = iter(range(100)), threading.Event()
+    monkeypatch.setattr(crew, "STALL_SECONDS", 0.01)
+    with open_saver(tmp_path / "runs.db", create=True) as saver:
+        run = saver.database._run
+        monkeypatch.setattr(saver.database, "_run", run_once_all_have_begun)
+        assert side_by_side("Sends", work, saver, 100) == [(1,)] * 100
 
 
 def test_threads_that_are_slow_to_start_bring_on_no_more(location, monkeypatch):

@@ -18,6 +18,7 @@ from wireloop.checkpoint import parking
 from wireloop.checkpoint.errors import StorageError, ThreadBusyError, ThreadTakenError, UnstorableValueError
 from wireloop.checkpoint.reader import Reader
 from wireloop.checkpoint.storage import Ending, Lease, Storage, WholeLog, taken
+from wireloop.checkpoint.turns import TurnLock
 from wireloop.checkpoint.writer import Writer
 from wireloop.errors import JournalError
 from wireloop.forking import after_fork
@@ -70,7 +71,7 @@ class Claim:
         self.syncs = durability == "sync"
         self.storage = storage
         self.reader = reader
-        self.lock = RLock()
+        self.lock = TurnLock() if storage.blocking else RLock()
         self.is_barred = False
         """Nothing more can be written, because of `failure` or because the run has ended."""
         self.failure: JournalError | None = None

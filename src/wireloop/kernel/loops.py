@@ -53,7 +53,7 @@ async def drive_async(
                 except asyncio.CancelledError as error:
                     cancelled = untold = error
                     continue
-            trip, untold = Trip(loop, partial(copy_context().run, advance, steps), run.claim), None
+            trip, untold = Trip(loop, partial(copy_context().run, advance, steps)), None
             if queue is None and not pinned and run.saver is not None and run.saver.blocking:
                 queue = departures_to(run.saver, loop)
             if queue is None:

@@ -18,6 +18,7 @@ from wireloop import workers
 from wireloop.errors import RunCancelled
 from wireloop.forking import after_fork
 from wireloop.kernel import monitor
+from wireloop.kernel.crew import Crew
 from wireloop.kernel.ctrl_c import ctrl_c_deferred
 from wireloop.kernel.driver import drive, running_loop
 from wireloop.kernel.waiting import outlast
@@ -59,6 +60,7 @@ class Overlap(Generic[Item]):
     __slots__ = (
         "_caller_works",
         "_context",
+        "_crew",
         "_failures",
         "_items",
         "_tasks",
@@ -82,6 +84,7 @@ class Overlap(Generic[Item]):
         self._items: Sequence[Item] = ()
         self._tasks: set[asyncio.Task[None]] | None = None
         self._threads: asyncio.Semaphore | None = None
+        self._crew: Crew | None = None
         self._caller_works = False
 
     async def run_all(self, items: Sequence[Item], *, on_loop: bool = False, inline: bool = True) -> None:
@@ -174,8 +177,9 @@ class Overlap(Generic[Item]):
             self.run.event_loop().call_soon_threadsafe(self._cancel_tasks)
 
     def widen(self) -> None:
-        """Called by the monitor while the lanes are held up: double them."""
-        self._add_lanes(max(self.lanes, 16))
+        """Called by the monitor while the lanes are held up: double them, unless a database is the cause."""
+        if self._crew is None or not self._crew.is_crowded(len(self.waiting)):
+            self._add_lanes(max(self.lanes, 16))
 
     async def _drain(self, begun: Begun[Item] | None = None) -> None:
         begun = begun or self._work_until_awaiting()
@@ -232,6 +236,8 @@ class Overlap(Generic[Item]):
                 self.lanes += 1
                 if on_loop and self._tasks is None:
                     self._tasks = set()
+                elif not on_loop and self._crew is None:
+                    self._crew = Crew()
             if not on_loop:
                 self._add_thread()
             elif here:
@@ -249,7 +255,12 @@ class Overlap(Generic[Item]):
             if not (self.lanes or self._caller_works):
                 raise
             return
-        worker.submit(lambda: context.run(drive, self._drain(), self.run, lane=True), self._lane_ended)
+        worker.submit(lambda: context.run(self._drain_on_thread), self._lane_ended)
+
+    def _drain_on_thread(self) -> None:
+        assert self._crew is not None
+        with self._crew:
+            drive(self._drain(), self.run, lane=True)
 
     def _add_task(self) -> None:
         assert self._tasks is not None

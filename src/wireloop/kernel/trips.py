@@ -14,11 +14,10 @@ from typing import Any
 from weakref import WeakKeyDictionary
 
 from wireloop import workers
+from wireloop.kernel.crew import CROWD
 from wireloop.kernel.monitor import TICK_SECONDS
 from wireloop.kernel.waiting import settle
 from wireloop.workers import Outcome
-
-CROWD = 16
 
 _of_this_thread = local()
 
@@ -29,9 +28,9 @@ class Trip:
     outcome: Outcome | None = None
     has_begun = False
 
-    def __init__(self, loop: asyncio.AbstractEventLoop, job: Callable[[], Any], claim: Any) -> None:
+    def __init__(self, loop: asyncio.AbstractEventLoop, job: Callable[[], Any]) -> None:
         self.back: asyncio.Future[None] = loop.create_future()
-        self.job, self.claim = job, claim
+        self.job = job
 
     def begin(self) -> Any:
         self.has_begun = True
@@ -90,8 +89,7 @@ class Departures:
         at_database = workers.at_database
         # On a busy machine a thread may take many ticks to start, and more threads would only slow it.
         return CROWD - sum(
-            thread in at_database or not trip.has_begun or _is_writing(trip.claim)
-            for trip, thread in self._threads.items()
+            thread in at_database or not trip.has_begun for trip, thread in self._threads.items()
         )
 
     def _send_some(self) -> None:
@@ -104,15 +102,6 @@ class Departures:
     def _look_again(self) -> None:
         self._alarm, self._room = None, self._room_at_database()
         self._send_some()
-
-
-def _is_writing(claim: Any) -> bool:
-    """If so, the other lanes of its run most likely wait for that write, and never get to the database."""
-    if claim is None:
-        return False
-    if is_free := claim.lock.acquire(False):
-        claim.lock.release()
-    return not is_free
 
 
 def departures_to(saver: Any, loop: asyncio.AbstractEventLoop) -> Departures:

@@ -16,6 +16,7 @@ from wireloop.checkpoint.database import Database, PassingFault, Query, Rows
 from wireloop.checkpoint.errors import DamagedJournalError, StorageError
 from wireloop.checkpoint.sqlite.beacon import Beacon, close_inherited, inherited
 from wireloop.forking import after_fork
+from wireloop.workers import at_database
 
 _LARGEST_WAL = 2 << 20
 _WORDS = {
@@ -124,12 +125,13 @@ class SqliteDatabase(Database):
     def query(self, sql: str, parameters: Sequence[Any] = (), sync: bool = False) -> Rows:
         statement, writing = _translate(sql)
         link = self._link
-        with link.lock:
-            if link.cursor and not (writing or self.closed):
-                try:
-                    return link.cursor.execute(statement, parameters).fetchall()
-                except sqlite3.Error:
-                    pass  # A read does no harm twice, and the long way knows what to do about a failure.
+        if not (writing or at_database):  # Else it may have to wait, which the long way makes known.
+            with link.lock:
+                if link.cursor and not self.closed:
+                    try:
+                        return link.cursor.execute(statement, parameters).fetchall()
+                    except sqlite3.Error:
+                        pass  # A read does no harm twice, and the long way knows what to do about a failure.
         return self.run(sql, parameters, sync)[0]
 
     def _run(self, sql: str, parameters: Sequence[Any], sync: bool) -> tuple[Rows, int]:
