@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 from wireloop.checkpoint.codec import freeze, matches
 from wireloop.checkpoint.errors import UnstorableValueError
 from wireloop.checkpoint.records import Question, TaskState, questions_of
+from wireloop.checkpoint.turns import TurnLock
 from wireloop.errors import GraphBubbleUp, GraphInterrupt
 from wireloop.graph import stored
 from wireloop.graph.layout import Values
@@ -28,7 +29,7 @@ if TYPE_CHECKING:
 class StepRecorder:
     """The run's `Recorder`. Unless the journal `commits` the step too, it records every result at once."""
 
-    __slots__ = ("_commits", "_unrecorded", "_waiters", "_writer", "ranks", "recorded")
+    __slots__ = ("_commits", "_gate", "_unrecorded", "_waiters", "_writer", "ranks", "recorded")
 
     def __init__(self, writer: Writer | None, commits: bool) -> None:
         self.recorded: Mapping[str, TaskState] = {}
@@ -39,6 +40,8 @@ class StepRecorder:
         self._commits = commits
         self._unrecorded: list[StepTask] = []
         """The finished tasks that wait for the writer."""
+        self._gate = TurnLock()
+        """Shared by the tasks whose results go in the next transaction. Only the first needs the writer."""
         self._waiters: list[LoopWaiter] | None = None
         """Of the others, while one of them has left the event loop to store them all."""
 
@@ -144,12 +147,16 @@ class StepRecorder:
 
     def _record_with_siblings(self, task: StepTask) -> None:
         """Store all results that are waiting in one transaction, but leave a refusal to its own task."""
-        with self._writer.lock:
-            if not task.recorded:
-                self._record_waiting()
-            # The caller may be gone by now, and free the thread as soon as it gets the lock.
-            while self._unrecorded and task.run.cancelled:
-                self._record_waiting()
+        with self._gate:
+            if task.recorded:
+                return
+            with self._writer.lock:
+                if not task.recorded:
+                    self._gate = TurnLock()
+                    self._record_waiting()
+                # The caller may be gone by now, and free the thread as soon as it gets the lock.
+                while self._unrecorded and task.run.cancelled:
+                    self._record_waiting()
 
     def _record_waiting(self) -> None:
         taken = []
