@@ -484,6 +484,16 @@ def test_a_new_thread_takes_a_round_trip_for_its_claim_each_checkpoint_and_its_r
         assert [checkpoint.values["n"] for checkpoint in saver.history("new")] == [2, 1, 0]
 
 
+def test_a_log_is_made_with_one_write(location, monkeypatch):
+    with open_saver(location, create=True) as saver:
+        claim, run, sent = saver.claim("t"), saver.database._run, []
+        monkeypatch.setattr(saver.database, "_run", lambda sql, *rest: sent.append(sql) or run(sql, *rest))
+        saver.storage.create_log(claim.lease, "child", ("", 7))
+        assert [sql.split()[0] for sql in sent if not sql.startswith("SELECT")] == ["INSERT"]
+        assert [log.anchor for log in saver.storage.logs("t")] == [("", 7)]
+        claim.close("done")
+
+
 def test_a_server_that_stays_away_is_an_error_and_the_same_saver_works_when_it_is_back():
     server = PostgresServer()
     with PostgresSaver(server.url) as saver:

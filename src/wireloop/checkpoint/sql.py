@@ -128,10 +128,10 @@ class SqlStorage(Storage):
 
     def create_log(self, lease: Lease, ns: str, anchor: Anchor | None) -> int:
         query, lease.is_empty = self.database.query, False
-        for (log,) in query(statements.CREATE_LOG, _log_fields(lease, ns, 0, anchor)) or query(
-            statements.FIND_LOG, (lease.name, ns)
-        ):
-            query(statements.ANCHOR_LOG, (*(anchor or (None, None)), log, lease.name, lease.owner))
+        returned, is_new = self.database.run(statements.CREATE_LOG, _log_fields(lease, ns, 0, anchor))
+        for (log,) in returned or query(statements.FIND_LOG, (lease.name, ns)):
+            if not is_new:
+                query(statements.ANCHOR_LOG, (*(anchor or (None, None)), log, lease.name, lease.owner))
             return int(log)
         raise taken(lease.name)
 
