@@ -43,9 +43,10 @@ class Database(Presence, ABC):
     the types `blob`, `key` (a 64-bit primary key) and `serial` (one that numbers itself); `clustered` after
     the definition of a table with another primary key; `locked` after a SELECT whose rows must stay as they
     are until the commit; `returning` after a write, to start a list of columns that only Postgres gives back;
-    `body_contains`, a condition on a column `body` and one parameter; and `commit_mode`, a true condition
-    that a write includes so as not to wait for the disk unless `sync`. A write may be repeated if its
-    connection breaks, so it must do no harm twice.
+    `body_contains`, a condition on a column `body` and one parameter; `sees_langgraph`, a condition that
+    holds if LangGraph's table of checkpoints may be there; and `commit_mode`, a true condition that a write
+    includes so as not to wait for the disk unless `sync`. A write may be repeated if its connection breaks,
+    so it must do no harm twice.
     """
 
     name: str

@@ -92,7 +92,7 @@ class SqlStorage(Storage):
 
     def release(self, lease: Lease, ending: Ending | None) -> None:
         database, mine = self.database, (lease.name, lease.owner)
-        if ending and database.execute(statements.END, _end_fields(lease, ending), True):
+        if ending and database.execute(statements.END_IF_WRITTEN, _end_fields(lease, ending), True):
             return self._tidy_after(lease)
         where = "WHERE name = ? AND owner = ? AND {commit_mode}"
         if not database.execute(f"DELETE FROM {{prefix}}threads {where} AND NOT {statements.HAS_LOG}", mine):

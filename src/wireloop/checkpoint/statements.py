@@ -24,24 +24,18 @@ NOTHING_LOST = "(? = 0 OR EXISTS (SELECT 1 FROM {prefix}records WHERE id = ?))"
 HAS_LOG = "EXISTS (SELECT 1 FROM {prefix}logs WHERE thread = name)"
 THREADS = "SELECT name, owner, parked, status, updated, step, graph, kind, note FROM {prefix}threads WHERE "
 
-# On one line, since SQLite reads what follows `returning` as a comment.
-_SEES_FOREIGN_TABLE = (
-    "EXISTS (SELECT 1 FROM pg_class WHERE relname = 'checkpoints' AND (pg_table_is_visible(oid) "
-    "OR relnamespace = (SELECT relnamespace FROM pg_class WHERE oid = "
-    "(SELECT tableoid FROM {prefix}formats LIMIT 1))))"
-)
-
-ACQUIRE = f"""
-    INSERT INTO {{prefix}}threads AS old SELECT ?, ?, 0, 'crashed', ?, NULL, ?, ?, '' WHERE {{commit_mode}}
+ACQUIRE = """
+    INSERT INTO {prefix}threads AS old SELECT ?, ?, 0, 'crashed', ?, NULL, ?, ?, '' WHERE {commit_mode}
     ON CONFLICT (name) DO UPDATE SET owner = excluded.owner, parked = 0, status = CASE
         WHEN old.owner IS NULL OR old.owner = excluded.owner THEN old.status
         WHEN old.parked = 1 THEN 'paused' ELSE 'crashed' END
     WHERE old.owner IS NULL OR old.parked = 1 OR old.owner IN (excluded.owner, ?)
-    {{returning}} xmax = 0, xmax = 0 AND {_SEES_FOREIGN_TABLE}"""
+    {returning} xmax = 0, xmax = 0 AND {sees_langgraph}"""
 END = f"""
     UPDATE {{prefix}}threads SET owner = NULL, parked = 0, status = ?, updated = ?, step = COALESCE(?, step),
         note = ?, graph = COALESCE(NULLIF(?, ''), graph), kind = COALESCE(NULLIF(?, ''), kind)
-    WHERE name = ? AND owner = ? AND {NOTHING_LOST} AND {HAS_LOG} AND {{commit_mode}}"""
+    WHERE name = ? AND owner = ? AND {NOTHING_LOST} AND {{commit_mode}}"""
+END_IF_WRITTEN = f"{END} AND {HAS_LOG}"
 _IN_LOG = f"record.id > log.id * {SPAN} AND record.id < (log.id + 1) * {SPAN}"
 LOGS = f"""
     SELECT id, ns, prunings, anchor_ns, anchor_number, (
@@ -57,16 +51,15 @@ _NEWEST_FEW = f"""
         SELECT * FROM {{prefix}}records WHERE id < (log.id + 1) * {SPAN} ORDER BY id DESC LIMIT 6
     ) AS record WHERE thread = ? AND ns = ? AND record.id > log.id * {SPAN}"""
 _AND_PART = f"UNION ALL {_JOINED} AND record.id BETWEEN log.id * {SPAN} + ? AND log.id * {SPAN} + ?"
-_OR_NULLS = "UNION ALL SELECT NULL, NULL, NULL, NULL, NULL"
 # Two statements for the end of a log. Where there is none, the first gives a row of nulls if the thread may
 # be in LangGraph's table. The second also brings a part of the log.
 TAILS = (
-    f"{_NEWEST} {_OR_NULLS} FROM sqlite_master WHERE name = 'checkpoints' LIMIT 1",
+    f"{_NEWEST} UNION ALL SELECT NULL, NULL, NULL, NULL, NULL WHERE {{sees_langgraph}} LIMIT 1",
     f"{_NEWEST} {_AND_PART}",
 )
 LATERAL_TAILS = (
-    f"""WITH tail AS ({_NEWEST_FEW}) SELECT * FROM tail
-    {_OR_NULLS} WHERE NOT EXISTS (SELECT 1 FROM tail) AND {_SEES_FOREIGN_TABLE}""",
+    f"""SELECT * FROM (SELECT) AS one LEFT JOIN ({_NEWEST_FEW}) AS tail ON true
+    WHERE id IS NOT NULL OR {{sees_langgraph}}""",
     f"{_NEWEST_FEW} {_AND_PART}",
 )
 CREATE_LOG = f"""

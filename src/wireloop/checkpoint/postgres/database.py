@@ -21,6 +21,7 @@ try:
     from psycopg.conninfo import conninfo_to_dict, make_conninfo
     from psycopg.pq import TransactionStatus
     from psycopg.rows import tuple_row
+    from psycopg.sql import quote
 except ImportError as error:
     raise MissingExtraError("A Postgres journal", "postgres") from error
 
@@ -65,6 +66,7 @@ def _translate(sql: str, schema: str | None, sync: bool) -> str:
     # The setting lasts for one transaction, so a connection that the user shares with us is left as it was.
     mode = "replace(current_setting('synchronous_commit'), 'off', 'on')" if sync else "'off'"
     quoted = _quoted(schema).replace("%", "%%") if schema else ""
+    theirs = quote(f"{quoted}.checkpoints" if schema else "checkpoints")
     return (sql.replace("%", "%%").replace("?", "%s")).format(
         schema=quoted,
         prefix=f"{quoted}.wireloop_" if schema else "wireloop_",
@@ -76,6 +78,7 @@ def _translate(sql: str, schema: str | None, sync: bool) -> str:
         body_contains="position(%s IN body) > 0",
         locked="FOR SHARE",
         returning="RETURNING",
+        sees_langgraph=f"COALESCE(to_regclass('checkpoints'), to_regclass({theirs})) IS NOT NULL",
         commit_mode=f"set_config('synchronous_commit', {mode}, true) IS NOT NULL",
     )
 

@@ -28,6 +28,7 @@ _WORDS = {
     "body_contains": "instr(body, ?)",
     "locked": "",
     "returning": "--",  # SQLite has had it only since 3.35, and has no round trip to save.
+    "sees_langgraph": "EXISTS (SELECT 1 FROM sqlite_master WHERE name = 'checkpoints')",
     "commit_mode": "1",
 }
 
