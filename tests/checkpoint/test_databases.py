@@ -3,6 +3,7 @@
 import asyncio
 import os
 import sqlite3
+import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
@@ -482,6 +483,16 @@ def test_a_new_thread_takes_a_round_trip_for_its_claim_each_checkpoint_and_its_r
         claim.close("done")
         assert len(statements) == 5
         assert [checkpoint.values["n"] for checkpoint in saver.history("new")] == [2, 1, 0]
+
+
+def test_a_connection_holds_on_to_no_more_than_one_statements_large_parameters(postgres_url):
+    with PostgresSaver(postgres_url) as saver:
+        values = [bytes(100_000 + n) for n in range(40)]
+        unheld = [*map(sys.getrefcount, values)]
+        for n in range(40):
+            assert saver.database.query(f"SELECT length(?) - {n}", (values[n],)) == [(100_000,)]
+            assert saver.database.query(f"SELECT ? - {n}", (n,)) == [(0,)]
+        assert [*map(sys.getrefcount, values)][:-1] == unheld[:-1]
 
 
 def test_a_log_is_made_with_one_write(location, monkeypatch):

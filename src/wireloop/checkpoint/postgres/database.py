@@ -20,17 +20,16 @@ try:
     import psycopg
     from psycopg.conninfo import conninfo_to_dict, make_conninfo
     from psycopg.pq import TransactionStatus
-    from psycopg.rows import tuple_row
     from psycopg.sql import quote
 except ImportError as error:
     raise MissingExtraError("A Postgres journal", "postgres") from error
 
 from wireloop.checkpoint.database import Database, PassingFault, Query, Rows, redact
 from wireloop.checkpoint.errors import StorageError
+from wireloop.checkpoint.postgres.session import Session
 
 T = TypeVar("T")
 Connection = psycopg.Connection[Any]
-Cursor = psycopg.Cursor[tuple[Any, ...]]
 
 _MOST_CONNECTIONS = 8
 _IDLE = int(TransactionStatus.IDLE)
@@ -98,10 +97,10 @@ class PostgresDatabase(Database):
     def __init__(self, source: Any, schema: str | None = None) -> None:
         self._settings = _settings_of(source)
         self._schema = schema
-        self._session = _session_of(source)
+        self._path_and_role = _session_of(source)
         is_async = hasattr(source, "__aenter__")
         self._pool = source if hasattr(source, "getconn") and not is_async else None
-        self._given = source if isinstance(source, psycopg.Connection) else None
+        self._given = Session(source) if isinstance(source, psycopg.Connection) else None
         self._has_connected = False
         self._start_afresh()
         shown = {key: value for key, value in self._settings().items() if key in ("host", "port", "dbname")}
@@ -109,31 +108,32 @@ class PostgresDatabase(Database):
         _databases.add(self)
 
     def _start_afresh(self) -> None:
-        self._idle: list[Cursor] = []
-        """One for each of our connections: a cursor that repeats its statement does less work."""
+        self._idle: list[Session] = []
         self._slots: SimpleQueue[None] = SimpleQueue()
         """A semaphore, at a tenth of the cost of `threading`'s."""
         for _ in range(_MOST_CONNECTIONS):
             self._slots.put(None)
-        self._beacon: list[Cursor] = []
+        self._beacon: list[Session] = []
         """The session whose advisory lock shows that this process lives."""
         self._beacon_lock = threading.Lock()
         self._id = os.urandom(8).hex()
         self._close_all = weakref.finalize(self, _close_all, self._idle, self._beacon)
 
-    def _connect(self) -> Cursor:
+    def _connect(self) -> Session:
         conninfo = make_conninfo("", **_BOUNDED_WAITS | self._settings())
-        session = self._session(conninfo)
-        cursor = psycopg.connect(conninfo, autocommit=True).cursor()
-        return cursor.execute(_COPY_SESSION, session) if session else cursor
+        path_and_role = self._path_and_role(conninfo)
+        session = Session(psycopg.connect(conninfo, autocommit=True))
+        if path_and_role:
+            session.execute(_COPY_SESSION, path_and_role)
+        return session
 
-    def _using_connection(self, work: Callable[[Cursor], T]) -> T:
+    def _using_connection(self, work: Callable[[Session], T]) -> T:
         try:
             if self._given is not None:
                 result = self._using_given_connection(self._given, work)
             elif self._pool is not None:
                 with self._pool.connection(timeout=self.patience) as connection:
-                    result = _committing(connection, work)
+                    result = _committing(Session(connection), work)
             else:
                 result = self._using_own_connection(work)
         except psycopg.Error as error:
@@ -141,33 +141,33 @@ class PostgresDatabase(Database):
         self._has_connected = True
         return result
 
-    def _using_given_connection(self, connection: Connection, work: Callable[[Cursor], T]) -> T:
-        with _lock_of(connection):
+    def _using_given_connection(self, session: Session, work: Callable[[Session], T]) -> T:
+        with _lock_of(connection := session.connection):
             # The user's open transaction must neither hold our writes back nor end with them.
             if not (connection.broken or _is_in_use(connection)):
-                return _committing(connection, work)
+                return _committing(session, work)
         return self._using_own_connection(work)
 
-    def _using_own_connection(self, work: Callable[[Cursor], T]) -> T:
+    def _using_own_connection(self, work: Callable[[Session], T]) -> T:
         self._slots.get()
         try:
             try:
-                cursor = self._idle.pop()
+                session = self._idle.pop()
             except IndexError:
-                cursor = self._connect()
+                session = self._connect()
             try:
-                return work(cursor)
+                return work(session)
             finally:
-                if self.closed or cursor.connection.pgconn.transaction_status != _IDLE:
-                    cursor.connection.close()
+                if self.closed or session.connection.pgconn.transaction_status != _IDLE:
+                    session.connection.close()
                 else:
-                    self._idle.append(cursor)
+                    self._idle.append(session)
         finally:
             self._slots.put(None)
 
     def _explained(self, error: psycopg.Error) -> Exception:
         text = " ".join(str(error).split()).rstrip(".?")
-        owner = self._given or self._pool
+        owner = self._given.connection if self._given else self._pool
         if owner is not None and owner.closed and not getattr(owner, "broken", False):
             self.close()
             return StorageError(f"The connection or pool that was given for {self.name} is closed.")
@@ -180,19 +180,18 @@ class PostgresDatabase(Database):
         advice = " Free some space, then resume the thread." if error.sqlstate == "53100" else ""
         return StorageError(f"Cannot use {self.name}: {text}.{advice}")
 
-    def _execute(self, cursor: Cursor, sql: str, parameters: Sequence[Any], sync: bool) -> tuple[Rows, int]:
-        cursor.execute(_translate(sql, self._schema, sync), parameters, binary=True)
-        return cursor.fetchall() if cursor.pgresult and cursor.pgresult.nfields else [], cursor.rowcount
+    def _execute(self, session: Session, sql: str, parameters: Sequence[Any], sync: bool) -> tuple[Rows, int]:
+        return session.execute(_translate(sql, self._schema, sync), parameters)
 
     def _run(self, sql: str, parameters: Sequence[Any], sync: bool) -> tuple[Rows, int]:
         if self._beacon:
             self._keep_beacon()
-        return self._using_connection(lambda cursor: self._execute(cursor, sql, parameters, sync))
+        return self._using_connection(lambda session: self._execute(session, sql, parameters, sync))
 
     def _run_transaction(self, work: Callable[[Query], Any], sync: bool) -> Any:
-        def run(cursor: Cursor) -> Any:
-            with cursor.connection.transaction():
-                return work(lambda sql, parameters=(): self._execute(cursor, sql, parameters, sync)[0])
+        def run(session: Session) -> Any:
+            with session.connection.transaction():
+                return work(lambda sql, parameters=(): self._execute(session, sql, parameters, sync)[0])
 
         return self._using_connection(run)
 
@@ -230,12 +229,12 @@ class PostgresDatabase(Database):
                 except psycopg.OperationalError:
                     pass
             try:
-                cursor = self._connect()
-                cursor.execute(_LIGHT_BEACON, _lock_key(self._id))
+                session = self._connect()
+                session.execute(_LIGHT_BEACON, _lock_key(self._id))
             except psycopg.Error as error:
                 raise self._explained(error) from error
             _close_all(self._beacon)
-            self._beacon.append(cursor)
+            self._beacon.append(session)
 
     def is_own(self, writer_id: str) -> bool:
         return writer_id == self._id
@@ -257,7 +256,7 @@ class PostgresDatabase(Database):
         """In a forked child: let go of the parent's sockets, or its lock would outlive it."""
         self._close_all.detach()
         with open(os.devnull) as nothing:
-            for connection in [cursor.connection for cursor in self._idle + self._beacon]:
+            for connection in [session.connection for session in self._idle + self._beacon]:
                 with suppress(psycopg.Error):
                     os.dup2(nothing.fileno(), connection.fileno(), inheritable=False)
                     connection.close()
@@ -269,7 +268,7 @@ def _lock_key(writer_id: str) -> tuple[int, int]:
     return int(writer_id[:8], 16) >> 1, int(writer_id[8:], 16) >> 1
 
 
-def _close_all(*groups: list[Cursor]) -> None:
+def _close_all(*groups: list[Session]) -> None:
     for group in groups:
         while group:
             group.pop().connection.close()
@@ -290,13 +289,13 @@ def _is_in_use(connection: Connection) -> bool:
     )
 
 
-def _committing(connection: Connection, work: Callable[[Cursor], T]) -> T:
+def _committing(session: Session, work: Callable[[Session], T]) -> T:
     """Run `work` on a connection of the user's, which may not be in autocommit mode."""
-    cursor = psycopg.Cursor(connection, row_factory=tuple_row)
+    connection = session.connection
     if connection.autocommit:
-        return work(cursor)
+        return work(session)
     try:
-        result = work(cursor)
+        result = work(session)
     except BaseException:
         with suppress(psycopg.Error):
             connection.rollback()
