@@ -99,7 +99,7 @@ def short_threads(files: Files) -> Iterator[Row]:
         lambda configs: len(configs) == 10 and configs[0]["configurable"]["thread_id"] == last,
     )
     name = "saver.list of the ten newest checkpoints among those threads"
-    yield Row(name, "µs", figures, FIVE_TIMES, THIRTY_TIMES, note="It reads the list of threads.")
+    yield Row(name, "µs", figures, FIVE_TIMES, THIRTY_TIMES)
 
 
 def conversation(files: Files) -> Iterator[Row]:
@@ -228,5 +228,5 @@ def parts_of_history(files: Files) -> Iterator[Row]:
 
     calls = {engine: partial(graph.get_state, new_thread()) for engine, graph in graphs.items()}
     figures = race(calls, lambda state: state.values == {})
-    note = "A second query makes sure that it is not in LangGraph's tables."
+    note = "The query also makes sure that it is not in LangGraph's tables."
     yield Row("get_state of an unknown thread, on SQLite", "µs", figures, FIVE_TIMES, THIRTY_TIMES, note=note)

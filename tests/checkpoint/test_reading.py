@@ -184,7 +184,7 @@ def test_listing_the_newest_checkpoints_of_all_namespaces_replays_only_those(sav
 
 
 @pytest.mark.parametrize("seed", range(3))
-def test_all_threads_are_listed_newest_first_however_their_runs_have_ended(saver, seed):
+def test_all_threads_are_listed_newest_first_however_their_runs_have_ended(saver, seed, monkeypatch):
     rng, written, running = random.Random(seed), [], {}
     for step in range(60):
         thread = str(rng.randrange(12))
@@ -204,6 +204,9 @@ def test_all_threads_are_listed_newest_first_however_their_runs_have_ended(saver
         (found.checkpoint["id"], found.config["configurable"]["thread_id"]) for found in saver.list(None)
     ]
     assert listed == sorted(written, reverse=True)
+    for first_look in range(6):
+        monkeypatch.setattr("wireloop.checkpoint.listing._FIRST_LOOK", first_look)
+        assert [found.checkpoint["id"] for found in saver.list(None)] == [id for id, _ in listed]
     for claim in running.values():
         claim.close("done")
 
@@ -219,9 +222,22 @@ def test_the_newest_checkpoints_are_listed_without_reading_old_threads(saver, mo
     assert read == [*"hg"]
 
 
+def test_the_newest_checkpoints_are_listed_without_the_whole_list_of_threads(location, monkeypatch):
+    with open_saver(location, create=True) as saver:
+        for thread in range(40):
+            chat(saver, 1, str(thread))
+        monkeypatch.setattr(saver.storage, "threads", None)
+        listed = [found.config["configurable"]["thread_id"] for found in saver.list(None, limit=3)]
+    assert listed == ["39", "38", "37"]
+
+
+@pytest.mark.parametrize("first_look", [1, 32])
 @pytest.mark.parametrize("limit", [None, 5])
 @pytest.mark.parametrize("has_ended", [True, False])
-def test_a_list_stays_in_order_while_an_old_thread_is_written(saver, limit, has_ended):
+def test_a_list_stays_in_order_while_an_old_thread_is_written(
+    saver, limit, has_ended, first_look, monkeypatch
+):
+    monkeypatch.setattr("wireloop.checkpoint.listing._FIRST_LOOK", first_look)
     for thread in "abc":
         chat(saver, 2, thread)
     expected, listing = [*saver.list(None, limit=limit)], saver.list(None, limit=limit)

@@ -16,7 +16,9 @@ if TYPE_CHECKING:
     from wireloop.checkpoint.view import Checkpoint
 
     Histories = Sequence[Iterator[Checkpoint]]
+    _Thread = tuple[float, Callable[[], Histories]]
 
+_FIRST_LOOK = 32
 _MAY_NOT_HAVE_ENDED = ("crashed", "paused")
 """A thread gets these too when another takes it over, which leaves its listed time as it was."""
 
@@ -26,14 +28,23 @@ def of_all_threads(storage: Storage, histories_of: Callable[..., Histories]) -> 
 
     def as_listed(row: ThreadRow) -> Histories:
         begun = [(first, history) for history in histories_of(row.name) if (first := next(history, None))]
-        latest = _latest_time(row)
-        if any(first.record[TIME] > latest for first, _ in begun) and storage.thread(row.name) != row:
+        limit = _latest_time(row)
+        if any(first.record[TIME] > limit for first, _ in begun) and storage.thread(row.name) != row:
             # It has been written since the list began, and the place for that has been passed.
             return histories_of(row.name, checkpoint_id(row.updated + 1, 1))
         return [chain([first], history) for first, history in begun]
 
-    rows = sorted(storage.threads(), key=_latest_time, reverse=True)
-    return _merged((_latest_time(row), partial(as_listed, row)) for row in rows)
+    def in_order(rows: Iterable[ThreadRow]) -> Iterator[_Thread]:
+        for row in sorted(rows, key=_latest_time, reverse=True):
+            yield _latest_time(row), partial(as_listed, row)
+
+    def others() -> Iterator[_Thread]:
+        yield time, list  # Only a reader who gets this far pays for the whole list of threads.
+        seen = {row.name for row in latest}
+        yield from in_order(_as_at(time, row) for row in storage.threads() if row.name not in seen)
+
+    latest, time = storage.latest_threads(_FIRST_LOOK, _MAY_NOT_HAVE_ENDED)
+    return _merged(chain(in_order(latest), others() if time else ()))
 
 
 def of_one_thread(histories: Histories) -> Iterator[Checkpoint]:
@@ -45,7 +56,12 @@ def _latest_time(row: ThreadRow) -> float:
     return inf if row.owner or row.status in _MAY_NOT_HAVE_ENDED else row.updated
 
 
-def _merged(threads: Iterable[tuple[float, Callable[[], Histories]]]) -> Iterator[Checkpoint]:
+def _as_at(time: int, row: ThreadRow) -> ThreadRow:
+    """A thread that had ended by `time` when the list began, without what has happened to it since."""
+    return row._replace(owner=None, status="", updated=time) if _latest_time(row) > time else row
+
+
+def _merged(threads: Iterable[_Thread]) -> Iterator[Checkpoint]:
     """A thread is not read until the list has come down to its time."""
     heap: list[tuple[int, int, int, Checkpoint, Iterator[Checkpoint]]] = []
     arrivals = count()

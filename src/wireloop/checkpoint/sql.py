@@ -304,6 +304,13 @@ class SqlStorage(Storage):
             after = " AND (updated, name) < (?, ?)"
             rows = self.database.query(chosen + after + order, (*parameters, last.updated, last.name, size))
 
+    def latest_threads(self, count: int, statuses: Sequence[str]) -> tuple[list[ThreadRow], int]:
+        query = self.database.query
+        for (time,) in query(statements.TIME_OF_NTH_LATEST, (count,)):
+            rows = query(statements.latest_threads(len(statuses)), (time, *statuses))
+            return [*map(ThreadRow._make, rows)], time
+        return super().latest_threads(count, statuses)
+
     def foreign_table(self) -> str | None:
         """LangGraph's table of checkpoints, if the database has one."""
         return self._database.find_table("checkpoints", "checkpoint_ns", anywhere=True)

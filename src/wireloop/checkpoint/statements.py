@@ -23,6 +23,7 @@ OWNED = "SELECT 1 FROM {prefix}threads WHERE name = ? AND owner = ? {locked}"
 NOTHING_LOST = "(? = 0 OR EXISTS (SELECT 1 FROM {prefix}records WHERE id = ?))"
 HAS_LOG = "EXISTS (SELECT 1 FROM {prefix}logs WHERE thread = name)"
 THREADS = "SELECT name, owner, parked, status, updated, step, graph, kind, note FROM {prefix}threads WHERE "
+TIME_OF_NTH_LATEST = "SELECT updated FROM {prefix}threads ORDER BY updated DESC LIMIT 1 OFFSET ?"
 
 ACQUIRE = """
     INSERT INTO {prefix}threads AS old SELECT ?, ?, 0, 'crashed', ?, NULL, ?, ?, '' WHERE {commit_mode}
@@ -73,6 +74,10 @@ FIND_LOG = "SELECT id FROM {prefix}logs WHERE thread = ? AND ns = ?"
 _READ = "SELECT id, body FROM {prefix}records WHERE id BETWEEN ? AND ? ORDER BY id"
 BODIES = "SELECT body FROM {prefix}records WHERE id BETWEEN ? AND ? ORDER BY id"
 READ_FORWARD, READ_BACKWARD = f"{_READ} LIMIT ?", f"{_READ} DESC LIMIT ?"
+
+
+def latest_threads(statuses: int) -> str:
+    return f"{THREADS} (updated > ? OR owner IS NOT NULL{' OR status = ?' * statuses}) AND {HAS_LOG}"
 
 
 @cache

@@ -168,6 +168,13 @@ class Storage(ABC):
     def threads(self, offset: int = 0, status: str | None = None) -> Iterator[ThreadRow]:
         """Threads with a log, last written first. `status` leaves out free threads that have another."""
 
+    def latest_threads(self, count: int, statuses: Sequence[str]) -> tuple[list[ThreadRow], int]:
+        """Those with a log that are held, have one of `statuses` or were written after a time; and that time.
+
+        It leaves about `count` after it, and is 0 if no thread is left out.
+        """
+        return [*self.threads()], 0
+
     def refuse_foreign(self, name: str) -> None:  # noqa: B027
         """Raise if the thread, which the journal lacks, is in another engine's tables."""
 
