@@ -2,11 +2,11 @@
 
 from typing import Annotated, Any
 
-from starlette.concurrency import run_in_threadpool
 from starlette.exceptions import HTTPException
 
 from wireloop.errors import BadInputError
 from wireloop.kernel.suggest import did_you_mean
+from wireloop.off_loop import off_loop
 from wireloop.server import resuming
 from wireloop.server.board import Board
 from wireloop.server.history import StoredThread
@@ -116,15 +116,14 @@ async def answer_thread(
     """
     if answer is None:
         raise BadInputError("null cannot be told from no answer. Answer false, or an empty text or object.")
-    stored = await run_in_threadpool(StoredThread, service.runs.saver, thread_id)
-    open_ids = [question["id"] for question in stored.interrupts]
+    kind, open_ids = await off_loop(_open_questions, service, thread_id)
     if interrupt_id is None and len(open_ids) > 1:
         raise BadInputError(f"{len(open_ids)} questions are open; say which with `interrupt_id`.")
     if not open_ids or interrupt_id not in (None, *open_ids):
         raise HTTPException(
             409, f"Thread {thread_id!r} has no such question open. It may have been answered."
         )
-    if stored.info.kind != "topology":  # Which asks one question at a time, and takes the bare answer.
+    if kind != "topology":  # Which asks one question at a time, and takes the bare answer.
         answer = {interrupt_id or open_ids[0]: answer}
     options = {"answer": answer, "step_delay_ms": step_delay_ms}
     launch = await resuming.plan_resume(service, thread_id, graph, definition, **options)
@@ -163,7 +162,7 @@ async def pause_thread(service: Service, thread_id: str) -> dict[str, Any]:
     """
     if run := service.runs.by_thread.get(thread_id):
         run.steering.go(steps=0)
-    return await run_in_threadpool(read_thread, service, thread_id)
+    return await off_loop(read_thread, service, thread_id)
 
 
 @route("POST", f"{THREAD}/stop")
@@ -174,7 +173,7 @@ async def stop_thread(service: Service, thread_id: str) -> dict[str, Any]:
     """
     if run := service.runs.by_thread.get(thread_id):
         await run.stop()
-    return await run_in_threadpool(read_thread, service, thread_id)
+    return await off_loop(read_thread, service, thread_id)
 
 
 @route("GET", f"{THREAD}/history")
@@ -222,9 +221,15 @@ def read_thread(service: Service, thread_id: str) -> dict[str, Any]:
     return describe_thread(service, thread_id)
 
 
+def _open_questions(service: Service, thread_id: str) -> tuple[str, list[str]]:
+    """The thread's kind of graph, and their ids."""
+    stored = StoredThread(service.runs.saver, thread_id)
+    return stored.info.kind, [question["id"] for question in stored.interrupts]
+
+
 async def _reply(service: Service, run: LiveRun, wait: bool) -> dict[str, Any]:
     if wait:
         await run.until(lambda: run.status != "running")
     if run.status == "done":
         return describe_run(service, run)
-    return await run_in_threadpool(read_thread, service, run.launch.thread_id)
+    return await off_loop(read_thread, service, run.launch.thread_id)
