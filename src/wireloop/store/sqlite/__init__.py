@@ -2,8 +2,7 @@
 
 import os
 import sqlite3
-from itertools import chain
-from typing import Self
+from typing import Any, Self
 
 from wireloop.checkpoint.database import Rows
 from wireloop.checkpoint.sqlite.database import SqliteDatabase
@@ -37,8 +36,14 @@ class SqliteStore(SqlStore):
         return cls(conn_string, index=index, ttl=ttl)
 
     def _select_rows(self, rows: Rows) -> Statement:
-        values = ", ".join(["(?, ?, ?, ?, ?, ?, ?)"] * len(rows))
-        return f"SELECT * FROM (VALUES {values})", [*chain.from_iterable(rows)]
+        # `sqlite3` searches for an adapter at each `bytes` or None, which takes longer than copying them.
+        fields: list[Any] = []
+        for path, name, created, updated, summary, value, vectors in rows:
+            summary = 0 if summary is None else bytearray(summary)
+            vectors = 0 if vectors is None else bytearray(vectors)
+            fields += bytearray(path), bytearray(name), created, updated, summary, bytearray(value), vectors
+        values = ", ".join(["(?, ?, ?, ?, NULLIF(?, 0), ?, NULLIF(?, 0))"] * len(rows))
+        return f"SELECT * FROM (VALUES {values})", fields
 
 
 class AsyncSqliteStore(AsyncSqlStore, SqliteStore):
