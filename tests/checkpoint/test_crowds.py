@@ -69,6 +69,27 @@ def test_runs_that_wait_for_a_slow_database_do_not_take_a_thread_each(location, 
         assert asyncio.run(main()) == [{"log": [n, 1, 2]} for n in range(300)]
 
 
+def test_a_thread_that_ends_one_visit_takes_the_next_that_waits(location, monkeypatch):
+    async def main():
+        with stalled(saver, monkeypatch):
+            running = calls(count, saver, 60)
+            await asyncio.sleep(0)
+        for _ in range(60):
+            assert claims.acquire(timeout=PATIENCE)  # The loop is held up, and can send nothing.
+        return await asyncio.gather(*running)
+
+    with open_saver(location, create=True) as saver:
+        claims, claim = threading.Semaphore(0), saver.claim
+
+        def counted_claim(thread, *given, **named):
+            if thread != "warm":
+                claims.release()
+            return claim(thread, *given, **named)
+
+        monkeypatch.setattr(saver, "claim", counted_claim)
+        assert asyncio.run(main()) == [{"log": [n, 1, 2]} for n in range(60)]
+
+
 def test_lanes_that_wait_for_their_runs_writer_do_not_take_a_thread_each(location, monkeypatch):
     async def work(state):
         arrived.append(state)

@@ -9,7 +9,8 @@ from __future__ import annotations
 import asyncio
 from collections import OrderedDict
 from collections.abc import Callable
-from threading import local
+from functools import partial
+from threading import Lock, local
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -48,54 +49,81 @@ class Trip:
 
 
 class Departures:
-    """The trips of one event loop's runs on one saver. Only that loop uses it."""
+    """The trips of one event loop's runs on one saver. Only that loop calls the public methods."""
 
     def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
         self.loop = loop
         self._waiting: OrderedDict[Trip, None] = OrderedDict()
         self._threads: dict[Trip, int | None] = {}
+        self._lock = Lock()
+        """Guards those two."""
         self._room = CROWD
         """How many may go now. One that has just gone counts as being at the database."""
         self._alarm: asyncio.TimerHandle | None = None
 
     def add(self, trip: Trip) -> None:
-        self._waiting[trip] = None
+        with self._lock:
+            self._waiting[trip] = None
         self._send_some()
 
     def withdraw(self, trip: Trip) -> bool:
         """Whether it still waited."""
-        return self._waiting.pop(trip, True) is None
+        with self._lock:
+            return self._waiting.pop(trip, True) is None
 
     def hurry(self, trip: Trip) -> None:
         """Send it now, if it still waits."""
         if self.withdraw(trip):
-            try:
-                worker = workers.borrow()
-            except RuntimeError as error:  # The system has no thread to spare.
-                return trip.end(Outcome(error=error))
-            self._threads[trip] = worker.ident
-            worker.submit(trip.begin, trip.end)
+            self._send(trip)
 
     def remove(self, trip: Trip) -> None:
-        if self._threads.pop(trip, None) is None:
-            self.withdraw(trip)
-        else:
-            self._room = min(self._room + 1, CROWD)
-            self._send_some()
+        with self._lock:
+            self._waiting.pop(trip, None)
+            if self._threads.pop(trip, None) is None:
+                return
+        self._room = min(self._room + 1, CROWD)
+        self._send_some()
+
+    def _send(self, trip: Trip) -> None:
+        try:
+            worker = workers.borrow()
+        except RuntimeError as error:  # The system has no thread to spare.
+            return trip.end(Outcome(error=error))
+        with self._lock:
+            self._threads[trip] = worker.ident
+        worker.submit(partial(self._carry, trip), lambda last: Trip.end(*last.unwrap()))
+
+    def _carry(self, trip: Trip) -> tuple[Trip, Outcome]:
+        """Make `trip`, then those that wait, sparing each a thread hop. Returns the last, not yet ended."""
+        while True:
+            outcome = Outcome.of(trip.begin)
+            with self._lock:
+                if not (
+                    self._waiting and self._room >= 0 and trip in self._threads and self.loop.is_running()
+                ):
+                    return trip, outcome
+                following = self._waiting.popitem(False)[0]
+                self._threads[following] = self._threads.pop(trip)
+            trip.end(outcome)
+            trip = following
 
     def _room_at_database(self) -> int:
-        if workers.overdue and not workers.overdue.isdisjoint(self._threads.values()):
+        with self._lock:
+            threads = self._threads.copy()
+        if workers.overdue and not workers.overdue.isdisjoint(threads.values()):
             return CROWD  # Or each crowd would wait for the one before it to give up.
         at_database = workers.at_database
         # On a busy machine a thread may take many ticks to start, and more threads would only slow it.
-        return CROWD - sum(
-            thread in at_database or not trip.has_begun for trip, thread in self._threads.items()
-        )
+        return CROWD - sum(thread in at_database or not trip.has_begun for trip, thread in threads.items())
 
     def _send_some(self) -> None:
-        while self._waiting and self._room > 0:
+        while self._room > 0:
+            with self._lock:
+                if not self._waiting:
+                    return
+                trip = self._waiting.popitem(False)[0]
             self._room -= 1
-            self.hurry(next(iter(self._waiting)))
+            self._send(trip)
         if self._waiting and self._alarm is None:  # Nothing tells of a trip that goes on to a node.
             self._alarm = self.loop.call_later(TICK_SECONDS, self._look_again)
 
