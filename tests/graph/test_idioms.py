@@ -32,6 +32,17 @@ def extend_in_place(left, right):
     return left
 
 
+def update_in_place(left, right):
+    left.update(right)
+    return left
+
+
+def extend_both(left, right):
+    left.extend(right)
+    right.extend(right)
+    return left
+
+
 def remembering(left, right, seen=[]):  # noqa: B006
     seen.append(right)
     return left + right
@@ -54,7 +65,20 @@ def closing_over(suffix):
     ],
 )
 def test_the_usual_ways_to_join_are_known(reducer, joined):
-    assert joined_types(reducer) == {joined}
+    assert joined_types(reducer) == joined_types(reducer, in_place=True) == {joined}
+
+
+@pytest.mark.parametrize(
+    ("reducer", "joined"),
+    [
+        (extend_in_place, {list}),
+        (operator.iadd, {list}),
+        (update_in_place, {dict, set}),
+        (operator.ior, {dict, set}),
+    ],
+)
+def test_a_join_in_place_is_known_as_such(reducer, joined):
+    assert (joined_types(reducer), joined_types(reducer, in_place=True)) == (set(), joined)
 
 
 @pytest.mark.parametrize(
@@ -80,14 +104,13 @@ def test_the_usual_ways_to_join_are_known(reducer, joined):
         lambda a, b: {**b, **a, **b},
         lambda a, b: dict(a, **b),
         eval("lambda a, b: list(a + b)", {"list": sorted}),
-        extend_in_place,
+        extend_both,
         remembering,
         closing_over([]),
-        operator.iadd,
     ],
 )
 def test_a_reducer_that_may_do_more_is_not_known(reducer):
-    assert not joined_types(reducer)
+    assert not joined_types(reducer) | joined_types(reducer, in_place=True)
 
 
 def graph_of(kind, reducer, node, route):
@@ -115,6 +138,9 @@ def test_a_known_reducer_still_gets_writes_of_other_types():
         (operator.or_, lambda n: {n % 7}),
         (lambda a, b: a | b, lambda n: {n % 7}),
         (lambda a, b: a | b, lambda n: {n % 7: n}),
+        (operator.ior, lambda n: {str(n % 7): [n]}),
+        (operator.or_, lambda n: {str(n): [n]}),
+        (operator.iadd, lambda n: [n]),
         (operator.add, str),
     ],
 )
@@ -137,7 +163,9 @@ class Row:
     ("kind", "reducer", "write"),
     [
         (list, lambda a, b: a + b, lambda n: [Row()]),
+        (list, extend_in_place, lambda n: [Row()]),
         (dict, lambda a, b: {**a, **b}, lambda n: {str(n): Row()}),
+        (dict, operator.ior, lambda n: {str(n): Row()}),
     ],
 )
 def test_a_step_with_a_known_reducer_does_not_look_at_earlier_items(kind, reducer, write, monkeypatch):
@@ -150,3 +178,13 @@ def test_a_step_with_a_known_reducer_does_not_look_at_earlier_items(kind, reduce
     graph.invoke({"value": kind()}, THREAD)
     assert Row.encodings < 500
     assert len(graph.get_state(THREAD).values["value"]) == 100
+
+
+def test_without_a_journal_a_join_in_place_copies_nothing():
+    lists = []
+    builder = StateGraph(TypedDict("State", {"value": Annotated[list, operator.iadd]}))
+    builder.add_sequence(
+        [(name, lambda state: lists.append(state["value"]) or {"value": [1]}) for name in "ab"]
+    )
+    assert builder.add_edge(START, "a").compile().invoke({"value": [0]}) == {"value": [0, 1, 1]}
+    assert lists[0] is lists[1]

@@ -32,19 +32,24 @@ _TRIALS: dict[type, tuple[Any, Any, Any]] = {
 }
 
 
-def joined_types(reducer: Any) -> frozenset[type]:
-    """Has `list` if `reducer` is `+` for two lists, and `dict` or `set` if it is `|` for two of those."""
+def joined_types(reducer: Any, in_place: bool = False) -> frozenset[type]:
+    """Has `list` if `reducer` is `+` for two lists, and `dict` or `set` if it is `|` for two of those.
+
+    With `in_place`, it may also be `+=` or `|=`.
+    """
+    if in_place and reducer in (operator.iadd, operator.ior):
+        return frozenset({list} if reducer is operator.iadd else {dict, set})
     if type(reducer) is not FunctionType or not reducer.__globals__.keys().isdisjoint(_BUILT_INS):
         return frozenset()
-    return _joined_by(reducer.__code__)
+    return _joined_by(reducer.__code__, in_place)
 
 
 @lru_cache(maxsize=256)
-def _joined_by(code: CodeType) -> frozenset[type]:
+def _joined_by(code: CodeType, in_place: bool) -> frozenset[type]:
     if not all(map(_is_blind, dis.get_instructions(code))):
         return frozenset()
     function = FunctionType(code, {})  # With no defaults, which might keep state.
-    return frozenset(cls for cls in _TRIALS if _joins(function, cls))
+    return frozenset(cls for cls in _TRIALS if _joins(function, cls, in_place))
 
 
 def _is_blind(instruction: dis.Instruction) -> bool:
@@ -58,7 +63,7 @@ def _is_blind(instruction: dis.Instruction) -> bool:
     return name in _BLIND or name.startswith(_BLIND_FAMILIES)
 
 
-def _joins(function: FunctionType, cls: type) -> bool:
+def _joins(function: FunctionType, cls: type, in_place: bool) -> bool:
     join, known, written = _TRIALS[cls]
     for left, right in product((cls(), known), (cls(), written)):
         given = left.copy(), right.copy()
@@ -66,7 +71,9 @@ def _joins(function: FunctionType, cls: type) -> bool:
             result = function(*given)
         except Exception:
             return False
+        if given[1] != right or not (in_place or given[0] == left):
+            return False
         # `==` overlooks a dict's order, and which of two equal keys it has.
-        if given != (left, right) or repr(result) != repr(join(left, right)):
+        if repr(result) != repr(join(left, right)):
             return False
     return True

@@ -21,6 +21,7 @@ _ABSENT: Any = object()
 ANY_WRITE = object()
 _CONTAINERS = frozenset({list, dict, set})
 _NESTING = 3
+_OURS = (operator.add, operator.or_)
 
 
 class Changes(dict[str, Any]):
@@ -64,9 +65,11 @@ class Reducers:
             for key, channel in self.channels.items()
             if channel.reducer is not None and key not in self.conversations
         }
-        self._joined = {key: _joined_types(reducer) for key, reducer in others.items()}
+        self._joined = {key: _joined_types(reducer, False) for key, reducer in others.items()}
+        self._joined_in_a_copy = {key: _joined_types(reducer, True) for key, reducer in others.items()}
+        """For a step whose reducers would be given copies anyway, so that working in place is no gain."""
         self._added = frozenset(key for key, types in self._joined.items() if list in types)
-        self.are_ours = self.model is None and all(reducer is operator.add for reducer in others.values())
+        self.are_ours = self.model is None and all(reducer in _OURS for reducer in others.values())
         """Applying a write runs none of the user's code, which might change it in place."""
         self._state = state
         self._blank_state: Values = dict.fromkeys(self.channels)
@@ -152,16 +155,18 @@ class Reducers:
         preview: bool,
     ) -> None:
         value = run.values.get(key, _ABSENT)
+        shields = preview or run.journal is not None
+        joined = (self._joined_in_a_copy if shields else self._joined).get(key, ())
         if (replacement := _replacement(key, group)) is not _ABSENT:
             changes[key] = replacement
-        elif type(value) in self._joined.get(key, ()) and {*map(type, group)} == {type(value)}:
+        elif type(value) in joined and {*map(type, group)} == {type(value)}:
             _join(key, value, group, changes)
         elif value is _ABSENT:
             changes[key] = _call_in_turn(run, key, reducer, group[0], group[1:])
         elif key in self.conversations:
             self._converse(run, key, value, group, changes)
         else:
-            if reducer is not operator.add and (preview or run.journal is not None):
+            if shields and reducer is not operator.add:
                 value = _shielded(run, value, preview)
             changes[key] = _call_in_turn(run, key, reducer, value, group)
 
@@ -178,16 +183,19 @@ class Reducers:
             changes.appended.append(key)
 
 
-def _joined_types(reducer: Callable[[Any, Any], Any]) -> Collection[type]:
+def _joined_types(reducer: Callable[[Any, Any], Any], in_place: bool) -> Collection[type]:
     """The types of value that `reducer` is known only to join with writes of the same type."""
     if reducer is operator.add:
         return list, str
-    return (dict, set) if reducer is operator.or_ else loaded("graph.idioms").joined_types(reducer)
+    return (dict, set) if reducer is operator.or_ else loaded("graph.idioms").joined_types(reducer, in_place)
 
 
 def _join(key: str, value: Any, writes: list[Any], changes: Changes) -> None:
-    """As `_joined`, for a dict, a set or a text."""
-    if type(value) is dict:
+    """Join `writes`, which have the type of `value`, to it in one copy."""
+    if type(value) is list:
+        changes[key] = _joined(value, writes)
+        changes.appended.append(key)
+    elif type(value) is dict:
         written = {name: item for write in writes for name, item in write.items()}
         changes[key] = value | written
         changes.merged = {**(changes.merged or {}), key: written.keys()}

@@ -212,9 +212,10 @@ def test_later_changes_in_place_never_reach_a_saved_checkpoint(invoke, saver, du
     assert [len(state.values["value"]["items"]) for state in history(graph)[:-1]] == [3, 2, 1, 0]
 
 
+@pytest.mark.parametrize("reducer", [operator.iadd, lambda log, write: operator.iadd(log, write)])
 @pytest.mark.parametrize("siblings", ["", "S>b"])
-def test_a_reducer_that_works_in_place_gets_each_write_once(invoke, saver, siblings):
-    builder = build(f"S>a {siblings}", TypedDict("InPlace", {"log": Annotated[list, operator.iadd]}))
+def test_a_reducer_that_works_in_place_gets_each_write_once(invoke, saver, siblings, reducer):
+    builder = build(f"S>a {siblings}", TypedDict("InPlace", {"log": Annotated[list, reducer]}))
     graph = builder.add_conditional_edges("a", lambda state: []).compile(saver)
     expected = ["given", "a", "b"] if siblings else ["given", "a"]
     assert (

@@ -47,9 +47,10 @@ def test_a_router_sees_its_own_tasks_writes_and_no_siblings(way):
     assert seen == [["in", "b"]]
 
 
-def test_previews_do_not_feed_a_reducer_that_works_in_place_twice(way):
+@pytest.mark.parametrize("reducer", [operator.iadd, lambda log, write: operator.iadd(log, write)])
+def test_previews_do_not_feed_a_reducer_that_works_in_place_twice(way, reducer):
     class InPlace(TypedDict):
-        log: Annotated[list, operator.iadd]
+        log: Annotated[list, reducer]
 
     builder = side_by_side(InPlace, a=logs("a"), b=logs("b"), c=asks("?"))
     graph = way(saved(builder.add_conditional_edges("a", lambda state: END)))
