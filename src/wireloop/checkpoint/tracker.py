@@ -266,9 +266,9 @@ class Tracker:
         old = self.state.trees.get(key)
         if type(old) is not dict or type(value) is not dict or "$" in old:
             return None
-        items = freeze(
-            {inner: value[inner] for inner in inner_keys if inner in value}, key, writes.author(key)
-        )
+        written = {inner: value[inner] for inner in inner_keys if inner in value}
+        encoded = writes.trees_of(key, written)
+        items = encoded or freeze(written, key, writes.author(key))
         new_keys = [inner for inner in items if inner not in old]
         if "$" in items or len(old) + len(new_keys) != len(value):
             return None
@@ -277,6 +277,8 @@ class Tracker:
         ):
             return None
         patches = {inner: diff(old[inner], it) if inner in old else [SET, it] for inner, it in items.items()}
+        if encoded and len(new_keys) == len(items):
+            return _GATHERED, [MERGE, patches, []]
         return self._pointing(key, [MERGE, patches, []], writes)
 
     def _replaced(self, key: str, value: Any, writes: _StepWrites) -> tuple[Patch, Patch]:
@@ -430,6 +432,17 @@ class _StepWrites(dict[str, list[Write]]):
         if self.by_identity is None:
             self.by_identity = {id(one[2]): one for own in self.values() for one in own if one[3][0] == SET}
         return self.by_identity.get(id(value))
+
+    def trees_of(self, key: str, items: dict[Any, Any]) -> dict[str, Any] | None:
+        """The trees of `items`, if the writes to `key` have just stored these very objects and no others."""
+        written: dict[str, Any] = {}
+        trees: dict[str, Any] = {}
+        for _, _, live, patch in self.get(key, ()):
+            if type(live) is not dict or patch[0] != SET or "$" in patch[1]:
+                return None
+            written |= live
+            trees |= patch[1]
+        return trees if [*trees] == [*items] and all(map(is_, written.values(), items.values())) else None
 
     def author(self, key: str) -> str | None:
         """The node to blame for a value of `key` that cannot be stored."""
