@@ -38,6 +38,23 @@ class RowsById(TypedDict):
     value: Annotated[list, lambda known, new: [*{row["id"]: row for row in known + new}.values()]]
 
 
+def merge_deeply(known: dict, new: dict) -> dict:
+    return known | {
+        key: merge_deeply(known[key], item) if type(item) is type(known.get(key)) is dict else item
+        for key, item in new.items()
+    }
+
+
+class NamedRows(TypedDict):
+    n: int
+    value: Annotated[dict, operator.or_]
+
+
+class DeeplyMergedRows(TypedDict):
+    n: int
+    value: Annotated[dict, merge_deeply]
+
+
 class Seen(TypedDict):
     n: int
     value: Annotated[set, operator.or_]
@@ -107,6 +124,14 @@ def own_reducer(schema, api):
     return saving(api, graph, value=several(json_row, 300))
 
 
+def growing_dict(schema, api):
+    random = Random(1)
+    graph = loop_of(
+        api, lambda state: add_one(state) | {"value": {f"new {state['n']}": json_row(random)}}, TURNS, schema
+    )
+    return saving(api, graph, value={row["name"]: row for row in several(json_row, 300)})
+
+
 def growing_set(api):
     graph = loop_of(api, lambda state: add_one(state) | {"value": {f"page {state['n']}"}}, TURNS, Seen)
     return saving(api, graph, value={*several(lambda random: random.randbytes(8).hex(), 1000)})
@@ -117,6 +142,8 @@ MOSTLY_UNCHANGED = {
     "a node returns a whole state of 20 documents and 100 rows": whole_state,
     "a reducer of the user's adds to 300 rows": partial(own_reducer, Rows),
     "a reducer of the user's merges 300 rows by id": partial(own_reducer, RowsById),
+    "a dict of 300 rows gains one": partial(growing_dict, NamedRows),
+    "a reducer of the user's merges a dict of 300 rows deeply": partial(growing_dict, DeeplyMergedRows),
     "a set of 1,000 texts gains one": growing_set,
 }
 
