@@ -260,6 +260,17 @@ def test_langgraphs_table_is_found_on_the_search_path_and_in_the_savers_schema(p
             chat(saver, 1)
 
 
+@pytest.mark.parametrize(
+    ("schema", "encoding"), [("it's \\ 100%", "UTF8"), ("日本語", "EUC_JP"), ("あ", "SJIS")]
+)
+def test_langgraphs_table_is_found_whatever_the_schemas_name_and_encoding(postgres_url, schema, encoding):
+    with PostgresSaver(f"{postgres_url}&client_encoding={encoding}", schema=schema) as saver:
+        chat(saver, 1, "earlier")
+        saver.database.execute("CREATE TABLE {schema}.checkpoints AS SELECT 't' thread_id, '' checkpoint_ns")
+        with pytest.raises(ForeignThreadError):
+            chat(saver, 1)
+
+
 def test_a_thread_id_that_sql_cannot_hold_is_refused(location):
     with open_saver(location, create=True) as saver:
         assert chat(saver, 1, "'; DROP TABLE --?%s{}é")

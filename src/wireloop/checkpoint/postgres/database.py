@@ -20,7 +20,6 @@ try:
     import psycopg
     from psycopg.conninfo import conninfo_to_dict, make_conninfo
     from psycopg.pq import TransactionStatus
-    from psycopg.sql import quote
 except ImportError as error:
     raise MissingExtraError("A Postgres journal", "postgres") from error
 
@@ -60,12 +59,17 @@ def _quoted(identifier: str) -> str:
     return '"' + identifier.replace('"', '""') + '"'
 
 
+def _literal(text: str) -> str:
+    """psycopg's `quote` would read it in the encoding of whichever connection the process opened last."""
+    return "E'" + text.replace("\\", "\\\\").replace("'", "''") + "'"
+
+
 @lru_cache(maxsize=512)
 def _translate(sql: str, schema: str | None, sync: bool) -> str:
     # The setting lasts for one transaction, so a connection that the user shares with us is left as it was.
     mode = "replace(current_setting('synchronous_commit'), 'off', 'on')" if sync else "'off'"
     quoted = _quoted(schema).replace("%", "%%") if schema else ""
-    theirs = quote(f"{quoted}.checkpoints" if schema else "checkpoints")
+    theirs = _literal(f"{quoted}.checkpoints" if schema else "checkpoints")
     return (sql.replace("%", "%%").replace("?", "%s")).format(
         schema=quoted,
         prefix=f"{quoted}.wireloop_" if schema else "wireloop_",
