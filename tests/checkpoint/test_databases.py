@@ -506,6 +506,14 @@ def test_a_connection_holds_on_to_no_more_than_one_statements_large_parameters(p
         assert [*map(sys.getrefcount, values)][:-1] == unheld[:-1]
 
 
+def test_a_shared_connection_may_change_its_encoding(postgres_url):
+    with psycopg.connect(postgres_url, autocommit=True) as connection, PostgresSaver(connection) as saver:
+        chat(saver, 1, "é")
+        connection.execute("SET client_encoding TO LATIN1")
+        assert len(chat(saver, 1, "é")) == 2
+        assert [info.thread_id for info in saver.threads()] == ["é"]
+
+
 def test_a_log_is_made_with_one_write(location, monkeypatch):
     with open_saver(location, create=True) as saver:
         claim, run, sent = saver.claim("t"), saver.database._run, []

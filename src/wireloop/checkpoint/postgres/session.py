@@ -18,12 +18,14 @@ _FEW_BYTES = 8192
 class Session:
     def __init__(self, connection: psycopg.Connection[Any]) -> None:
         self.connection = connection
-        self._cursors: dict[str | None, psycopg.Cursor[tuple[Any, ...]]] = {}
+        self._cursors: dict[tuple[str | None, bytes | None], psycopg.Cursor[tuple[Any, ...]]] = {}
 
     def execute(self, statement: str, parameters: Sequence[Any]) -> tuple[Rows, int]:
         """Its rows, and how many it changed."""
-        # A cursor holds on to its last parameters, so all large ones go through the same.
-        key = statement if _are_small(parameters) else None
+        # A cursor keeps its first encoding, which a user who shares the connection may change.
+        encoding = self.connection.pgconn.parameter_status(b"client_encoding")
+        # It holds on to its last parameters, so all large ones go through the same.
+        key = statement if _are_small(parameters) else None, encoding
         if (cursor := self._cursors.get(key)) is None:
             if len(self._cursors) >= _MOST_CURSORS:
                 self._cursors.clear()
