@@ -21,6 +21,7 @@ _ABSENT: Any = object()
 ANY_WRITE = object()
 _CONTAINERS = frozenset({list, dict, set})
 _NESTING = 3
+_SHORT = 16  # A dict of fewer items is quicker to loop over than to scan first.
 _OURS = (operator.add, operator.or_)
 
 
@@ -265,6 +266,11 @@ def _shielded(run: StepRun, value: Any, preview: bool) -> Any:
 
 def _copied(container: Any, depth: int) -> Any:
     """A copy, and of the containers in a dict too, for `left.setdefault(key, []).extend(items)`."""
-    if not depth or type(container) is not dict or _CONTAINERS.isdisjoint(map(type, container.values())):
-        return container.copy()
-    return {key: _copied(it, depth - 1) if type(it) in _CONTAINERS else it for key, it in container.items()}
+    copy = container.copy()
+    if not depth or type(copy) is not dict:
+        return copy
+    if len(copy) < _SHORT or not _CONTAINERS.isdisjoint(map(type, copy.values())):
+        for key, it in container.items():
+            if type(it) in _CONTAINERS:
+                copy[key] = _copied(it, depth - 1) if type(it) is dict else it.copy()
+    return copy
