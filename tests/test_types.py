@@ -114,6 +114,7 @@ def test_mypy_finds_a_users_mistakes_and_nothing_else(tmp_path):
         "--follow-imports=silent",
         str(tmp_path / "program.py"),
     ]
-    report = subprocess.run(command, capture_output=True, text=True, cwd=Path(__file__).parents[1]).stdout
+    result = subprocess.run(command, capture_output=True, text=True, cwd=Path(__file__).parents[1])
+    report = result.stdout + result.stderr
     found = {int(line) for line in re.findall(r"program.py:(\d+): error", report)}
     assert found == {n for n, line in enumerate(PROGRAM.splitlines(), 1) if line.endswith("# error")}, report
