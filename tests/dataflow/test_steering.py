@@ -248,8 +248,10 @@ def test_ctrl_c_at_any_call_of_a_run_that_uses_threads_and_a_loop_ends_it():
     graph = branches([independent(add_one)], [independent(_add_one_later)], [doing(_add_one_later)])
     graph.run({"x": 0}, on_event=_listen_later)
 
-    def press_at_call(frame, event, _):
-        if event == "c_return" and "wireloop" in frame.f_globals["__name__"] and next(calls) == position:
+    def press_at_call(frame, event, function):
+        # Only CPython 3.14 lets a signal in after `__enter__`, and then it skips `__exit__` (gh-148874).
+        can_strike = event == "c_return" and function.__name__ != "__enter__"
+        if can_strike and "wireloop" in frame.f_globals["__name__"] and next(calls) == position:
             pressed.append(position)
             signal.raise_signal(signal.SIGINT)
 
